@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support.kafka import KafkaProcess
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """One real Kafka for the whole run: use topic and group names of your own."""
+    with KafkaProcess(tmp_path_factory.mktemp("kafka")) as process:
+        yield process

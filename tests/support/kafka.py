@@ -1,0 +1,104 @@
+"""Real Apache Kafka: a single-node broker on loopback, and its command-line tools."""
+
+import base64
+import socket
+import subprocess
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tests.support import peers
+from tests.support.process import ServerProcess
+
+# Quick to start and light on a small machine.
+SMALL_JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+# What Kafka's own start script passes.
+STOCK_JVM = (
+    "-Xmx1G",
+    "-Xms1G",
+    "-server",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+    "-Djava.awt.headless=true",
+)
+
+# The class behind each `kafka-NAME.sh` script.
+TOOLS = {
+    "broker-api-versions": "org.apache.kafka.tools.BrokerApiVersionsCommand",
+    "cluster": "org.apache.kafka.tools.ClusterTool",
+    "configs": "org.apache.kafka.tools.ConfigCommand",
+    "console-consumer": "org.apache.kafka.tools.consumer.ConsoleConsumer",
+    "console-producer": "org.apache.kafka.tools.ConsoleProducer",
+    "consumer-groups": "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
+    "delete-records": "org.apache.kafka.tools.DeleteRecordsCommand",
+    "get-offsets": "org.apache.kafka.tools.GetOffsetShell",
+    "log-dirs": "org.apache.kafka.tools.LogDirsCommand",
+    "storage": "kafka.tools.StorageTool",
+    "topics": "org.apache.kafka.tools.TopicCommand",
+}
+
+_SINGLE_NODE = {
+    "process.roles": "broker,controller",
+    "node.id": "1",
+    "controller.listener.names": "CONTROLLER",
+    "offsets.topic.replication.factor": "1",
+    "transaction.state.log.replication.factor": "1",
+    "transaction.state.log.min.isr": "1",
+    "share.coordinator.state.topic.replication.factor": "1",
+    "share.coordinator.state.topic.min.isr": "1",
+    "group.initial.rebalance.delay.ms": "0",
+}
+
+
+def java_command(main_class: str, classpath: str | None = None, flags: Sequence[str] = SMALL_JVM) -> list[str]:
+    """Runs a class with Kafka's jars. Warnings go to stderr, so that stdout is the program's own."""
+    logging = f"-Dlog4j2.configurationFile={peers.SOURCES / 'java/log4j2.properties'}"
+    return [peers.require("java"), *flags, logging, "-cp", classpath or peers.kafka_classpath(), main_class]
+
+
+def run_tool(
+    name: str, *arguments: str | Path, stdin: str = "", check: bool = True
+) -> subprocess.CompletedProcess[str]:
+    """Runs `kafka-NAME.sh`. With `check`, a failure raises with the tool's output."""
+    command = [*java_command(TOOLS[name]), *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=90, check=False)
+    if check and done.returncode != 0:
+        raise RuntimeError(f"kafka-{name} exited with status {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done
+
+
+class KafkaProcess(ServerProcess):
+    """Kafka in KRaft mode, with its data under `folder`. Port 0 picks a free port."""
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        port: int = 0,
+        settings: Mapping[str, str] | None = None,
+        jvm_flags: Sequence[str] = SMALL_JVM,
+    ) -> None:
+        with socket.create_server(("127.0.0.1", port)) as clients, socket.create_server(("127.0.0.1", 0)) as quorum:
+            super().__init__(clients.getsockname()[1])
+            controller = f"127.0.0.1:{quorum.getsockname()[1]}"
+        self.data_dir = folder / "data"
+        self._jvm_flags = jvm_flags
+        self._properties = folder / "server.properties"
+        placement = {
+            "log.dirs": str(self.data_dir),
+            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
+            "controller.quorum.voters": f"1@{controller}",
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        merged = _SINGLE_NODE | placement | dict(settings or {})
+        self._properties.write_text("".join(f"{name}={value}\n" for name, value in merged.items()))
+        if not self.data_dir.exists():
+            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+            run_tool("storage", "format", f"--cluster-id={cluster_id}", "--config", self._properties)
+
+    def start(self) -> None:
+        command = java_command("kafka.Kafka", flags=self._jvm_flags)
+        self._launch([*command, str(self._properties)], "Kafka Server started")

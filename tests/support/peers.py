@@ -1,0 +1,129 @@
+"""Fetches and builds the outside programs that tests and the benchmark run, each once, into `.peers/`.
+
+Versions are pinned beside the sources in `tests/interop/peers/`. `python -m tests.support.peers` fetches them all.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PEERS = ROOT / ".peers"
+SOURCES = ROOT / "tests/interop/peers"
+
+
+class PeerError(Exception):
+    """A peer cannot be had on this machine. The message says what to do."""
+
+
+def require(program: str) -> str:
+    """The path of a program that has to be installed already."""
+    path = shutil.which(program)
+    if path is None:
+        raise PeerError(f"`{program}` is not on PATH: install it to run the outside peers")
+    return path
+
+
+def kafka_classpath() -> str:
+    """Apache Kafka's broker, tools and clients."""
+    pom = SOURCES / "java/pom.xml"
+
+    def fetch(folder: Path) -> None:
+        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+        _run(folder, "mvn", "-q", "-B", "-f", pom, goal, "-DincludeScope=runtime", f"-DoutputDirectory={folder}")
+
+    return f"{_built('kafka', [pom], fetch)}/*"
+
+
+def java_client_classpath() -> str:
+    """Kafka's jars, and our test program that uses its Java client."""
+    source, jars = SOURCES / "java/JavaPeer.java", kafka_classpath()
+    classes = _built("java", [source], lambda folder: _run(folder, "javac", "-cp", jars, "-d", folder, source))
+    return f"{classes}{os.pathsep}{jars}"
+
+
+def go_program(package: Path) -> Path:
+    """The executable built from a folder of Go code, which is its own module."""
+
+    def build(folder: Path) -> None:
+        _run(package, "go", "build", "-buildvcs=false", "-o", folder / package.name, ".")
+
+    return _built(package.name, sorted(package.iterdir()), build) / package.name
+
+
+def kafkajs_command() -> list[str]:
+    """Our test program that uses KafkaJS."""
+    sources = [SOURCES / "kafkajs" / name for name in ("package.json", "package-lock.json", "peer.js")]
+
+    def install(folder: Path) -> None:
+        for source in sources:
+            shutil.copy(source, folder)
+        _run(folder, "npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund")
+
+    return [require("node"), str(_built("kafkajs", sources, install) / "peer.js")]
+
+
+def kcat_command() -> list[str]:
+    """The installed kcat, or else Debian's, unpacked without root."""
+    if installed := shutil.which("kcat"):
+        return [installed]
+    if not shutil.which("apt-get"):
+        return [require("kcat")]
+
+    def unpack(folder: Path) -> None:
+        # Package lists of our own, because the system's may be missing and only root can refresh them.
+        (folder / "lists/partial").mkdir(parents=True)
+        private = ["-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}/lists"]
+        _run(folder, "apt-get", *private, "update")
+        _run(folder, "apt-get", *private, "download", "kcat", "librdkafka1", "libyajl2", "libsasl2-2")
+        shutil.rmtree(folder / "lists")
+        for package in folder.glob("*.deb"):
+            _run(folder, "dpkg-deb", "--extract", package, folder)
+
+    root = _built("kcat", [], unpack)
+    libraries = {str(library.parent) for library in root.rglob("lib*.so.*")}
+    return ["env", f"LD_LIBRARY_PATH={os.pathsep.join(sorted(libraries))}", str(root / "usr/bin/kcat")]
+
+
+def _built(name: str, sources: list[Path], build: Callable[[Path], None]) -> Path:
+    """The folder that `build` has filled. It runs again only if it never finished or a source has changed."""
+    folder = PEERS / name
+    stamp = folder / ".built"
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    PEERS.mkdir(exist_ok=True)
+    with open(PEERS / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Two test runs may want the same peer at once.
+        if not stamp.exists() or stamp.read_text() != digest:
+            print(f"preparing {name} in {folder}", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build(folder)
+            stamp.write_text(digest)
+    return folder
+
+
+def _run(cwd: Path, program: str, *arguments: str | Path) -> None:
+    done = subprocess.run([require(program), *arguments], cwd=cwd, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise PeerError(f"`{program}` failed in {cwd}:\n{done.stdout}{done.stderr}")
+
+
+def main() -> None:
+    try:
+        require("java")
+        java_client_classpath()
+        go_program(SOURCES / "franz")
+        go_program(SOURCES / "sarama")
+        kafkajs_command()
+        kcat_command()
+    except PeerError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""Brokers as child processes."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from tests.support.waiting import wait_until
+
+
+class ServerProcess:
+    """A child that says when it is ready. It can be stopped and started again, and `with` never leaves it running."""
+
+    def __init__(self, port: int) -> None:
+        self.port = port
+        self._child: subprocess.Popen[bytes]
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - the log is still read after the child is gone.
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def __del__(self) -> None:
+        self._output.close()
+
+    @property
+    def bootstrap(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    @property
+    def log(self) -> str:
+        """All that the server has printed, over all its starts."""
+        descriptor = self._output.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+
+    def start(self) -> None:
+        """Returns once the server takes requests. Raises, with its output, if it exits or stays silent."""
+        raise NotImplementedError
+
+    def stop(self, timeout_s: float = 30) -> int:
+        """Sends SIGTERM and returns the exit status."""
+        self._child.terminate()
+        return self._child.wait(timeout_s)
+
+    def kill(self) -> None:
+        """Sends SIGKILL, also to a server that runs under a wrapper such as strace."""
+        if self.running:
+            os.killpg(self.pid, signal.SIGKILL)
+            self._child.wait()
+
+    def _launch(self, command: Sequence[str], ready: str, env: Mapping[str, str] | None = None) -> re.Match[str]:
+        earlier = len(self.log)
+        self._child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=self._output, stderr=self._output, env=env, process_group=0
+        )
+
+        def announcement() -> re.Match[str] | None:
+            if not self.running:
+                raise RuntimeError(f"the server exited with status {self._child.returncode}")
+            return re.search(ready, self.log[earlier:])
+
+        try:
+            return wait_until(announcement, "the server to start", timeout_s=90)
+        except BaseException as error:
+            self.kill()
+            error.add_note(self.log[earlier:])
+            raise
+
+
+class BrokerProcess(ServerProcess):
+    """`lb serve` on loopback. Port 0 picks a free port, which later starts keep."""
+
+    def __init__(
+        self,
+        data_dir: Path,
+        *,
+        port: int = 0,
+        arguments: Sequence[str] = (),
+        prefix: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        max_open_files: int | None = None,
+    ) -> None:
+        super().__init__(port)
+        self.data_dir = data_dir
+        limit = ["sh", "-c", f'ulimit -n {max_open_files} && exec "$@"', "sh"] if max_open_files else []
+        self._command = [*limit, *prefix, sys.executable, "-m", "logbroker.tools", "serve", *arguments]
+        # The developer's own LB_* variables must not configure a test's broker.
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith("LB_")} | dict(env or {})
+
+    def start(self) -> None:
+        command = [*self._command, "--data-dir", str(self.data_dir), "--listen", self.bootstrap]
+        self.port = int(self._launch(command, r"listening on \S+:(\d+)\D", self._env)[1])
