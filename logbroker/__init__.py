@@ -1,0 +1,1 @@
+"""A durable, partitioned commit log that Kafka clients use unchanged."""

@@ -1,0 +1,141 @@
+"""The record batch (Kafka's format 2): the unit that is sent, checked, stored and fetched."""
+
+import struct
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from crc32c import crc32c
+
+from logbroker.wire import kernel
+from logbroker.wire.compression import Codec, OutputTooLarge, compress, decompress
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.schema import Buffer, NewRecord, StoredRecord
+
+_HEADER = struct.Struct(">qiibIhiqqqhii")
+_PLACE = struct.Struct(">qii")
+HEADER_BYTES = _HEADER.size
+MAGIC = 2
+MAX_DECOMPRESSED_BYTES = 128 * 2**20
+NO_PRODUCER = -1
+NO_TIMESTAMP = -1
+
+CODEC_BITS = 0x07
+LOG_APPEND_TIME = 0x08
+TRANSACTIONAL = 0x10
+CONTROL = 0x20
+
+_LENGTH_END = 12
+_CRC_AT = 17
+_CRC_START = 21
+
+
+class BatchHeader(msgspec.Struct, gc=False):
+    base_offset: int
+    length: int
+    leader_epoch: int
+    magic: int
+    crc: int
+    attributes: int
+    last_offset_delta: int
+    base_timestamp: int
+    max_timestamp: int
+    producer_id: int
+    producer_epoch: int
+    base_sequence: int
+    record_count: int
+
+    @property
+    def size(self) -> int:
+        return _LENGTH_END + self.length
+
+    @property
+    def next_offset(self) -> int:
+        return self.base_offset + self.last_offset_delta + 1
+
+    @property
+    def codec(self) -> int:
+        return self.attributes & CODEC_BITS
+
+
+def read_header(data: Buffer, at: int = 0) -> BatchHeader:
+    """Needs HEADER_BYTES at `at`, and checks nothing."""
+    return BatchHeader(*_HEADER.unpack_from(data, at))
+
+
+def crc_matches(header: BatchHeader, batch: memoryview) -> bool:
+    return crc32c(batch[_CRC_START:]) == header.crc
+
+
+def place(header: BatchHeader, batch: memoryview, base_offset: int, leader_epoch: int) -> None:
+    """Gives the batch its place in a log. The CRC does not cover these fields."""
+    header.base_offset, header.leader_epoch = base_offset, leader_epoch
+    _PLACE.pack_into(batch, 0, base_offset, header.length, leader_epoch)
+
+
+def rewrite_header(header: BatchHeader, batch: memoryview) -> None:
+    """Writes a changed header into its batch, with a new CRC."""
+    _HEADER.pack_into(batch, 0, *msgspec.structs.astuple(header))
+    header.crc = crc32c(batch[_CRC_START:])
+    struct.pack_into(">I", batch, _CRC_AT, header.crc)
+
+
+def build_batch(
+    records: Sequence[NewRecord],
+    codec: Codec = Codec.NONE,
+    producer_id: int = NO_PRODUCER,
+    producer_epoch: int = -1,
+    base_sequence: int = -1,
+) -> bytearray:
+    """A batch of at least one record, as a producer sends it."""
+    base_timestamp = records[0][0]
+    batch = bytearray(HEADER_BYTES) + compress(codec, kernel.build_records(records, base_timestamp))
+    header = BatchHeader(
+        base_offset=0,
+        length=len(batch) - _LENGTH_END,
+        leader_epoch=-1,
+        magic=MAGIC,
+        crc=0,
+        attributes=codec,
+        last_offset_delta=len(records) - 1,
+        base_timestamp=base_timestamp,
+        max_timestamp=max(record[0] for record in records),
+        producer_id=producer_id,
+        producer_epoch=producer_epoch,
+        base_sequence=base_sequence,
+        record_count=len(records),
+    )
+    rewrite_header(header, memoryview(batch))
+    return batch
+
+
+def split_batches(data: Buffer) -> Iterator[tuple[BatchHeader, memoryview]]:
+    """Each whole batch in `data`. A fetch may end in part of one, which is left out."""
+    view, at = memoryview(data), 0
+    while len(view) - at >= HEADER_BYTES:
+        header = read_header(view, at)
+        if header.magic != MAGIC or header.size < HEADER_BYTES:
+            raise KafkaError(ErrorCode.CORRUPT_MESSAGE, f"offset {header.base_offset} is not a batch of format 2")
+        if at + header.size > len(view):
+            return
+        yield header, view[at : at + header.size]
+        at += header.size
+
+
+def records_bytes(header: BatchHeader, batch: memoryview, max_bytes: int = MAX_DECOMPRESSED_BYTES) -> Buffer:
+    """The batch's records, decompressed. Raises as `decompress` does."""
+    return decompress(header.codec, batch[HEADER_BYTES:], max_bytes)
+
+
+def read_records(header: BatchHeader, batch: memoryview) -> list[StoredRecord]:
+    """The records of a stored batch. Raises CORRUPT_MESSAGE rather than return a damaged one."""
+    try:
+        if not crc_matches(header, batch):
+            raise ValueError("its CRC is wrong")
+        records = kernel.parse_records(records_bytes(header, batch), header.base_offset, header.base_timestamp)
+    except (ValueError, OutputTooLarge) as error:
+        reason = str(error) or f"it decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes"
+        message = f"the batch at offset {header.base_offset} cannot be read: {reason}"
+        raise KafkaError(ErrorCode.CORRUPT_MESSAGE, message) from None
+    if header.attributes & LOG_APPEND_TIME:
+        return [(offset, header.max_timestamp, key, value, headers) for offset, _, key, value, headers in records]
+    return records

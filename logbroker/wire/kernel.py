@@ -1,0 +1,15 @@
+"""Every loop over records: compiled where a C compiler was at hand, else the Python twin."""
+
+try:
+    from logbroker.wire import _kernel as _chosen
+except ImportError:
+    from logbroker.wire import python_kernel as _chosen  # type: ignore[no-redef]
+
+COMPILED = _chosen.__name__.endswith("._kernel")
+
+build_records = _chosen.build_records
+check_records = _chosen.check_records
+find_timestamp = _chosen.find_timestamp
+murmur2 = _chosen.murmur2
+parse_records = _chosen.parse_records
+walk_batches = _chosen.walk_batches

@@ -1,0 +1,171 @@
+"""The kernel's Python twin, and the statement of what each of its functions does.
+
+Unless said otherwise, `data` is the uncompressed records of one batch, without the batch's header.
+"""
+
+import struct
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from crc32c import crc32c
+
+from logbroker.wire.schema import Buffer, NewRecord, StoredRecord
+
+_RawRecord: TypeAlias = tuple[int, int, bytes | None, bytes | None, list[tuple[bytes, bytes | None]]]
+_BROKEN = "a record's fields do not match its length"
+_BATCH_START = struct.Struct(">qiibIhi")
+_HEADER_BYTES = 61
+_CRC_START = 21
+_MASK_32 = 2**32 - 1
+
+
+class _Cursor:
+    def __init__(self, data: Buffer, at: int = 0) -> None:
+        self._data = bytes(data)
+        self._at = at
+
+    def done(self) -> bool:
+        return self._at == len(self._data)
+
+    def varint(self, bits: int = 32) -> int:
+        raw = shift = 0
+        while self._at < len(self._data):
+            byte = self._data[self._at]
+            self._at += 1
+            if bits - shift < 7 and byte >> (bits - shift):
+                break
+            raw |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return (raw >> 1) ^ -(raw & 1)
+            shift += 7
+        raise ValueError(_BROKEN)
+
+    def span(self) -> bytes | None:
+        size = self.varint()
+        if not -1 <= size <= len(self._data) - self._at:
+            raise ValueError(_BROKEN)
+        if size < 0:
+            return None
+        self._at += size
+        return self._data[self._at - size : self._at]
+
+    def required_span(self) -> bytes:
+        if (span := self.span()) is None:
+            raise ValueError(_BROKEN)
+        return span
+
+    def record(self) -> _RawRecord:
+        inside = _Cursor(self.required_span(), at=1)  # Past the attributes, which are unused.
+        timestamp_delta, offset_delta, key, value = inside.varint(64), inside.varint(), inside.span(), inside.span()
+        header_count = inside.varint()
+        headers = [(inside.required_span(), inside.span()) for _ in range(header_count)]
+        if header_count < 0 or not inside.done():
+            raise ValueError(_BROKEN)
+        return offset_delta, timestamp_delta, key, value, headers
+
+
+def check_records(data: Buffer, count: int) -> tuple[int, int, bool]:
+    """Raises ValueError unless `data` is exactly `count` well-formed records with offset deltas 0, 1, 2...
+
+    Returns the least and the greatest timestamp delta, and whether any key is null.
+    """
+    cursor = _Cursor(data)
+    least, greatest, null_key = 2**63 - 1, -(2**63), False
+    for index in range(count):
+        if cursor.done():
+            raise ValueError("the batch holds fewer records than it says")
+        offset_delta, timestamp_delta, key, _, headers = cursor.record()
+        if offset_delta != index:
+            raise ValueError("record offsets do not count up from 0")
+        try:
+            for name, _ in headers:
+                name.decode()
+        except UnicodeDecodeError:
+            raise ValueError("a header key is not UTF-8") from None
+        least, greatest = min(least, timestamp_delta), max(greatest, timestamp_delta)
+        null_key |= key is None
+    if not cursor.done():
+        raise ValueError("the batch holds more than the records it counts")
+    return least, greatest, null_key
+
+
+def find_timestamp(data: Buffer, offset_delta: int, timestamp_delta: int) -> tuple[int, int] | None:
+    """The offset and timestamp deltas of the first record in which both are at least those given."""
+    cursor = _Cursor(data)
+    while not cursor.done():
+        offset, timestamp, *_ = cursor.record()
+        if offset >= offset_delta and timestamp >= timestamp_delta:
+            return offset, timestamp
+    return None
+
+
+def parse_records(data: Buffer, base_offset: int, base_timestamp: int) -> list[StoredRecord]:
+    """Raises ValueError on a malformed record. Offsets may have gaps."""
+    cursor = _Cursor(data)
+    records = []
+    while not cursor.done():
+        offset_delta, timestamp_delta, key, value, raw_headers = cursor.record()
+        headers = tuple((name.decode(errors="replace"), content) for name, content in raw_headers)
+        records.append((base_offset + offset_delta, base_timestamp + timestamp_delta, key, value, headers))
+    return records
+
+
+def _varint(value: int) -> bytes:
+    raw = ((value << 1) ^ (value >> 63)) & (2**64 - 1)
+    out = bytearray()
+    while raw >= 0x80:
+        out.append(raw & 0x7F | 0x80)
+        raw >>= 7
+    out.append(raw)
+    return bytes(out)
+
+
+def _span(value: bytes | None) -> bytes:
+    return _varint(-1) if value is None else _varint(len(value)) + value
+
+
+def build_records(records: Iterable[NewRecord], base_timestamp: int) -> bytes:
+    """The inverse of `parse_records`, with offset deltas 0, 1, 2..."""
+    out = []
+    for index, (timestamp, key, value, headers) in enumerate(records):
+        fields = [b"\0", _varint(timestamp - base_timestamp), _varint(index), _span(key), _span(value)]
+        fields.append(_varint(len(headers)))
+        fields += (_span(name.encode()) + _span(content) for name, content in headers)
+        out.append(_span(b"".join(fields)))
+    return b"".join(out)
+
+
+def walk_batches(data: Buffer, offset: int, stop_offset: int, leader_epoch: int) -> tuple[int, int]:
+    """Passes over stored batches, which `data` holds here, and returns the bytes passed and the offset reached.
+
+    A batch is passed if it is whole, has a good CRC, begins where the last ended (the first at `offset`), was
+    written in `leader_epoch`, and lies wholly before `stop_offset`.
+    """
+    view, at = memoryview(data), 0
+    while len(view) - at >= _HEADER_BYTES and 0 <= offset < stop_offset:
+        base_offset, length, epoch, magic, crc, _, last_delta = _BATCH_START.unpack_from(view, at)
+        size = 12 + length
+        if (
+            (base_offset, epoch, magic) != (offset, leader_epoch, 2)
+            or not _HEADER_BYTES <= size <= len(view) - at
+            or not 0 <= last_delta < stop_offset - offset
+            or crc32c(view[at + _CRC_START : at + size]) != crc
+        ):
+            break
+        at += size
+        offset += last_delta + 1
+    return at, offset
+
+
+def murmur2(key: Buffer) -> int:
+    """The hash by which Kafka's Java client places keys, unsigned."""
+    multiplier = 0x5BD1E995
+    whole = len(key) & ~3
+    state = 0x9747B28C ^ len(key)
+    for (word,) in struct.iter_unpack("<I", key[:whole]):
+        word = word * multiplier & _MASK_32
+        state = (state * multiplier ^ (word ^ word >> 24) * multiplier) & _MASK_32
+    if whole < len(key):
+        state = (state ^ int.from_bytes(key[whole:], "little")) * multiplier & _MASK_32
+    state = (state ^ state >> 13) * multiplier & _MASK_32
+    return state ^ state >> 15
