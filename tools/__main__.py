@@ -1,0 +1,3 @@
+from logbroker.tools.cli import main
+
+main()

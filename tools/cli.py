@@ -1,0 +1,60 @@
+"""The `lb` app, and the one place where an error becomes a message and an exit status."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import typer
+
+from logbroker.tools.failure import Failure
+from logbroker.tools.terminal import printable
+
+# Plain help: drawing it with rich would double the time that `lb --help` takes.
+app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+@app.callback()
+def lb() -> None:
+    """A durable, partitioned commit log that Kafka clients use unchanged."""
+
+
+def main() -> NoReturn:
+    try:
+        status = typer.main.get_command(app).main(sys.argv[1:] or ["--help"], "lb", standalone_mode=False)
+        sys.stdout.flush()
+    except (Exception, BaseExceptionGroup, KeyboardInterrupt) as error:
+        status = _report(error)
+    sys.exit(status)
+
+
+def _report(error: BaseException) -> int:
+    """Says what went wrong and returns the exit status. An error that nobody foresaw is a bug, and is raised."""
+    match error:
+        case BaseExceptionGroup():
+            return _report(error.exceptions[0])
+        case KeyboardInterrupt():
+            return 128 + signal.SIGINT
+        case BrokenPipeError():
+            # Python flushes stdout once more at exit, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        case Failure():
+            _say(error.cause, error.advice)
+        case typer.TyperException():
+            context = getattr(error, "ctx", None)
+            _say(error.format_message(), f"See `{context.command_path if context else 'lb'} --help`.")
+            return error.exit_code
+        case typer.Abort():
+            _say("stopped; nothing was changed")
+        case OSError():
+            _say(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+        case _:
+            raise error
+    return 1
+
+
+def _say(cause: str, advice: str | None = None) -> None:
+    print("error:", printable(cause), file=sys.stderr)
+    if advice:
+        print(printable(advice), file=sys.stderr)
