@@ -15,6 +15,7 @@ _HEADER = struct.Struct(">qiibIhiqqqhii")
 _PLACE = struct.Struct(">qii")
 HEADER_BYTES = _HEADER.size
 MAGIC = 2
+MAX_BATCH_BYTES = 100 * 2**20
 MAX_DECOMPRESSED_BYTES = 128 * 2**20
 NO_PRODUCER = -1
 NO_TIMESTAMP = -1

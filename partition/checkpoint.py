@@ -1,0 +1,33 @@
+"""The checkpoint: a log's state at a synced point, from which recovery starts."""
+
+from pathlib import Path
+
+import msgspec
+
+from logbroker.partition.disk import Disk
+from logbroker.partition.epochs import EpochStart
+from logbroker.partition.folder import FORMAT_VERSION
+from logbroker.partition.index import Point
+from logbroker.partition.producers import ProducerState
+from logbroker.partition.sealed import read_sealed, write_sealed
+
+_NAME = "checkpoint"
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    log_start_offset: int
+    segment: int
+    """The base offset of the segment that `point` lies in."""
+    point: Point
+    index_entries: int
+    """How many of that segment's index entries lie before `point`."""
+    epochs: tuple[EpochStart, ...]
+    producers: dict[int, ProducerState]
+
+
+def read_checkpoint(disk: Disk, folder: Path) -> Checkpoint | None:
+    return read_sealed(disk, folder / _NAME, Checkpoint, FORMAT_VERSION)
+
+
+def write_checkpoint(disk: Disk, folder: Path, checkpoint: Checkpoint) -> None:
+    write_sealed(disk, folder / _NAME, checkpoint, FORMAT_VERSION)

@@ -1,0 +1,106 @@
+"""The data folder: its lock, its identity, and where each partition lives in it."""
+
+import os
+import re
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from logbroker.partition.disk import Disk, File
+from logbroker.partition.sealed import read_sealed, write_sealed
+from logbroker.wire.cbor import NewerFormat
+from logbroker.wire.schema import Uuid
+
+FORMAT_VERSION = 1
+_PARTITION_NAME = re.compile(r"([0-9a-f]{32})-(0|[1-9][0-9]*)")
+
+
+class UnusableFolder(Exception):
+    def __init__(self, path: Path, cause: str, advice: str) -> None:
+        super().__init__(f"cannot use {path}: {cause}")
+        self.advice = advice
+
+
+class PartitionId(NamedTuple):
+    topic_id: Uuid
+    number: int
+
+
+class Identity(msgspec.Struct, frozen=True):
+    storage_id: bytes
+    cluster_id: str | None = None
+
+
+class DataFolder:
+    """Locks the folder until `close`, creating it if need be. Blocks, and raises UnusableFolder."""
+
+    def __init__(self, disk: Disk, path: Path, new_storage_id: bytes) -> None:
+        self.path = path
+        self._disk = disk
+        self._partitions = path / "partitions"
+        try:
+            self._make(path.absolute())
+            self._lock = self._take_lock()
+            try:
+                self._make(self._partitions)
+                self.identity = self._read_identity() or self._write_identity(Identity(new_storage_id))
+            except BaseException:
+                self.close()
+                raise
+        except OSError as error:
+            advice = "Pass a --data-dir that this user can write to, on a disk with room."
+            raise UnusableFolder(path, (error.strerror or str(error)).lower(), advice) from None
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def bind(self, cluster_id: str) -> None:
+        """Records which cluster the data belongs to."""
+        self.identity = self._write_identity(Identity(self.identity.storage_id, cluster_id))
+
+    def folder_of(self, partition: PartitionId) -> Path:
+        return self._partitions / f"{partition.topic_id.hex()}-{partition.number}"
+
+    def partitions(self) -> list[PartitionId]:
+        matches = map(_PARTITION_NAME.fullmatch, self._disk.names(self._partitions))
+        return [PartitionId(Uuid(bytes.fromhex(match[1])), int(match[2])) for match in matches if match]
+
+    def _make(self, folder: Path) -> None:
+        try:
+            made = self._disk.make_folder(folder)
+        except FileNotFoundError:
+            self._make(folder.parent)
+            made = self._disk.make_folder(folder)
+        if made:
+            self._disk.sync_folder(folder.parent)
+
+    def _take_lock(self) -> File:
+        try:
+            lock = self._disk.lock(self.path / "lock")
+        except BlockingIOError:
+            with closing(self._disk.open(self.path / "lock")) as held:
+                pid = held.read(0, 20).strip()
+            holder = f"another broker (pid {int(pid)})" if pid.isdigit() else "another broker"
+            advice = "Stop that broker, or pass another --data-dir."
+            raise UnusableFolder(self.path, f"{holder} holds its lock", advice) from None
+        # Overwritten in place at a fixed width, which a full disk allows.
+        lock.write(0, b"%-19d\n" % os.getpid())
+        return lock
+
+    def _read_identity(self) -> Identity | None:
+        restore = "Restore that file from a backup; nothing has been changed."
+        try:
+            identity = read_sealed(self._disk, self.path / "identity", Identity, FORMAT_VERSION)
+        except NewerFormat as error:
+            raise UnusableFolder(self.path, str(error), "Upgrade logbroker, or pass another --data-dir.") from None
+        except ValueError as error:
+            raise UnusableFolder(self.path, f"its identity file is damaged ({error})", restore) from None
+        if identity is None and self.partitions():
+            raise UnusableFolder(self.path, "it holds partitions but no identity file", restore)
+        return identity
+
+    def _write_identity(self, identity: Identity) -> Identity:
+        write_sealed(self._disk, self.path / "identity", identity, FORMAT_VERSION)
+        return identity

@@ -1,0 +1,77 @@
+"""A segment's sparse index. Offset, timestamp and arrival time all rise along it, so one file serves all three.
+
+Slot 0 is the mark: how far the segment is known to be synced. The other slots are entries. Each has its own CRC, and
+a damaged one only makes a search start earlier.
+"""
+
+import struct
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from crc32c import crc32c
+
+from logbroker.partition.disk import File
+
+_FIELDS = struct.Struct(">qIqq")
+SLOT_BYTES = _FIELDS.size + 4
+BEFORE_ALL_TIMESTAMPS = -(2**63)
+
+
+class Point(NamedTuple):
+    """A boundary between two batches of a segment."""
+
+    offset: int
+    position: int
+    max_timestamp: int
+    """The greatest timestamp in the segment before this point."""
+    arrival_ms: int
+    """When the batch after this point arrived; at the segment's end, the batch before it."""
+
+
+def _pack(point: Point) -> bytes:
+    fields = _FIELDS.pack(*point)
+    return fields + crc32c(fields).to_bytes(4, "big")
+
+
+def _unpack(slot: bytes) -> Point | None:
+    if len(slot) < SLOT_BYTES:
+        return None
+    point = Point(*_FIELDS.unpack_from(slot))
+    return point if _pack(point) == slot else None
+
+
+def read_mark(index: File) -> Point | None:
+    return _unpack(index.read(0, SLOT_BYTES))
+
+
+def write_mark(index: File, mark: Point) -> None:
+    index.write(0, _pack(mark))
+
+
+def count_entries(index: File) -> int:
+    return max(0, index.size() // SLOT_BYTES - 1)
+
+
+def read_entry(index: File, number: int) -> Point | None:
+    return _unpack(index.read((number + 1) * SLOT_BYTES, SLOT_BYTES))
+
+
+def write_entries(index: File, first_number: int, entries: Iterable[Point]) -> None:
+    index.write((first_number + 1) * SLOT_BYTES, b"".join(map(_pack, entries)))
+
+
+def keep_entries(index: File, count: int) -> None:
+    index.truncate((count + 1) * SLOT_BYTES)
+
+
+def search(index: File, count: int, not_past: Callable[[Point], bool]) -> Point | None:
+    """The last entry that is `not_past` the target, which must hold for a prefix of the entries."""
+    low, high, found = 0, count, None
+    while low < high:
+        middle = (low + high) // 2
+        entry = read_entry(index, middle)
+        if entry is not None and not_past(entry):
+            low, found = middle + 1, entry
+        else:
+            high = middle
+    return found

@@ -1,0 +1,80 @@
+"""Idempotence: what a partition remembers of each producer, so that a retry is stored once and in order."""
+
+from typing import NamedTuple
+
+from logbroker.wire.batch import BatchHeader
+from logbroker.wire.errors import ErrorCode, KafkaError
+
+REMEMBERED_BATCHES = 5
+MAX_PRODUCERS = 100_000
+EXPIRY_MS = 24 * 3600 * 1000
+_SEQUENCES = 2**31
+
+
+class StoredBatch(NamedTuple):
+    base_sequence: int
+    record_count: int
+    base_offset: int
+    max_timestamp: int
+
+
+class ProducerState(NamedTuple):
+    epoch: int
+    last_arrival_ms: int
+    batches: tuple[StoredBatch, ...]
+
+
+class Producers:
+    def __init__(self, states: dict[int, ProducerState] | None = None) -> None:
+        # Kept in order of last write, so that the next to expire comes first.
+        self._states = dict(sorted((states or {}).items(), key=lambda item: item[1].last_arrival_ms))
+
+    def snapshot(self) -> dict[int, ProducerState]:
+        return self._states.copy()
+
+    def find_duplicate(self, header: BatchHeader) -> StoredBatch | None:
+        state = self._states.get(header.producer_id)
+        if state is not None and state.epoch == header.producer_epoch:
+            for batch in state.batches:
+                if batch.base_sequence == header.base_sequence and batch.record_count == header.record_count:
+                    return batch
+        return None
+
+    def check_order(self, header: BatchHeader, refused_sequence: int | None) -> None:
+        """Raises unless the batch is its producer's next.
+
+        A producer that we have no state for may start anywhere, as its state may have expired. But if the caller
+        has refused one of its batches, at `refused_sequence`, those sent behind that one must not overtake it.
+        """
+        state = self._states.get(header.producer_id)
+        if state is None:
+            if refused_sequence is None or (refused_sequence - header.base_sequence) % _SEQUENCES < _SEQUENCES // 2:
+                return
+            expected = refused_sequence
+        elif header.producer_epoch < state.epoch:
+            message = f"producer {header.producer_id} is at epoch {state.epoch}, not {header.producer_epoch}"
+            raise KafkaError(ErrorCode.INVALID_PRODUCER_EPOCH, message)
+        elif header.producer_epoch > state.epoch:
+            expected = 0
+        else:
+            expected = (state.batches[-1].base_sequence + state.batches[-1].record_count) % _SEQUENCES
+        if header.base_sequence != expected:
+            message = f"producer {header.producer_id} sent sequence {header.base_sequence} where {expected} is next"
+            raise KafkaError(ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, message)
+
+    def note(self, header: BatchHeader, arrival_ms: int) -> None:
+        if header.producer_id < 0:
+            return
+        state = self._states.pop(header.producer_id, None)
+        earlier = state.batches[1 - REMEMBERED_BATCHES :] if state and state.epoch == header.producer_epoch else ()
+        batch = StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
+        self._states[header.producer_id] = ProducerState(header.producer_epoch, arrival_ms, (*earlier, batch))
+        if len(self._states) > MAX_PRODUCERS:
+            del self._states[next(iter(self._states))]
+
+    def expire(self, now_ms: int) -> None:
+        while self._states:
+            producer_id, state = next(iter(self._states.items()))
+            if now_ms - state.last_arrival_ms < EXPIRY_MS:
+                return
+            del self._states[producer_id]

@@ -1,0 +1,120 @@
+"""Finding the bytes for a fetch: from memory at the log's tail, else through the index."""
+
+from array import array
+from bisect import bisect_right
+from dataclasses import dataclass
+from pathlib import Path
+
+from logbroker.partition.disk import File
+from logbroker.partition.epochs import Epochs
+from logbroker.partition.files import Lease, OpenFiles
+from logbroker.partition.scanning import CHUNK_BYTES, Damage, header_at
+from logbroker.partition.segment import INDEX_EVERY_BYTES, Segment, SegmentView
+from logbroker.wire import kernel
+from logbroker.wire.schema import Spliced
+
+_TAIL_BATCHES = 256
+
+
+@dataclass(slots=True)
+class Slice(Spliced):
+    """Whole batches in a segment file, freshly written or freshly checked, and so in the page cache."""
+
+    files: OpenFiles
+    path: Path
+    position: int
+    size: int
+    next_offset: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def open(self) -> Lease:
+        """Raises FileNotFoundError if the segment has been deleted since."""
+        return self.files.lease(self.path)
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return self.read_part(file, 0, self.size)
+
+    def read_part(self, file: File, start: int, size: int) -> bytes:
+        data = file.read(self.position + start, size)
+        if len(data) < size:
+            raise OSError(f"{self.path} has become shorter")
+        return data
+
+
+class Tail:
+    """The boundaries of the newest batches, so that a consumer who keeps up costs no read and no thread."""
+
+    def __init__(self, segment: Segment) -> None:
+        self._path = segment.path
+        self._offsets = array("q", [segment.end.offset])
+        self._positions = array("q", [segment.size])
+
+    def note(self, next_offset: int, end_position: int) -> None:
+        if len(self._offsets) > _TAIL_BATCHES:
+            del self._offsets[: _TAIL_BATCHES // 2], self._positions[: _TAIL_BATCHES // 2]
+        self._offsets.append(next_offset)
+        self._positions.append(end_position)
+
+    def covers(self, offset: int) -> bool:
+        return offset >= self._offsets[0]
+
+    def find(self, files: OpenFiles, offset: int, stop_offset: int, max_bytes: int, at_least_one: bool) -> Slice | None:
+        first = bisect_right(self._offsets, offset) - 1
+        start = self._positions[first]
+        fitting = bisect_right(self._positions, start + max_bytes) - 1
+        last = min(max(fitting, first + at_least_one), bisect_right(self._offsets, stop_offset) - 1)
+        if last <= first:
+            return None
+        return Slice(files, self._path, start, self._positions[last] - start, self._offsets[last])
+
+
+@dataclass(slots=True)
+class ColdReader:
+    """Reads one segment off the event loop. It checks each batch that it offers, which also warms the page cache."""
+
+    files: OpenFiles
+    segment: SegmentView
+    epochs: Epochs
+
+    def find(self, offset: int, stop_offset: int, max_bytes: int, at_least_one: bool) -> Slice | None:
+        """The batches from the one that holds `offset`. Raises Damage only if that first one is not intact."""
+        with self.files.lease(self.segment.path) as file:
+            start, base_offset, first_size = self._seek(file, offset)
+            if first_size > max_bytes and not at_least_one:
+                return None
+            limit = min(start + max(max_bytes, first_size), self.segment.end.position)
+            end, next_offset = self._walk(file, start, base_offset, limit, stop_offset, CHUNK_BYTES)
+        if end == start:
+            raise Damage(self.segment.path, base_offset)
+        return Slice(self.files, self.segment.path, start, end - start, next_offset)
+
+    def _seek(self, file: File, target: int) -> tuple[int, int, int]:
+        """The position, base offset and size of the batch that holds `target`."""
+        offset, position, *_ = self.segment.search(self.files, lambda entry: entry.offset <= target)
+        while True:
+            position, offset = self._walk(file, position, offset, self.segment.end.position, target, INDEX_EVERY_BYTES)
+            header = header_at(file, position, self.segment.end.position)
+            if header is None or header.base_offset != offset:
+                raise Damage(self.segment.path, offset)
+            if not offset < header.next_offset <= target:
+                return position, offset, header.size
+            # A batch on the way is damaged. The base offset of the next will confirm this step.
+            position, offset = position + header.size, header.next_offset
+
+    def _walk(
+        self, file: File, position: int, offset: int, limit: int, stop_offset: int, chunk_bytes: int
+    ) -> tuple[int, int]:
+        """The position and offset after the intact batches that lie before both `limit` and `stop_offset`."""
+        while offset < stop_offset and (header := header_at(file, position, limit)):
+            if header.next_offset > stop_offset:
+                break
+            chunk = file.read(position, min(max(header.size, chunk_bytes), limit - position))
+            epoch, epoch_end = self.epochs.at(offset)
+            size, offset = kernel.walk_batches(chunk, offset, min(stop_offset, epoch_end), epoch)
+            if not size:
+                break
+            position += size
+        return position, offset

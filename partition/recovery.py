@@ -1,0 +1,201 @@
+"""Opening a partition's folder after any stop. It cuts a torn tail, and nothing else. Everything here blocks."""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from logbroker.partition import index
+from logbroker.partition.checkpoint import Checkpoint, read_checkpoint
+from logbroker.partition.disk import File
+from logbroker.partition.epochs import Epochs
+from logbroker.partition.files import OpenFiles
+from logbroker.partition.index import Point
+from logbroker.partition.producers import Producers
+from logbroker.partition.scanning import CHUNK_BYTES, Damage, intact_batches
+from logbroker.partition.segment import Segment
+from logbroker.wire.batch import BatchHeader
+
+logger = logging.getLogger(__name__)
+_SEGMENT_FILE = re.compile(r"([0-9]{20})\.(log|index)")
+
+
+@dataclass
+class LogState:
+    """All of it is synced."""
+
+    segments: list[Segment]
+    log_start_offset: int
+    producers: Producers
+    epochs: Epochs
+    checkpoint_offset: int
+
+
+def recover(files: OpenFiles, folder: Path, now_ms: int) -> LogState:
+    """Creates the folder if it is missing. Raises Damage, with every record left in place, if synced data is bad."""
+    files.disk.make_folder(folder)
+    checkpoint = _usable_checkpoint(files, folder)
+    segments = _list_segments(files, folder)
+    if not segments:
+        if checkpoint:
+            raise Damage(folder, checkpoint.log_start_offset, "has lost its segments")
+        segments = [Segment(folder, 0)]
+        files.lease(segments[0].path, create=True).release()
+        return LogState(segments, 0, Producers(), Epochs(), 0)
+    first = segments[0]
+    checkpoint = checkpoint or Checkpoint(first.base_offset, first.base_offset, first.start, 0, (), {})
+    if first.base_offset > checkpoint.log_start_offset:
+        logger.warning("%s: the segments before offset %d are gone", folder, first.base_offset)
+    recovery = _Recovery(files, checkpoint, now_ms)
+    # Segments wholly before the log's start are what an interrupted trim left behind.
+    start = max((s.base_offset for s in segments if s.base_offset <= checkpoint.log_start_offset), default=0)
+    recovery.run(folder, [segment for segment in segments if segment.base_offset >= start])
+    for segment in segments:
+        if segment.base_offset < start:
+            remove_segment(files, segment)
+    return recovery.state
+
+
+def remove_segment(files: OpenFiles, segment: Segment) -> None:
+    files.remove(segment.path)
+    files.remove(segment.index_path)
+    files.disk.sync_folder(segment.path.parent)  # One at a time, so that a power cut leaves no hole.
+
+
+def _usable_checkpoint(files: OpenFiles, folder: Path) -> Checkpoint | None:
+    try:
+        return read_checkpoint(files.disk, folder)
+    except ValueError as error:
+        logger.error("%s: the checkpoint is damaged (%s); reading every segment to rebuild it", folder, error)
+        return None
+
+
+def _list_segments(files: OpenFiles, folder: Path) -> list[Segment]:
+    found = {(int(match[1]), match[2]) for match in map(_SEGMENT_FILE.fullmatch, files.disk.names(folder)) if match}
+    bases = sorted(base for base, kind in found if kind == "log")
+    for base in sorted({base for base, _ in found}.difference(bases)):
+        orphan = Segment(folder, base)
+        if (not bases or base > bases[0]) and _mark_of(files, orphan):
+            raise Damage(orphan.path, base, "is missing")
+        files.remove(orphan.index_path)
+    return [Segment(folder, base) for base in bases]
+
+
+def _mark_of(files: OpenFiles, segment: Segment) -> Point | None:
+    try:
+        with files.lease(segment.index_path) as index_file:
+            return index.read_mark(index_file)
+    except FileNotFoundError:
+        return None
+
+
+class _Recovery:
+    def __init__(self, files: OpenFiles, checkpoint: Checkpoint, now_ms: int) -> None:
+        self._files = files
+        self._checkpoint = checkpoint
+        self._now_ms = now_ms
+        producers, epochs = Producers(checkpoint.producers), Epochs(checkpoint.epochs)
+        self.state = LogState([], checkpoint.log_start_offset, producers, epochs, checkpoint.point.offset)
+
+    def run(self, folder: Path, segments: list[Segment]) -> None:
+        kept = self.state.segments
+        for segment in segments:
+            if kept and segment.base_offset != kept[-1].end.offset:
+                break
+            self._load(segment)
+            kept.append(segment)
+        last, torn = kept[-1], segments[len(kept) :]
+        if last.end.offset < self._checkpoint.point.offset or any(_mark_of(self._files, s) for s in torn):
+            raise Damage(last.path, last.end.offset, "is damaged, or the next segment is missing,")
+        self.state.log_start_offset = max(self.state.log_start_offset, kept[0].base_offset)
+
+        # Nothing was changed until here, where all that is bad is known to be unsynced.
+        for segment in reversed(torn):
+            logger.warning("%s: removing this unsynced segment, which follows a torn write", segment.path)
+            remove_segment(self._files, segment)
+        unsettled = [segment for segment in kept if self._is_unsettled(segment)]
+        if unsettled:
+            self._files.disk.sync_folder(folder)
+            self._files.disk.sync_folder(folder.parent)
+        for segment in unsettled:
+            self._settle(segment)
+
+    def _load(self, segment: Segment) -> None:
+        mark = _mark_of(self._files, segment)
+        with self._files.lease(segment.path) as file:
+            size = file.size()
+            if segment.base_offset < self._checkpoint.segment and mark and mark.position == size:
+                self._resume(segment, mark, None)
+            elif segment.base_offset == self._checkpoint.segment and (mark or not size):
+                self._resume(segment, self._checkpoint.point, self._checkpoint.index_entries)
+            if segment.size < size:
+                self._scan(segment, file, size, mark)
+        if segment.size > size or (mark and segment.size < mark.position):
+            raise Damage(segment.path, segment.end.offset, "is cut short" if segment.size >= size else "is damaged")
+
+    def _resume(self, segment: Segment, point: Point, entries: int | None) -> None:
+        """Takes the segment up to `point` on trust."""
+        if point.position:
+            with self._files.lease(segment.index_path, create=True) as index_file:
+                segment.end = point
+                segment.stored_entries = index.count_entries(index_file) if entries is None else entries
+                segment.first_arrival_ms = (index.read_entry(index_file, 0) or point).arrival_ms
+                segment.last_entry = index.read_entry(index_file, max(0, segment.stored_entries - 1))
+
+    def _scan(self, segment: Segment, file: File, size: int, mark: Point | None) -> None:
+        arrivals = self._surviving_arrivals(segment)
+        last_indexed = max(arrivals, default=-1)
+        for header, _ in intact_batches(file, segment.size, segment.end.offset, size):
+            # An arrival that was not recorded is taken as late as it can have been, so that nothing expires early.
+            position = segment.size
+            if position <= last_indexed and (position or position in arrivals):
+                arrival_ms = arrivals.get(position, segment.end.arrival_ms)
+            else:
+                arrival_ms = mark.arrival_ms if mark and position < mark.position else self._now_ms
+            if not self._replay(header, arrival_ms):
+                break
+            segment.note(header, arrival_ms)
+
+    def _surviving_arrivals(self, segment: Segment) -> dict[int, int]:
+        with self._files.lease(segment.index_path, create=True) as index_file:
+            numbers = range(segment.stored_entries, index.count_entries(index_file))
+            entries = (index.read_entry(index_file, number) for number in numbers)
+            return {entry.position: entry.arrival_ms for entry in entries if entry}
+
+    def _replay(self, header: BatchHeader, arrival_ms: int) -> bool:
+        """False if the batch's epoch, which its CRC leaves out, cannot be right."""
+        if header.base_offset < self._checkpoint.point.offset:
+            return True
+        if header.leader_epoch < max(0, self.state.epochs.latest):
+            return False
+        self.state.epochs = self.state.epochs.noting(header.leader_epoch, header.base_offset)
+        self.state.producers.note(header, arrival_ms)
+        return True
+
+    def _is_unsettled(self, segment: Segment) -> bool:
+        with self._files.lease(segment.path) as file:
+            torn = file.size() > segment.size
+        return torn or bool(segment.unstored_entries) or segment.end.offset > self._checkpoint.point.offset
+
+    def _settle(self, segment: Segment) -> None:
+        """Cuts the torn tail, and syncs what is left before anyone is served from it."""
+        mark = _mark_of(self._files, segment)
+        with self._files.lease(segment.path) as file:
+            if torn_bytes := file.size() - segment.size:
+                logger.warning("%s: cutting %d torn bytes at offset %d", segment.path, torn_bytes, segment.end.offset)
+                file.truncate(segment.size)
+            # After a failed sync the kernel may hold pages that it calls clean but never wrote. Writing them again
+            # makes this sync a real one.
+            unproven = segment.size if segment.end.offset <= self._checkpoint.point.offset else 0
+            for position in range(mark.position if mark else unproven, segment.size, CHUNK_BYTES):
+                file.write(position, file.read(position, CHUNK_BYTES))
+            file.sync()
+        view = segment.view()
+        try:
+            view.store_index(self._files)
+            with self._files.lease(segment.index_path) as index_file:
+                index.keep_entries(index_file, view.entry_count)
+                index_file.sync()
+            segment.index_stored(view)
+        except OSError as error:
+            logger.warning("%s: cannot write the index, so it stays in memory: %s", segment.index_path, error)

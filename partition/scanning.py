@@ -1,0 +1,45 @@
+"""Reading batches back from a segment file, trusting none that has not been checked. Everything here blocks."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from logbroker.partition.disk import File
+from logbroker.wire import kernel
+from logbroker.wire.batch import HEADER_BYTES, MAX_BATCH_BYTES, BatchHeader, read_header
+
+CHUNK_BYTES = 256 * 1024
+_ANY_OFFSET = 2**63 - 1
+
+
+class Damage(Exception):
+    """Bytes that were once synced are no longer what was written."""
+
+    def __init__(self, path: Path, offset: int, what: str = "is damaged") -> None:
+        super().__init__(f"{path} {what} at offset {offset}")
+        self.offset = offset
+
+
+def header_at(file: File, position: int, end_position: int) -> BatchHeader | None:
+    """The header there, if the batch that it describes could fit. Nothing else is checked."""
+    data = file.read(position, HEADER_BYTES)
+    if len(data) < HEADER_BYTES:
+        return None
+    header = read_header(data)
+    return header if HEADER_BYTES <= header.size <= min(end_position - position, MAX_BATCH_BYTES) else None
+
+
+def intact_batches(
+    file: File, position: int, offset: int, end_position: int
+) -> Iterator[tuple[BatchHeader, memoryview]]:
+    """Each batch from `position`, where `offset` must be, until `end_position` or the first that is not intact."""
+    while first := header_at(file, position, end_position):
+        chunk = memoryview(file.read(position, min(max(first.size, CHUNK_BYTES), end_position - position)))
+        size, offset = kernel.walk_batches(chunk, offset, _ANY_OFFSET, first.leader_epoch)
+        if not size:
+            return
+        position += size
+        at = 0
+        while at < size:
+            header = read_header(chunk, at)
+            yield header, chunk[at : at + header.size]
+            at += header.size

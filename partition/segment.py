@@ -1,0 +1,92 @@
+"""One file of batches, and what is known of it without reading it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from logbroker.partition import index
+from logbroker.partition.files import OpenFiles
+from logbroker.partition.index import BEFORE_ALL_TIMESTAMPS, Point
+from logbroker.wire.batch import BatchHeader
+
+INDEX_EVERY_BYTES = 32 * 1024
+INDEX_EVERY_MS = 1000
+
+
+class Segment:
+    """Bookkeeping only. The event loop owns it; threads get a `SegmentView`."""
+
+    def __init__(self, folder: Path, base_offset: int) -> None:
+        self.base_offset = base_offset
+        self.path = folder / f"{base_offset:020}.log"
+        self.index_path = folder / f"{base_offset:020}.index"
+        self.start = Point(base_offset, 0, BEFORE_ALL_TIMESTAMPS, 0)
+        self.end = self.start
+        self.first_arrival_ms = 0
+        self.stored_entries = 0
+        self.unstored_entries: list[Point] = []
+        self.last_entry: Point | None = None
+
+    @property
+    def size(self) -> int:
+        return self.end.position
+
+    def note(self, header: BatchHeader, arrival_ms: int) -> None:
+        """Accounts for a batch that was written at the end."""
+        _, position, max_timestamp, last_arrival_ms = self.end
+        arrival_ms = max(arrival_ms, last_arrival_ms)  # The wall clock may step back; the index may not.
+        last = self.last_entry
+        if (
+            last is None
+            or position - last.position >= INDEX_EVERY_BYTES
+            or arrival_ms - last.arrival_ms >= INDEX_EVERY_MS
+        ):
+            self.last_entry = Point(header.base_offset, position, max_timestamp, arrival_ms)
+            self.unstored_entries.append(self.last_entry)
+        if position == 0:
+            self.first_arrival_ms = arrival_ms
+        max_timestamp = max(max_timestamp, header.max_timestamp)
+        self.end = Point(header.next_offset, position + header.size, max_timestamp, arrival_ms)
+
+    def view(self) -> "SegmentView":
+        entries = tuple(self.unstored_entries)
+        return SegmentView(self.path, self.index_path, self.start, self.end, self.stored_entries, entries)
+
+    def index_stored(self, view: "SegmentView") -> None:
+        """Accounts for a finished `view.store_index`."""
+        del self.unstored_entries[: view.entry_count - self.stored_entries]
+        self.stored_entries = view.entry_count
+
+
+@dataclass(slots=True)
+class SegmentView:
+    """A segment as it was at one moment. Later appends do not disturb it. Its methods block."""
+
+    path: Path
+    index_path: Path
+    start: Point
+    end: Point
+    stored_entries: int
+    unstored_entries: tuple[Point, ...]
+
+    @property
+    def entry_count(self) -> int:
+        return self.stored_entries + len(self.unstored_entries)
+
+    def search(self, files: OpenFiles, not_past: Callable[[Point], bool]) -> Point:
+        """The last indexed point that is `not_past` a target, or else the segment's start."""
+        for entry in reversed(self.unstored_entries):
+            if not_past(entry):
+                return entry
+        try:
+            with files.lease(self.index_path) as file:
+                return index.search(file, self.stored_entries, not_past) or self.start
+        except FileNotFoundError:
+            return self.start
+
+    def store_index(self, files: OpenFiles) -> None:
+        """Call only once the segment is synced up to `end`: recovery takes the mark as proof of that."""
+        with files.lease(self.index_path, create=True) as file:
+            if self.unstored_entries:
+                index.write_entries(file, self.stored_entries, self.unstored_entries)
+            index.write_mark(file, self.end)

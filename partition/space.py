@@ -1,0 +1,27 @@
+"""The disk reserve. Producers are refused before the disk is quite full, so that there is room to get out again."""
+
+from pathlib import Path
+
+from logbroker.partition.disk import Disk
+from logbroker.wire.errors import ErrorCode, KafkaError
+
+MAX_RESERVE_BYTES = 128 * 2**20
+_LOOK_EVERY_BYTES = 2**20
+
+
+class FreeSpace:
+    """The reserve is left for committed offsets, checkpoints, and the metadata change that deletes a topic."""
+
+    def __init__(self, disk: Disk, folder: Path) -> None:
+        self._disk = disk
+        self._folder = folder
+        self._allowance = 0
+
+    def take(self, size: int) -> None:
+        if size > self._allowance:
+            total, free = self._disk.space(self._folder)
+            spare = free - min(MAX_RESERVE_BYTES, total // 20)
+            if size > spare:
+                raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"the broker's disk is full ({free} bytes free)")
+            self._allowance = max(size, min(spare // 2, _LOOK_EVERY_BYTES))
+        self._allowance -= size

@@ -1,0 +1,92 @@
+"""A log's way to the disk: writes on the event loop, and the syncs that follow them in a thread."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from logbroker.partition.files import Lease, OpenFiles
+from logbroker.partition.segment import Segment, SegmentView
+
+
+class UnknownContents(Exception):
+    """A write failed and could not be taken back."""
+
+
+@dataclass(slots=True)
+class SyncJob:
+    """Covers exactly what was written before it was made."""
+
+    files: OpenFiles
+    leases: list[Lease]
+    folders: tuple[Path, ...]
+    views: dict[Segment, SegmentView]
+    end_offset: int
+    sync_error: OSError | None = field(default=None, init=False)
+    index_error: OSError | None = field(default=None, init=False)
+
+    def run(self) -> None:
+        """Blocks."""
+        try:
+            for lease in self.leases:
+                lease.file.sync()
+            for folder in self.folders:
+                self.files.disk.sync_folder(folder)
+        except OSError as error:
+            self.sync_error = error
+            return
+        try:
+            for view in self.views.values():
+                view.store_index(self.files)
+        except OSError as error:
+            self.index_error = error
+
+
+class Writer:
+    def __init__(self, files: OpenFiles, folder: Path, segments: list[Segment]) -> None:
+        self._files = files
+        self._folder = folder
+        # A file stays open until it is synced: the kernel may forget a write error once nobody has it open.
+        self._unsynced: dict[Segment, Lease] = {}
+        self._unindexed = dict.fromkeys(segment for segment in segments if segment.unstored_entries)
+        self._unsynced_folders: tuple[Path, ...] = (folder, folder.parent)
+
+    def create(self, base_offset: int) -> Segment:
+        segment = Segment(self._folder, base_offset)
+        self._files.lease(segment.path, create=True).release()
+        self._unsynced_folders = self._unsynced_folders or (self._folder,)
+        return segment
+
+    def write(self, segment: Segment, batch: memoryview) -> None:
+        """Raises OSError with the segment as it was, or UnknownContents."""
+        if (lease := self._unsynced.get(segment)) is None:
+            lease = self._unsynced[segment] = self._files.lease(segment.path)
+        try:
+            lease.file.write(segment.size, batch)
+        except OSError:
+            try:
+                lease.file.truncate(segment.size)
+            except OSError as error:
+                raise UnknownContents(error.strerror) from error
+            raise
+
+    def begin_sync(self, end_offset: int) -> SyncJob:
+        views = {segment: segment.view() for segment in self._unindexed | self._unsynced}
+        job = SyncJob(self._files, list(self._unsynced.values()), self._unsynced_folders, views, end_offset)
+        self._unsynced, self._unindexed, self._unsynced_folders = {}, {}, ()
+        return job
+
+    def finish_sync(self, job: SyncJob) -> None:
+        for lease in job.leases:
+            lease.release()
+        if job.index_error:
+            self._unindexed = dict.fromkeys(job.views)
+        elif not job.sync_error:
+            for segment, view in job.views.items():
+                segment.index_stored(view)
+
+    def forget(self, segment: Segment) -> None:
+        self._unindexed.pop(segment, None)
+
+    def abandon(self) -> None:
+        for lease in self._unsynced.values():
+            lease.release()
+        self._unsynced, self._unindexed, self._unsynced_folders = {}, {}, ()
