@@ -1,0 +1,191 @@
+"""Committing, fetching and deleting a group's offsets."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from msgspec.structs import astuple
+
+from logbroker.coordinators.groups.group import Group
+from logbroker.coordinators.groups.limits import MAX_OFFSET_METADATA_CHARS
+from logbroker.coordinators.groups.offsets import Partition
+from logbroker.coordinators.groups.stored import Committed
+from logbroker.coordinators.machine import Turn
+from logbroker.metadata.model import Topic
+from logbroker.server.call import Call, Later, Route
+from logbroker.server.handlers.groups import check_group_id
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.messages.offsets import (
+    OffsetCommitRequest,
+    OffsetCommitResponse,
+    OffsetDeleteRequest,
+    OffsetDeleteResponse,
+    OffsetFetchRequest,
+    OffsetFetchResponse,
+)
+from logbroker.wire.schema import NO_UUID, Uuid
+
+_BY_ID_SINCE = 10
+_NOT_COMMITTED = Committed(offset=-1, committed_ms=0)
+
+
+async def offset_commit(call: Call, request: OffsetCommitRequest) -> Later[OffsetCommitResponse]:
+    response = OffsetCommitResponse()
+    offered: list[OffsetCommitResponse.Partition] = []
+    accepted: dict[Partition, OffsetCommitRequest.Partition] = {}
+    for asked in request.topics:
+        topic = _find(call, asked.name, asked.topic_id)
+        response.topics.append(OffsetCommitResponse.Topic(asked.name, asked.topic_id))
+        for partition in asked.partitions:
+            result = OffsetCommitResponse.Partition(partition.partition_index)
+            response.topics[-1].partitions.append(result)
+            if topic is None and call.version >= _BY_ID_SINCE:
+                result.error_code = ErrorCode.UNKNOWN_TOPIC_ID
+            elif topic is None or not 0 <= partition.partition_index < topic.partitions:
+                result.error_code = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+            else:
+                offered.append(result)
+                if len(partition.committed_metadata or "") > MAX_OFFSET_METADATA_CHARS:
+                    result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
+                else:
+                    accepted[topic.id, partition.partition_index] = partition
+
+    def commit(group: Group, turn: Turn) -> None:
+        retention_ms = None if request.retention_time_ms == -1 else request.retention_time_ms
+        offsets = {
+            key: Committed(
+                new.committed_offset,
+                turn.wall_ms,
+                new.committed_leader_epoch,
+                new.committed_metadata or "",
+                retention_ms,
+            )
+            for key, new in accepted.items()
+        }
+        group.commit(turn, request.member_id, request.group_instance_id, request.generation_id_or_member_epoch, offsets)
+
+    reply = call.groups.runtime.submit(request.group_id, commit)
+
+    async def answer() -> OffsetCommitResponse:
+        if error := await reply.outcome():
+            for result in offered:
+                result.error_code = _commit_error(error, call.version)
+        return response
+
+    return answer
+
+
+async def offset_fetch(call: Call, request: OffsetFetchRequest) -> Later[OffsetFetchResponse]:
+    # Here and in `_fetched`, what is asked twice is answered once, or a small request could cost an enormous reply.
+    asked = {group.group_id: group.topics for group in request.groups}
+    if call.version < 8:
+        topics = [OffsetFetchRequest.GroupTopic(t.name, NO_UUID, t.partition_indexes) for t in request.topics or ()]
+        asked = {request.group_id: None if request.topics is None else topics}
+    events = ((group_id, partial(_fetched, call, topics)) for group_id, topics in asked.items())
+    replies = await call.groups.runtime.submit_each(events)
+
+    async def answer() -> OffsetFetchResponse:
+        groups = []
+        for group_id, reply in zip(asked, replies, strict=True):
+            outcome = await reply.outcome()
+            if isinstance(outcome, KafkaError):
+                groups.append(OffsetFetchResponse.Group(group_id, error_code=outcome.code))
+            else:
+                groups.append(OffsetFetchResponse.Group(group_id, outcome))
+        return OffsetFetchResponse(groups=groups) if call.version >= 8 else _alone(request, call.version, groups[0])
+
+    return answer
+
+
+async def offset_delete(call: Call, request: OffsetDeleteRequest) -> Later[OffsetDeleteResponse]:
+    def delete(group: Group, turn: Turn) -> OffsetDeleteResponse:
+        topics = call.cluster.topics
+        known = [
+            (t.name, topics[t.name].id, [p.partition_index for p in t.partitions])
+            for t in request.topics
+            if t.name in topics
+        ]
+        refused = group.delete_offsets(turn, known)
+
+        def result(name: str, index: int) -> OffsetDeleteResponse.Partition:
+            if name not in topics or not 0 <= index < topics[name].partitions:
+                return OffsetDeleteResponse.Partition(index, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
+            return OffsetDeleteResponse.Partition(index, ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC if name in refused else 0)
+
+        return OffsetDeleteResponse(
+            topics=[
+                OffsetDeleteResponse.Topic(
+                    topic.name, [result(topic.name, p.partition_index) for p in topic.partitions]
+                )
+                for topic in request.topics
+            ]
+        )
+
+    check_group_id(request.group_id)
+    return call.groups.runtime.submit(request.group_id, delete).result
+
+
+def _find(call: Call, name: str, topic_id: Uuid) -> Topic | None:
+    return call.cluster.topics_by_id.get(topic_id) if call.version >= _BY_ID_SINCE else call.cluster.topics.get(name)
+
+
+def _commit_error(error: KafkaError, version: int) -> int:
+    if error.code == ErrorCode.MESSAGE_TOO_LARGE:
+        return ErrorCode.INVALID_COMMIT_OFFSET_SIZE
+    if error.code == ErrorCode.GROUP_ID_NOT_FOUND and version < 9:
+        return ErrorCode.ILLEGAL_GENERATION
+    return error.code
+
+
+def _fetched(
+    call: Call, asked: list[OffsetFetchRequest.GroupTopic] | None, group: Group, _: Turn
+) -> list[OffsetFetchResponse.GroupTopic]:
+    stored = group.offsets.by_topic
+    if asked is None:
+        return [
+            OffsetFetchResponse.GroupTopic(topic.name, topic.id, _partitions(offsets, sorted(offsets)))
+            for topic_id, offsets in stored.items()
+            if (topic := call.cluster.topics_by_id.get(topic_id))
+        ]
+    wanted: dict[tuple[str, Uuid], dict[int, None]] = {}
+    for each in asked:
+        wanted.setdefault((each.name, each.topic_id), {}).update(dict.fromkeys(each.partition_indexes))
+    topics = []
+    for (name, topic_id), indexes in wanted.items():
+        topic = _find(call, name, topic_id)
+        code = ErrorCode.UNKNOWN_TOPIC_ID if topic is None and call.version >= _BY_ID_SINCE else ErrorCode.NONE
+        offsets = stored.get(topic.id, {}) if topic else {}
+        topics.append(OffsetFetchResponse.GroupTopic(name, topic_id, _partitions(offsets, indexes, code)))
+    return topics
+
+
+def _partitions(
+    offsets: Mapping[int, Committed], indexes: Iterable[int], code: int = ErrorCode.NONE
+) -> list[OffsetFetchResponse.GroupPartition]:
+    found = ((index, offsets.get(index, _NOT_COMMITTED)) for index in indexes)
+    return [
+        OffsetFetchResponse.GroupPartition(index, at.offset, at.leader_epoch, at.metadata, code) for index, at in found
+    ]
+
+
+def _alone(request: OffsetFetchRequest, version: int, group: OffsetFetchResponse.Group) -> OffsetFetchResponse:
+    """The reply in the versions that ask about one group."""
+    topics = group.topics
+    if group.error_code and version < 2:  # These have no error code of their own, and no offsets would mean "reset".
+        topics = [
+            OffsetFetchResponse.GroupTopic(
+                topic.name, NO_UUID, _partitions({}, topic.partition_indexes, group.error_code)
+            )
+            for topic in request.topics or ()
+        ]
+    response = OffsetFetchResponse(error_code=group.error_code)
+    for topic in topics:
+        partitions = [OffsetFetchResponse.Partition(*astuple(partition)) for partition in topic.partitions]
+        response.topics.append(OffsetFetchResponse.Topic(topic.name, partitions))
+    return response
+
+
+ROUTES = [
+    Route(OffsetCommitRequest, offset_commit),
+    Route(OffsetFetchRequest, offset_fetch),
+    Route(OffsetDeleteRequest, offset_delete),
+]
