@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.kafka import KafkaProcess
+from tests.support.outside import *  # noqa: F403
 
 
 @pytest.fixture(scope="session")
