@@ -1,0 +1,53 @@
+"""Measures logbroker beside Apache Kafka, and writes bench/results.json and the tables in docs/performance.md."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+
+from bench import machine, report
+from bench.results import Results, summarize
+from bench.rows import ROWS, Row
+from bench.topic import load_program
+from bench.workloads import alternate
+from tests.support.peers import PEERS, ROOT, PeerError
+
+RESULTS = ROOT / "bench/results.json"
+PAGE = ROOT / "docs/performance.md"
+MIN_RUNS = 5
+
+
+def measure(rows: list[Row], folder: Path, runs: int, scale: float) -> Results:
+    load_program()  # Built now, not inside a timed run.
+    commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=ROOT, text=True).strip()
+    limits = machine.measure_limits(folder, scale)
+    workloads = dict.fromkeys(row.workload for row in rows)
+    measured = {workload: alternate(workload, folder, runs, scale) for workload in workloads}
+    return Results(commit, machine.describe(), limits, [summarize(row, *measured[row.workload]) for row in rows])
+
+
+def main() -> None:
+    names = [row.name for row in ROWS]
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("rows", nargs="*", default=names, metavar="ROW", help=f"default: {' '.join(names)}")
+    parser.add_argument("--runs", type=int, default=MIN_RUNS, help="fewer than the default is a trial, and not saved")
+    parser.add_argument("--scale", type=float, default=1.0, help="of the record counts; any but 1 is a trial")
+    parser.add_argument("--dir", type=Path, default=PEERS, help="a folder on the disk to measure, with 3 GB free")
+    options = parser.parse_args()
+    if unknown := sorted(set(options.rows) - set(names)):
+        parser.error(f"no row named {', '.join(unknown)}; choose from {', '.join(names)}")
+
+    try:
+        results = measure([row for row in ROWS if row.name in options.rows], options.dir, options.runs, options.scale)
+    except PeerError as error:
+        sys.exit(f"error: {error}")
+    print(report.tables(results))
+    if options.runs >= MIN_RUNS and options.scale == 1:
+        RESULTS.write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
+        PAGE.write_text(report.with_tables(PAGE.read_text("utf-8"), results), "utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Turns results into the tables of docs/performance.md."""
+
+from statistics import median
+
+from bench.results import Results
+
+_BEGIN = "<!-- Generated from bench/results.json by `make bench`. -->"
+_END = "<!-- End of the generated part. -->"
+
+
+def tables(results: Results) -> str:
+    limits = results.limits
+    figures = [
+        [
+            f"`{row.name}`",
+            row.work,
+            row.unit,
+            _spread(row.ours_runs),
+            _spread(row.peer_runs),
+            f"**{row.advantage:.2f}**",
+            f"{row.target:g}",
+        ]
+        for row in results.rows
+    ]
+    cpu = [
+        [f"`{row.name}`", *(f"{seconds:.2f}" for seconds in (ours.broker, peer.broker, ours.client, peer.client))]
+        for row in results.rows
+        if (ours := row.ours_cpu) and (peer := row.peer_cpu)
+    ]
+    machine = [
+        ["Sequential write, 1 MB blocks", f"{_number(limits.write_mb_per_s)} MB/s"],
+        ["The same, each block synced", f"{_number(limits.synced_write_mb_per_s)} MB/s"],
+        ["One 300 B append and its sync", f"{_number(limits.small_sync_us)} µs"],
+        ["Copy over loopback TCP", f"{_number(limits.loopback_mb_per_s)} MB/s"],
+    ]
+    return "\n\n".join(
+        [
+            f"Commit `{results.commit}` on {results.machine}. Each figure is a median, with the range in brackets.",
+            _table(["Row", "Work", "Unit", "logbroker", "Kafka", "Advantage", "Target"], figures),
+            "CPU seconds per million records:",
+            _table(["Row", "logbroker", "Kafka", "Client, on logbroker", "Client, on Kafka"], cpu),
+            _table(["The machine's limits", "Measured in the same run"], machine),
+        ]
+    )
+
+
+def with_tables(page: str, results: Results) -> str:
+    """The page with its generated part replaced."""
+    return f"{page[: page.index(_BEGIN)]}{_BEGIN}\n\n{tables(results)}\n\n{page[page.index(_END) :]}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
+
+
+def _spread(runs: list[float]) -> str:
+    return f"{_number(median(runs))} ({_number(min(runs))} to {_number(max(runs))})"
+
+
+def _number(value: float) -> str:
+    """Three significant digits: the runs differ by more than a fourth would show."""
+    return f"{float(f'{value:.3g}'):,.10g}"

@@ -1,0 +1,63 @@
+"""The contents of `results.json`."""
+
+from statistics import median
+
+import msgspec
+
+from bench.machine import Limits
+from bench.rows import Row
+from bench.topic import Run
+
+
+class Cpu(msgspec.Struct):
+    """Median CPU seconds per million records."""
+
+    broker: float
+    client: float
+
+
+class RowResult(msgspec.Struct):
+    name: str
+    work: str
+    unit: str
+    ours: float
+    peer: float
+    advantage: float
+    target: float
+    ours_runs: list[float]
+    peer_runs: list[float]
+    ours_cpu: Cpu | None
+    peer_cpu: Cpu | None
+
+
+class Results(msgspec.Struct):
+    commit: str
+    machine: str
+    limits: Limits
+    rows: list[RowResult]
+
+
+def summarize(row: Row, ours: list[Run], peer: list[Run]) -> RowResult:
+    figure = row.figure
+    ours_runs, peer_runs = [figure.of(run) for run in ours], [figure.of(run) for run in peer]
+    ratio = median(ours_runs) / median(peer_runs)
+    return RowResult(
+        name=row.name,
+        work=row.work,
+        unit=figure.unit,
+        ours=median(ours_runs),
+        peer=median(peer_runs),
+        advantage=ratio if figure.is_rate else 1 / ratio,
+        target=row.target,
+        ours_runs=ours_runs,
+        peer_runs=peer_runs,
+        ours_cpu=_cpu(ours) if figure.is_rate else None,
+        peer_cpu=_cpu(peer) if figure.is_rate else None,
+    )
+
+
+def _cpu(runs: list[Run]) -> Cpu:
+    return Cpu(
+        broker=median(1e6 * run.broker_cpu_s / run.records for run in runs),
+        client=median(1e6 * run.client_cpu_s / run.records for run in runs),
+    )

@@ -1,0 +1,52 @@
+"""The rows of the result. Rows that name the same workload share its runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bench.topic import Run
+from bench.workloads import Consume, Produce, Start, Workload
+
+
+@dataclass(frozen=True)
+class Figure:
+    unit: str
+    of: Callable[[Run], float]
+    is_rate: bool = False  # More is better, and CPU per record means something.
+
+
+RATE = Figure("records/s", lambda run: run.records / run.elapsed_s, is_rate=True)
+TIME = Figure("s", lambda run: run.elapsed_s)
+MEMORY = Figure("MB", lambda run: run.resident_bytes / 1e6)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    work: str
+    target: float
+    figure: Figure
+    workload: Workload
+
+
+_BATCHED = Produce(3_000_000, 8, "relaxed")
+
+ROWS = [
+    Row("produce", "Batched, 8 partitions, relaxed", 1.0, RATE, _BATCHED),
+    Row(
+        "produce-durable",
+        "16 KB batches, 64 partitions, durable",
+        2.0,
+        RATE,
+        Produce(1_000_000, 64, "durable", ("-batch-bytes=16384",)),
+    ),
+    Row(
+        "produce-defaults",
+        "Batched, 8 partitions, lz4; ours syncs and Kafka does not",
+        0.8,
+        RATE,
+        Produce(2_000_000, 8, "default", ("-codec=lz4",)),
+    ),
+    Row("consume", "Replay of 1 GB from the start, 8 partitions", 1.0, RATE, Consume(5_000_000, 8)),
+    Row("start", "Launch to the first acknowledged record, empty folder", 10, TIME, Start()),
+    Row("memory", "Resident memory after `produce`", 5, MEMORY, _BATCHED),
+]
