@@ -1,6 +1,6 @@
 """Replies, and the gate that holds them until the records that they depend on are committed."""
 
-from typing import Any, Generic, cast
+from typing import Any, Generic
 
 import trio
 
@@ -27,7 +27,7 @@ class Reply(Generic[T]):
         outcome = await self.outcome()
         if isinstance(outcome, KafkaError):
             raise KafkaError(outcome.code, outcome.message)  # A fresh one: many replies can share an error.
-        return cast(T, outcome)
+        return outcome
 
 
 class Gate:

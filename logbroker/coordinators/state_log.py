@@ -48,7 +48,9 @@ class StateLog:
 
     def append(self, name: str, records: Mapping[Key, Stored | None]) -> None:
         """Appends the records as one batch, or raises KafkaError with nothing changed."""
-        encoded = [(encode_key(name, key), value and encode_value(value)) for key, value in records.items()]
+        encoded = [
+            (encode_key(name, key), None if value is None else encode_value(value)) for key, value in records.items()
+        ]
         sizes = [_size(*record) for record in encoded]
         live = self._live.get(name, {})
         growth = sum(sizes) - sum(live[key][1] for key in records if key in live)
