@@ -1,0 +1,7 @@
+"""The trio client. It speaks Kafka's protocol through `wire`, and knows nothing of the broker's insides.
+
+Start at `client`, the front door. `cluster` finds brokers and `connection` talks to one. `dispatch` carries each
+partition's work to its leader, for `producer` (with `outbox`) and for `fetcher`. What is fetched reaches the caller
+through `inbox`, which knows what has been processed; `consumer` (with `membership`) and `replay` decide what to fetch.
+`topics` and `groups` are the admin calls.
+"""

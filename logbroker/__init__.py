@@ -1,1 +1,63 @@
-"""A durable, partitioned commit log that Kafka clients use unchanged."""
+"""A durable, partitioned commit log that Kafka clients use unchanged.
+
+The names in `__all__` are public; start at `connect`. Every module below this one is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "BrokerError",
+    "Client",
+    "Consumer",
+    "DecodeError",
+    "DeliveryError",
+    "GroupInfo",
+    "GroupOffset",
+    "GroupSummary",
+    "LogbrokerError",
+    "MemberInfo",
+    "OffsetChange",
+    "OffsetOutOfRangeError",
+    "PartitionInfo",
+    "Producer",
+    "Receipt",
+    "Record",
+    "Replay",
+    "Stored",
+    "TopicInfo",
+    "TopicSummary",
+    "UnavailableError",
+    "connect",
+]
+
+if TYPE_CHECKING:
+    from logbroker.client.client import Client, connect
+    from logbroker.client.consumer import Consumer
+    from logbroker.client.errors import (
+        BrokerError,
+        DecodeError,
+        DeliveryError,
+        LogbrokerError,
+        OffsetOutOfRangeError,
+        UnavailableError,
+    )
+    from logbroker.client.groups import GroupInfo, GroupOffset, GroupSummary, MemberInfo, OffsetChange
+    from logbroker.client.outbox import Receipt, Stored
+    from logbroker.client.producer import Producer
+    from logbroker.client.record import Record
+    from logbroker.client.replay import Replay
+    from logbroker.client.topics import PartitionInfo, TopicInfo, TopicSummary
+else:
+    _HOMES = ("client", "consumer", "errors", "groups", "outbox", "producer", "record", "replay", "topics")
+
+    def __getattr__(name):
+        # Loaded on first use: the broker and `lb --help` import this package too, and need none of them.
+        if name not in __all__:
+            raise AttributeError(f"module 'logbroker' has no attribute {name!r}")
+        homes = (vars(import_module(f"logbroker.client.{home}")) for home in _HOMES)
+        globals()[name] = found = next(home[name] for home in homes if name in home)
+        return found
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

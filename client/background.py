@@ -1,0 +1,88 @@
+"""Tasks that work behind an `async with` block, and the time they get to finish when it is cancelled."""
+
+import logging
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import trio
+
+from logbroker.client.errors import LogbrokerError
+
+GRACE_S = 5.0
+YIELD_EVERY_S = 0.002
+"""A checkpoint costs ten times what a record does, so the per-record calls make one only this often."""
+
+log = logging.getLogger("logbroker.client")
+
+
+@asynccontextmanager
+async def in_background(task: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Runs `task` until the block ends, even through a cancellation, so that the block can clean up with its help.
+
+    The block's exception comes out as itself, not inside a group.
+    """
+    scope = trio.CancelScope(shield=True)
+
+    @trio.lowlevel.enable_ki_protection  # Ctrl-C belongs to the caller's code, not in our bookkeeping.
+    async def run() -> None:
+        with scope:
+            await task()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run)
+            try:
+                yield
+            finally:
+                scope.cancel()
+        return
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        error = group.exceptions[0]
+    raise error  # Out here, so that the group does not become its context.
+
+
+@asynccontextmanager
+async def finishing(cleanup: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Runs `cleanup` however the block ends. From a cancellation or Ctrl-C on, it has GRACE_S and is then dropped."""
+    try:
+        yield
+    except BaseException as error:
+        try:
+            await _finish(cleanup, interrupted=not isinstance(error, Exception))
+        except LogbrokerError as failure:
+            report_beside(error, failure)
+        raise
+    await _finish(cleanup, interrupted=False)
+
+
+def report_beside(error: BaseException, failure: LogbrokerError) -> None:
+    """Tells of a `failure` that cannot be raised, because `error` is already on its way."""
+    if isinstance(error, Exception):
+        error.add_note(str(failure))
+    else:
+        log.warning("%s", failure)  # A cancellation gets swallowed, and a note would go with it.
+
+
+async def _finish(cleanup: Callable[[], Awaitable[object]], interrupted: bool) -> None:
+    scope = trio.CancelScope(shield=True, relative_deadline=GRACE_S if interrupted else math.inf)
+
+    async def watch_for_cancellation() -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            scope.deadline = min(scope.deadline, trio.current_time() + GRACE_S)
+
+    failure = None
+    async with trio.open_nursery() as nursery:
+        with scope:
+            nursery.start_soon(watch_for_cancellation)
+            try:
+                await cleanup()
+            except (Exception, KeyboardInterrupt) as error:
+                failure = error
+        nursery.cancel_scope.cancel()
+    if failure:
+        raise failure

@@ -1,0 +1,161 @@
+"""The client's front door: `connect`, and the object that it gives."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+import trio
+
+from logbroker.client import groups, topics
+from logbroker.client.cluster import Cluster, checked_name
+from logbroker.client.connection import Dial, parse_addresses
+from logbroker.client.consumer import Consumer, open_consumer
+from logbroker.client.errors import BrokerError
+from logbroker.client.groups import GroupInfo, GroupSummary, OffsetChange
+from logbroker.client.producer import Compression, Producer, open_producer
+from logbroker.client.replay import Replay, open_replay
+from logbroker.client.times import Position, parse_position
+from logbroker.client.topics import Setting, TopicInfo, TopicSummary
+from logbroker.client.values import Encoding
+from logbroker.wire.errors import ErrorCode
+
+
+class Client:
+    """A cluster, for any number of tasks to share. Its calls raise BrokerError or UnavailableError.
+
+    A cancelled call leaves the client usable; a change that it had asked for may still be made.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def producer(
+        self, *, encoding: Encoding = "cbor", compression: Compression = "lz4", buffer_bytes: int = 32 * 2**20
+    ) -> AbstractAsyncContextManager[Producer]:
+        """Leaving the block waits for every record, and raises DeliveryError if any was not stored."""
+        return open_producer(self._cluster, encoding, compression, buffer_bytes)
+
+    def consumer(
+        self,
+        topic: str | Sequence[str],
+        *,
+        group: str,
+        since: Position = "earliest",
+        follow: bool = True,
+        session_timeout: float = 30,
+    ) -> AbstractAsyncContextManager[Consumer]:
+        """Joins `group`, and reads this member's share from where the group left off, or else from `since`.
+
+        Without `follow`, it ends once its share is read up to where the log ended on entry. Leaving the block commits
+        what was processed and hands the share to the other members.
+        """
+        if not 0 < session_timeout < 2**31 / 1000:
+            raise ValueError(f"{session_timeout} seconds cannot be a session time-out")
+        return open_consumer(self._cluster, _names(topic), group, parse_position(since), follow, session_timeout)
+
+    def replay(
+        self,
+        topic: str | Sequence[str],
+        *,
+        since: Position = "earliest",
+        until: Position | None = None,
+        key: str | bytes | None = None,
+        partition: int | None = None,
+        follow: bool = False,
+    ) -> AbstractAsyncContextManager[Replay]:
+        """Reads from `since` to just before `until`, or to the log's end as of now. With `follow`, it never ends."""
+        if follow and until is not None:
+            raise ValueError("a replay that follows the log has no `until`")
+        end = None if follow else parse_position("latest" if until is None else until)
+        raw_key = key.encode() if isinstance(key, str) else key
+        return open_replay(self._cluster, _names(topic), parse_position(since), end, raw_key, partition)
+
+    async def create_topic(
+        self,
+        name: str,
+        *,
+        partitions: int | None = None,
+        replicas: int | None = None,
+        settings: Mapping[str, Setting] | None = None,
+        exist_ok: bool = False,
+    ) -> None:
+        """What is left out takes the broker's default. With `exist_ok`, a topic of that name is left as it is."""
+        try:
+            await topics.create(self._cluster, name, partitions, replicas, settings or {})
+        except BrokerError as error:
+            if not exist_ok or error.code != ErrorCode.TOPIC_ALREADY_EXISTS:
+                raise
+            await topics.await_topic(self._cluster, name)
+
+    async def list_topics(self) -> list[TopicSummary]:
+        """By name, without the broker's internal ones."""
+        return await topics.summarize(self._cluster)
+
+    async def describe_topic(self, name: str) -> TopicInfo:
+        return await topics.describe(self._cluster, name)
+
+    async def configure_topic(self, name: str, settings: Mapping[str, Setting | None]) -> None:
+        """Changes these settings and no others. None puts one back to its default."""
+        await topics.configure(self._cluster, name, settings)
+
+    async def grow_topic(self, name: str, partitions: int) -> None:
+        """Raises the partition count to `partitions`. Most keys then go to another partition than before."""
+        await topics.grow(self._cluster, name, partitions)
+
+    async def trim_topic(self, name: str, before: Position, *, partition: int | None = None) -> dict[int, int]:
+        """Removes the records before a position for good, and returns each partition's new start offset."""
+        return await topics.trim(self._cluster, name, parse_position(before), partition)
+
+    async def delete_topic(self, name: str) -> None:
+        await topics.delete(self._cluster, name)
+
+    async def list_groups(self) -> list[GroupSummary]:
+        return await groups.summarize(self._cluster)
+
+    async def describe_group(self, name: str) -> GroupInfo:
+        return await groups.describe(self._cluster, name)
+
+    async def reset_group(
+        self,
+        name: str,
+        to: Position,
+        *,
+        topic: str | Sequence[str] | None = None,
+        partition: int | None = None,
+        dry_run: bool = False,
+    ) -> list[OffsetChange]:
+        """Moves a group that has no members, in `topic` or else in all that it has read, but never outside the log."""
+        names = _names(topic) if topic else []
+        return await groups.reset(self._cluster, name, parse_position(to), names, partition, dry_run)
+
+    async def delete_group(self, name: str) -> None:
+        """Forgets a group that has no members, and its offsets."""
+        await groups.delete(self._cluster, name)
+
+
+def connect(
+    bootstrap: str = "127.0.0.1:9092", *, client_id: str = "logbroker", timeout: float = 60
+) -> AbstractAsyncContextManager[Client]:
+    """Finds the cluster through `host:port[,host:port...]`, and raises UnavailableError at once if none answers.
+
+    From then on, a call that meets trouble keeps trying for `timeout` seconds.
+    """
+    return open_client(bootstrap, trio.open_tcp_stream, client_id, timeout)
+
+
+@asynccontextmanager
+async def open_client(bootstrap: str, dial: Dial, client_id: str, timeout_s: float) -> AsyncIterator[Client]:
+    """`connect`, over any network."""
+    if not timeout_s > 0:
+        raise ValueError(f"the time-out must be above 0, not {timeout_s}")
+    cluster = Cluster(parse_addresses(bootstrap), dial, checked_name(client_id, "client"), timeout_s)
+    try:
+        await cluster.refresh([])
+        yield Client(cluster)
+    finally:
+        await cluster.close()
+
+
+def _names(topic: str | Sequence[str]) -> list[str]:
+    if not (names := [topic] if isinstance(topic, str) else list(dict.fromkeys(topic))):
+        raise ValueError("at least one topic must be named")
+    return [checked_name(name, "topic") for name in names]

@@ -1,0 +1,140 @@
+"""One connection to one broker, carrying one request at a time."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import trio
+
+from logbroker.client.errors import BrokerError, UnavailableError, check
+from logbroker.wire.codec import MalformedMessage
+from logbroker.wire.errors import ErrorCode
+from logbroker.wire.frames import SIZE, read_response, write_request
+from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
+from logbroker.wire.messages.groups import FindCoordinatorRequest
+from logbroker.wire.messages.offsets import OffsetCommitRequest, OffsetFetchRequest
+from logbroker.wire.messages.produce import ProduceRequest
+from logbroker.wire.schema import Request, ResponseT
+
+Dial: TypeAlias = Callable[[str, int], Awaitable[trio.abc.Stream]]
+"""Opens a stream to a host and port, or raises OSError. It is the client's only way to the network."""
+
+DEFAULT_PORT = 9092
+MAX_RESPONSE_BYTES = 256 * 2**20
+_RECEIVE_BYTES = 256 * 2**10
+
+# Where we use fewer versions than are declared: the others lack a field we rely on, or have another shape.
+_SPOKEN: dict[type, tuple[int, int]] = {
+    MetadataRequest: (4, MetadataRequest.api.newest),
+    ProduceRequest: (3, 12),
+    FindCoordinatorRequest: (0, 3),
+    OffsetCommitRequest: (2, 9),
+    OffsetFetchRequest: (2, 7),
+}
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_addresses(text: str) -> list[Address]:
+    """Reads `host:port,host:port`. The port may be left out, and an IPv6 host goes in brackets."""
+    addresses = []
+    for item in map(str.strip, text.split(",")):
+        host, colon, port = item.rpartition(":")
+        if not colon or item.endswith("]"):
+            host, port = item, str(DEFAULT_PORT)
+        bracketed = host.startswith("[") and host.endswith("]")
+        if not host or "/" in host or (":" in host and not bracketed) or not port.isdecimal() or int(port) > 65535:
+            raise ValueError(f"{item!r} is not a broker's address, which looks like 127.0.0.1:9092")
+        addresses.append(Address(host.strip("[]"), int(port)))
+    return addresses
+
+
+class NotSentError(UnavailableError):
+    """The request never left, so it had no effect."""
+
+
+class Connection:
+    """After any exception, a cancellation included, it is in an unknown state and must be closed."""
+
+    def __init__(self, stream: trio.abc.Stream, address: Address, client_id: str) -> None:
+        self._stream = stream
+        self._address = address
+        self._client_id = client_id
+        self._correlation_id = 0
+        self._offered: dict[int, tuple[int, int]] = {}
+
+    @classmethod
+    async def open(cls, dial: Dial, address: Address, client_id: str) -> "Connection":
+        try:
+            connection = cls(await dial(*address), address, client_id)
+        except (OSError, UnicodeError) as error:
+            raise NotSentError(f"cannot reach {address}: {_reason(error)}") from error
+        try:
+            # Every broker answers version 0, and the later ones add nothing that we use.
+            reply = await connection._exchange(ApiVersionsRequest(), 0)
+            check(reply.error_code, f"broker {address}")
+        except BaseException as error:
+            await connection.close()
+            if isinstance(error, UnavailableError):
+                raise NotSentError(str(error)) from error
+            raise
+        connection._offered = {api.api_key: (api.min_version, api.max_version) for api in reply.api_keys}
+        return connection
+
+    async def call(self, request: Request[ResponseT]) -> ResponseT:
+        return await self._exchange(request, self._version_for(request))
+
+    async def close(self) -> None:
+        with trio.CancelScope(shield=True):
+            await trio.aclose_forcefully(self._stream)
+
+    def _version_for(self, request: Request[Any]) -> int:
+        oldest, newest = _SPOKEN.get(type(request), (request.api.oldest, request.api.newest))
+        their_oldest, their_newest = self._offered.get(request.api.key, (0, -1))
+        if (version := min(newest, their_newest)) < max(oldest, their_oldest):
+            name = type(request).__name__.removesuffix("Request")
+            message = f"broker {self._address} does not take {name} in versions {oldest} to {newest}"
+            raise BrokerError(ErrorCode.UNSUPPORTED_VERSION, message)
+        return version
+
+    async def _exchange(self, request: Request[ResponseT], version: int) -> ResponseT:
+        self._correlation_id = (self._correlation_id + 1) % 2**31
+        try:
+            await self._stream.send_all(write_request(request, version, self._correlation_id, self._client_id))
+            correlation_id, response = read_response(type(request), version, await self._receive_frame())
+            if correlation_id != self._correlation_id:
+                raise MalformedMessage("it answers another request")
+        except trio.BrokenResourceError as error:
+            raise UnavailableError(f"lost the connection to {self._address}: {_reason(error)}") from error
+        except MalformedMessage as error:
+            raise UnavailableError(f"the reply from {self._address} is not Kafka's protocol: {error}") from error
+        return response
+
+    async def _receive_frame(self) -> memoryview:
+        frame, size = bytearray(), None
+        while size is None or len(frame) < SIZE.size + size:
+            if not (received := await self._stream.receive_some(_RECEIVE_BYTES)):
+                raise trio.BrokenResourceError("the other end closed it")
+            frame += received
+            if size is None and len(frame) >= SIZE.size:
+                (size,) = SIZE.unpack_from(frame)
+                if not 0 <= size <= MAX_RESPONSE_BYTES:
+                    raise MalformedMessage(f"it starts with {bytes(frame[:8])!r}")
+        if len(frame) > SIZE.size + size:
+            raise MalformedMessage("it is longer than it says")
+        return memoryview(frame)[SIZE.size :]
+
+
+def _reason(error: BaseException) -> str:
+    """The system's own words, from under trio's wrappers."""
+    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
+        error = inner
+    if isinstance(error, OSError) and error.errno:
+        return (os.strerror(error.errno) if error.errno > 0 else str(error.strerror)).lower()
+    return str(error)

@@ -1,0 +1,65 @@
+"""Requests to the broker that coordinates a group, and the group's committed offsets."""
+
+from collections.abc import Callable, Iterable
+
+from logbroker.client.cluster import Cluster, TopicPartition, by_topic, checked_name
+from logbroker.client.connection import Address
+from logbroker.client.errors import LogbrokerError, check, is_transient
+from logbroker.client.offsets import Offsets
+from logbroker.wire.messages.groups import FindCoordinatorRequest
+from logbroker.wire.messages.offsets import OffsetCommitRequest, OffsetFetchRequest
+from logbroker.wire.schema import Request, ResponseT
+
+NO_GENERATION = -1
+
+
+class Coordinator:
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self.group = checked_name(group, "group")
+        self._cluster = cluster
+        self._address: Address | None = None
+
+    async def call(
+        self, request: Request[ResponseT], codes: Callable[[ResponseT], Iterable[int]], wait_s: float = 0
+    ) -> ResponseT:
+        """Follows the coordinator as it moves. `codes` picks out the reply's error codes, and any is raised."""
+
+        async def attempt() -> ResponseT:
+            try:
+                reply = await self._cluster.call(self._address or await self._find(), request, wait_s)
+                for code in codes(reply):
+                    check(code, f"group {self.group}")
+            except LogbrokerError as error:
+                if is_transient(error):
+                    self._address = None
+                raise
+            return reply
+
+        return await self._cluster.retry(attempt)
+
+    async def committed(self) -> Offsets:
+        reply = await self.call(
+            OffsetFetchRequest(self.group, topics=None, require_stable=True),
+            lambda reply: [reply.error_code, *(each.error_code for t in reply.topics for each in t.partitions)],
+        )
+        return {
+            TopicPartition(topic.name, each.partition_index): each.committed_offset
+            for topic in reply.topics
+            for each in topic.partitions
+            if each.committed_offset >= 0
+        }
+
+    async def commit(self, offsets: Offsets, member_id: str = "", generation: int = NO_GENERATION) -> None:
+        """Without a member, it succeeds only while the group is empty."""
+        entries = ((each, OffsetCommitRequest.Partition(each.partition, offset)) for each, offset in offsets.items())
+        topics = [OffsetCommitRequest.Topic(name, partitions=partitions) for name, partitions in by_topic(entries)]
+        await self.call(
+            OffsetCommitRequest(self.group, generation, member_id, topics=topics),
+            lambda reply: [each.error_code for topic in reply.topics for each in topic.partitions],
+        )
+
+    async def _find(self) -> Address:
+        reply = await self._cluster.call_any(FindCoordinatorRequest(self.group))
+        check(reply.error_code, f"group {self.group}", reply.error_message)
+        self._address = Address(reply.host, reply.port)
+        return self._address

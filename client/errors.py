@@ -1,0 +1,69 @@
+"""What the client raises."""
+
+from logbroker.wire.errors import ErrorCode, KafkaError
+
+MISSING_TOPIC = frozenset(
+    {ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID, ErrorCode.INCONSISTENT_TOPIC_ID}
+)
+
+
+class LogbrokerError(Exception):
+    """The base of the client's errors. A bad argument is a plain ValueError or TypeError."""
+
+
+class BrokerError(KafkaError, LogbrokerError):
+    """The broker refused. `code` and `name` are Kafka's, such as 36 and `TOPIC_ALREADY_EXISTS`."""
+
+
+class UnavailableError(LogbrokerError):
+    """No broker could serve the call in time. A change that it asked for may or may not have been made."""
+
+
+class DeliveryError(LogbrokerError):
+    """Records were not acknowledged. If `in_doubt`, some may be stored all the same; otherwise none is."""
+
+    def __init__(self, message: str, in_doubt: bool = False) -> None:
+        super().__init__(message)
+        self.in_doubt = in_doubt
+
+
+class _RecordError(LogbrokerError):
+    def __init__(self, topic: str, partition: int, offset: int, problem: str) -> None:
+        super().__init__(topic, partition, offset, problem)
+        self.topic = topic
+        self.partition = partition
+        self.offset = offset
+
+    def __str__(self) -> str:
+        return "topic {}, partition {}, offset {}: {}".format(*self.args)
+
+
+class DecodeError(_RecordError):
+    """A record's key or value is not what it claims to be. Its bytes are still in `raw_key` and `raw_value`."""
+
+
+class OffsetOutOfRangeError(_RecordError):
+    """The log does not hold the next offset to read. Reading again accepts that, and goes on from the nearest one."""
+
+
+def check(code: int, subject: str, message: str | None = None) -> None:
+    """Raises for a reply's error code. `subject` is what was asked about, such as "topic orders"."""
+    if code:
+        raise refusal(code, subject, message)
+
+
+def refusal(code: int, subject: str, message: str | None = None) -> BrokerError:
+    if code in MISSING_TOPIC or code == ErrorCode.GROUP_ID_NOT_FOUND:
+        return BrokerError(code, f"{subject} does not exist")
+    if code == ErrorCode.TOPIC_ALREADY_EXISTS and "already exists" in (message or "already exists"):
+        return BrokerError(code, f"{subject} already exists")
+    return BrokerError(code, f"{subject}: {message or KafkaError(code).message}")
+
+
+def is_transient(error: LogbrokerError) -> bool:
+    """Whether the same request may succeed a moment later."""
+    return isinstance(error, UnavailableError) or (isinstance(error, BrokerError) and error.retriable)
+
+
+def has_code(error: BaseException | None, *codes: int) -> bool:
+    return isinstance(error, BrokerError) and error.code in codes

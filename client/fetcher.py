@@ -1,0 +1,207 @@
+"""Fetching a fixed set of partitions ahead of the reader, within a bound."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import trio
+
+from logbroker.client.cluster import Cluster, TopicPartition, by_topic
+from logbroker.client.connection import Address
+from logbroker.client.dispatch import Dispatcher, Lane
+from logbroker.client.errors import BrokerError, LogbrokerError, OffsetOutOfRangeError, UnavailableError, refusal
+from logbroker.client.offsets import READ_COMMITTED, find_offsets
+from logbroker.client.record import Record
+from logbroker.wire.batch import CONTROL, TRANSACTIONAL, BatchHeader, read_records, split_batches
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.messages.fetch import FetchRequest, FetchResponse
+from logbroker.wire.schema import Spliced, Uuid
+
+MAX_WAIT_MS = 500
+MAX_PARTITION_BYTES = 2**20
+MAX_FETCH_BYTES = 4 * 2**20
+PREFETCH_BYTES = 4 * 2**20
+"""No fetch starts while this much waits unread. It waits as it came, and is decompressed a batch at a time."""
+NO_END = 2**63
+_CHUNK_RECORDS = 500
+_CHUNK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A run of one partition's records, or the news that a run is missing. Reading goes on at `next_offset`."""
+
+    partition: TopicPartition
+    records: list[Record]
+    next_offset: int
+    gap: OffsetOutOfRangeError | None = None
+
+
+class Cursor(Lane):
+    def __init__(self, partition: TopicPartition, topic_id: Uuid, offset: int, end: int) -> None:
+        super().__init__(partition)
+        self.topic_id = topic_id
+        """A topic that is deleted and made again has another, so its records cannot be mistaken for these."""
+        self.offset = offset
+        self.end = end
+
+    @property
+    def has_work(self) -> bool:
+        return self.offset < self.end
+
+
+class Fetcher:
+    """Reads from `starts` to `ends` (exclusive; None is for ever), and calls `notify` when there is news."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        starts: Mapping[TopicPartition, int],
+        ends: Mapping[TopicPartition, int] | None,
+        notify: Callable[[], object],
+    ) -> None:
+        self._cluster = cluster
+        self._notify = notify
+        self._bounded = ends is not None
+        self._cursors = [
+            Cursor(each, cluster.topic(each.topic).topic_id, offset, NO_END if ends is None else ends.get(each, 0))
+            for each, offset in starts.items()
+        ]
+        self._dispatcher = Dispatcher(cluster, self._fetch, self._give_up)
+        self._fetched: deque[tuple[int, Iterator[Chunk]]] = deque()
+        self._fetched_bytes = 0
+        self._room = trio.lowlevel.ParkingLot()
+        self._failure: LogbrokerError | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self._bounded and not self._fetched and not any(cursor.has_work for cursor in self._cursors)
+
+    async def run(self) -> None:
+        for cursor in self._cursors:
+            self._dispatcher.offer(cursor)
+        await self._dispatcher.run()
+
+    def take(self) -> Chunk | None:
+        """The next chunk, if one has arrived. Raises the error that stopped the fetching, once all before it is out."""
+        while self._fetched:
+            size, chunks = self._fetched[0]
+            if chunk := next(chunks, None):
+                return chunk
+            self._fetched.popleft()
+            self._fetched_bytes -= size
+            self._room.unpark_all()
+        if self._failure:
+            raise self._failure
+        return None
+
+    def _give_up(self, _: Cursor, error: LogbrokerError) -> None:
+        self._failure = self._failure or error
+        for cursor in self._cursors:
+            cursor.end = 0
+        self._notify()
+
+    async def _fetch(self, leader: Address, cursors: list[Cursor]) -> dict[Cursor, LogbrokerError]:
+        while self._fetched_bytes >= PREFETCH_BYTES:
+            await self._room.park()
+        ids = {cursor.partition.topic: cursor.topic_id for cursor in cursors}
+        asked = by_topic((cursor.partition, _ask_for(cursor)) for cursor in cursors)
+        request = FetchRequest(
+            max_wait_ms=MAX_WAIT_MS,
+            min_bytes=1,
+            max_bytes=MAX_FETCH_BYTES,
+            isolation_level=READ_COMMITTED,
+            topics=[FetchRequest.Topic(name, ids[name], partitions) for name, partitions in asked],
+        )
+        reply = await self._cluster.call(leader, request, MAX_WAIT_MS / 1000)
+        if reply.error_code:
+            raise refusal(reply.error_code, f"fetching from {leader}")
+        names = {topic_id: name for name, topic_id in ids.items()}
+        answers = {
+            (t.topic or names.get(t.topic_id), p.partition_index): p for t in reply.responses for p in t.partitions
+        }
+        failed: dict[Cursor, LogbrokerError] = {}
+        for cursor in cursors:
+            try:
+                if cursor.has_work and (answer := answers.get(cursor.partition)):
+                    await self._accept(cursor, answer)
+            except LogbrokerError as error:
+                failed[cursor] = error
+        return failed
+
+    async def _accept(self, cursor: Cursor, answer: FetchResponse.Partition) -> None:
+        if answer.error_code == ErrorCode.OFFSET_OUT_OF_RANGE:
+            await self._step_over_gap(cursor)
+            return
+        if answer.error_code:
+            raise refusal(answer.error_code, str(cursor.partition))
+        if not answer.records or isinstance(answer.records, Spliced):
+            return
+        try:
+            batches = [each for each in split_batches(answer.records) if each[0].next_offset > cursor.offset]
+        except KafkaError as error:
+            raise refusal(error.code, str(cursor.partition), error.message) from None
+        if batches:
+            chunks = _chunks(cursor.partition, batches, answer.aborted_transactions or [], cursor.offset, cursor.end)
+            self._queue(len(answer.records), chunks)
+            cursor.offset = batches[-1][0].next_offset
+
+    async def _step_over_gap(self, cursor: Cursor) -> None:
+        partition, offset = cursor.partition, cursor.offset
+        (start,) = (await find_offsets(self._cluster, [partition], "earliest")).values()
+        (end,) = (await find_offsets(self._cluster, [partition], "latest")).values()
+        if start <= offset <= end:
+            raise UnavailableError(f"{partition}: the leader both has and lacks offset {offset}")
+        if offset < start:
+            cursor.offset, problem = (
+                start,
+                f"the records from here to offset {start - 1} were removed before being read",
+            )
+        else:
+            cursor.offset, problem = end, f"the log ends before this, at offset {end}"
+        self._queue(0, iter([Chunk(partition, [], cursor.offset, OffsetOutOfRangeError(*partition, offset, problem))]))
+
+    def _queue(self, size: int, chunks: Iterator[Chunk]) -> None:
+        self._fetched.append((size, chunks))
+        self._fetched_bytes += size
+        self._notify()
+
+
+def _ask_for(cursor: Cursor) -> FetchRequest.Partition:
+    index = cursor.partition.partition
+    return FetchRequest.Partition(index, fetch_offset=cursor.offset, partition_max_bytes=MAX_PARTITION_BYTES)
+
+
+def _chunks(
+    partition: TopicPartition,
+    batches: list[tuple[BatchHeader, memoryview]],
+    aborted: list[FetchResponse.AbortedTransaction],
+    start: int,
+    end: int,
+) -> Iterator[Chunk]:
+    """The records from `start` to `end`, less transaction markers and what was aborted."""
+    topic, index = partition
+    upcoming = sorted(aborted, key=lambda transaction: -transaction.first_offset)
+    aborting: set[int] = set()
+    records: list[Record] = []
+    size = 0
+    for header, batch in batches:
+        while upcoming and upcoming[-1].first_offset < header.next_offset:
+            aborting.add(upcoming.pop().producer_id)
+        if header.attributes & CONTROL:
+            aborting.discard(header.producer_id)
+        elif not (header.attributes & TRANSACTIONAL and header.producer_id in aborting):
+            try:
+                stored = read_records(header, batch)
+            except KafkaError as error:
+                yield Chunk(partition, records, max(start, header.base_offset))
+                raise BrokerError(error.code, f"{partition}: {error}") from None
+            if header.base_offset < start or header.next_offset > end:
+                stored = [record for record in stored if start <= record[0] < end]
+            records += [
+                Record(topic, index, offset, time, key, value, headers) for offset, time, key, value, headers in stored
+            ]
+            size += len(stored[0][3] or b"") * len(stored) if stored else 0
+        if len(records) >= _CHUNK_RECORDS or size >= _CHUNK_BYTES or header is batches[-1][0]:
+            yield Chunk(partition, records, min(header.next_offset, end))
+            records, size = [], 0

@@ -1,0 +1,134 @@
+"""The records that wait to go to one partition, and what each reply from its leader means for them."""
+
+from bisect import bisect_right
+from collections import deque
+from typing import NamedTuple
+
+import msgspec
+import trio
+
+from logbroker.client.cluster import TopicPartition
+from logbroker.client.dispatch import Lane
+from logbroker.client.errors import DeliveryError
+from logbroker.wire.batch import build_batch
+from logbroker.wire.compression import Codec
+from logbroker.wire.schema import NewRecord
+
+MAX_BATCH_BYTES = 1_000_000
+"""Before compression; just under a topic's default `max.message.bytes`."""
+_SEQUENCES = 2**31
+
+
+class Identity(NamedTuple):
+    producer_id: int
+    epoch: int
+
+
+class Stored(msgspec.Struct, frozen=True):
+    """Where a record is."""
+
+    topic: str
+    partition: int
+    offset: int
+
+
+class Batch:
+    """Records that share a request. It goes in several parts only if the broker finds it too large or faulty."""
+
+    def __init__(self, partition: TopicPartition) -> None:
+        self.partition = partition
+        self.records: list[NewRecord] = []
+        self.size_bytes = 0
+        self.watched = False
+        self.settled = trio.Event()
+        self.parts: list[tuple[int, int | DeliveryError]] = []
+        """For each settled part, the index of its first record, and that record's offset or why it has none."""
+
+
+class Receipt(msgspec.Struct, gc=False, eq=False):
+    """The promise of an answer about one record."""
+
+    _batch: Batch
+    _index: int
+
+    async def wait(self) -> Stored:
+        """Returns once the record is stored, or raises DeliveryError. Cancelling this does not recall the record."""
+        batch = self._batch
+        batch.watched = True
+        await batch.settled.wait()
+        first, outcome = batch.parts[bisect_right(batch.parts, self._index, key=lambda part: part[0]) - 1]
+        if isinstance(outcome, DeliveryError):
+            raise DeliveryError(str(outcome), outcome.in_doubt) from outcome.__cause__
+        return Stored(*batch.partition, outcome + self._index - first if outcome >= 0 else -1)
+
+
+class Outbox(Lane):
+    """Only the oldest unsettled part is ever in flight, and a retry sends the very same bytes.
+
+    That and the sequence number let the broker store each record once, in order.
+    """
+
+    def __init__(self, partition: TopicPartition) -> None:
+        super().__init__(partition)
+        self.batches: deque[Batch] = deque()
+        self.open: Batch | None = None
+        """The batch that still takes records."""
+        self.identity: Identity | None = None
+        self.in_doubt = False
+        """Whether an earlier attempt may have stored the part in flight."""
+        self._sequence = 0
+        self._start = 0
+        self._max_records = _SEQUENCES
+        self._encoded: bytearray | None = None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.batches)
+
+    def open_batch(self) -> Batch:
+        self.open = Batch(self.partition)
+        self.batches.append(self.open)
+        return self.open
+
+    def encode(self, identity: Identity, codec: Codec) -> bytearray:
+        """The part to send now. `identity` is taken up only if the outbox has none."""
+        if self._encoded is None:
+            if self.batches[0] is self.open:
+                self.open = None
+            if self.identity is None:
+                self.identity, self._sequence = identity, 0
+            records = self.batches[0].records[self._start : self._start + self._max_records]
+            self._encoded = build_batch(records, codec, *self.identity, self._sequence)
+        return self._encoded
+
+    def split(self) -> bool:
+        """Halves a part that was refused whole, unless it is one record."""
+        if self.in_doubt or (count := self._part_count) == 1:
+            return False
+        self._max_records, self._encoded = count // 2, None
+        return True
+
+    def forget_identity(self) -> None:
+        """Starts a new sequence, because the broker's idea of the old one is not known."""
+        self.identity = self._encoded = None
+
+    def settle(self, outcome: int | DeliveryError) -> tuple[int, int]:
+        """Ends the oldest part with its offset or error. Returns its record count, and the buffer bytes now free."""
+        batch, count = self.batches[0], self._part_count
+        batch.parts.append((self._start, outcome))
+        if isinstance(outcome, int):
+            self._sequence = (self._sequence + count) % _SEQUENCES
+        self._start += count
+        self._encoded, self.in_doubt = None, False
+        if self._start < len(batch.records):
+            return count, 0
+        if self.batches.popleft() is self.open:
+            self.open = None
+        self._start, self._max_records = 0, _SEQUENCES
+        batch.records = []  # Receipts may outlive it by far.
+        batch.settled.set()
+        return count, batch.size_bytes
+
+    @property
+    def _part_count(self) -> int:
+        return min(self._max_records, len(self.batches[0].records) - self._start)

@@ -1,0 +1,174 @@
+"""The producer's background half: it empties the outboxes, and keeps count of what became of each record."""
+
+from contextlib import suppress
+
+import trio
+
+from logbroker.client.cluster import Cluster, TopicPartition, by_topic
+from logbroker.client.connection import Address, NotSentError
+from logbroker.client.dispatch import Dispatcher
+from logbroker.client.errors import (
+    MISSING_TOPIC,
+    DeliveryError,
+    LogbrokerError,
+    UnavailableError,
+    check,
+    has_code,
+    refusal,
+)
+from logbroker.client.outbox import Batch, Identity, Outbox
+from logbroker.client.topics import await_topic
+from logbroker.wire.compression import Codec
+from logbroker.wire.errors import ErrorCode
+from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest, ProduceResponse
+
+MAX_REQUEST_BYTES = 4 * 2**20
+METADATA_MAX_AGE_S = 30.0
+_ACKS_ALL = -1
+_ABOUT_SOME_RECORDS = (ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE)
+_SEQUENCE_UNKNOWN = (ErrorCode.UNKNOWN_PRODUCER_ID, ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER)
+
+
+class Sender:
+    def __init__(self, cluster: Cluster, codec: Codec) -> None:
+        self.outboxes: dict[str, list[Outbox]] = {}
+        self.buffered_bytes = 0
+        self.room = trio.lowlevel.ParkingLot()
+        self.closed = False
+        self.stored = 0
+        self.unheard: DeliveryError | None = None
+        """A failure for which no receipt was waiting."""
+        self._cluster = cluster
+        self._codec = codec
+        self._dispatcher = Dispatcher(cluster, self._produce, self._give_up)
+        self._identity: Identity | None = None
+        self._first_failure: DeliveryError | None = None
+        self._failed = 0
+        self._any_in_doubt = False
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._dispatcher.run)
+            while True:
+                await trio.sleep(METADATA_MAX_AGE_S)
+                with suppress(LogbrokerError):  # This only looks for added partitions; sending reports trouble.
+                    await self._cluster.refresh(list(self.outboxes))
+                for topic in self.outboxes:
+                    with suppress(LogbrokerError):
+                        self._add_outboxes(topic, len(self._cluster.topic(topic).partitions))
+
+    async def learn(self, topic: str) -> None:
+        """Makes the topic's outboxes. The broker creates a missing topic, if it is set to."""
+        self._add_outboxes(topic, await await_topic(self._cluster, topic, create=True))
+
+    def open_batch(self, outbox: Outbox) -> Batch:
+        batch = outbox.open_batch()
+        self._dispatcher.offer(outbox)
+        return batch
+
+    async def drain(self) -> None:
+        """Waits until each record queued so far is stored or has failed."""
+        for batch in [box.batches[-1] for boxes in self.outboxes.values() for box in boxes if box.batches]:
+            await batch.settled.wait()
+
+    def abandon(self) -> DeliveryError | None:
+        """Fails all that is left, once `run` has ended, and returns what `take_failure` would."""
+        for outboxes in self.outboxes.values():
+            for outbox in outboxes:
+                self._give_up(outbox, UnavailableError("the producer was closed first"))
+        return self.take_failure()
+
+    def take_failure(self) -> DeliveryError | None:
+        """One error for all the records that have failed since the last call."""
+        if (first := self._first_failure) is None:
+            return None
+        count = self._failed
+        verdict = "may not have been stored" if self._any_in_doubt else f"{'was' if count == 1 else 'were'} not stored"
+        error = DeliveryError(f"{count:,} record{'s' * (count > 1)} {verdict}: {first.__cause__}", self._any_in_doubt)
+        error.__cause__ = first.__cause__
+        self._first_failure = self.unheard = None
+        self._failed, self._any_in_doubt = 0, False
+        return error
+
+    def _add_outboxes(self, topic: str, count: int) -> None:
+        outboxes = self.outboxes.setdefault(topic, [])
+        outboxes += [Outbox(TopicPartition(topic, index)) for index in range(len(outboxes), count)]
+
+    async def _produce(self, leader: Address, outboxes: list[Outbox]) -> dict[Outbox, LogbrokerError]:
+        identity = self._identity or await self._new_identity()
+        sent: dict[TopicPartition, Outbox] = {}
+        parts, size = [], 0
+        for outbox in outboxes:
+            records = outbox.encode(identity, self._codec)
+            parts.append((outbox.partition, ProduceRequest.Partition(outbox.partition.partition, records)))
+            sent[outbox.partition] = outbox
+            if (size := size + len(records)) >= MAX_REQUEST_BYTES:
+                break
+        topics = [ProduceRequest.Topic(name, partition_data=data) for name, data in by_topic(parts)]
+        request = ProduceRequest(acks=_ACKS_ALL, timeout_ms=self._cluster.broker_timeout_ms, topic_data=topics)
+        try:
+            reply = await self._cluster.call(leader, request)
+        except BaseException as error:
+            for outbox in sent.values():
+                outbox.in_doubt |= not isinstance(error, NotSentError)
+            raise
+        answers = {(topic.name, each.index): each for topic in reply.responses for each in topic.partition_responses}
+        silence = ProduceResponse.Partition(error_code=ErrorCode.NETWORK_EXCEPTION)
+        errors = {outbox: self._apply(outbox, answers.get(partition, silence)) for partition, outbox in sent.items()}
+        return {outbox: error for outbox, error in errors.items() if error}
+
+    async def _new_identity(self) -> Identity:
+        reply = await self._cluster.call_any(InitProducerIdRequest())
+        check(reply.error_code, "starting a producer")
+        self._identity = Identity(reply.producer_id, reply.producer_epoch)
+        return self._identity
+
+    def _apply(self, outbox: Outbox, answer: ProduceResponse.Partition) -> LogbrokerError | None:
+        """Acts on the leader's answer. Returns an error that is for the dispatcher to retry."""
+        code = answer.error_code
+        if code in (ErrorCode.NONE, ErrorCode.DUPLICATE_SEQUENCE_NUMBER):
+            self._settle(outbox, -1 if code else answer.base_offset)
+            return None
+        error = refusal(code, str(outbox.partition), answer.error_message)
+        if error.retriable:
+            outbox.in_doubt |= not has_code(error, *MISSING_TOPIC)
+            return error
+        if code in _SEQUENCE_UNKNOWN and not outbox.in_doubt:
+            # The broker has forgotten us, as it does after a long silence. A new identity cannot duplicate this part.
+            self._retire_identity(outbox)
+            return UnavailableError(str(error))
+        if not ((code in _ABOUT_SOME_RECORDS or answer.record_errors) and outbox.split()):
+            outbox.in_doubt |= code == ErrorCode.UNKNOWN_SERVER_ERROR
+            self._fail(outbox, error)
+        return None
+
+    def _give_up(self, outbox: Outbox, cause: LogbrokerError) -> None:
+        while outbox.has_work:
+            self._fail(outbox, cause)
+
+    def _fail(self, outbox: Outbox, cause: LogbrokerError) -> None:
+        verdict = "may not have been stored" if outbox.in_doubt else "was not stored"
+        error = DeliveryError(f"a record {verdict}: {cause}", outbox.in_doubt)
+        error.__cause__ = cause
+        self._first_failure = self._first_failure or error
+        if not outbox.batches[0].watched:
+            self.unheard = self.unheard or error
+        if outbox.in_doubt:
+            # Were the sequence used again, the broker could take the next part for a repeat of this one.
+            self._any_in_doubt = True
+            self._retire_identity(outbox)
+        self._settle(outbox, error)
+
+    def _retire_identity(self, outbox: Outbox) -> None:
+        if outbox.identity == self._identity:
+            self._identity = None
+        outbox.forget_identity()
+
+    def _settle(self, outbox: Outbox, outcome: int | DeliveryError) -> None:
+        count, freed_bytes = outbox.settle(outcome)
+        if isinstance(outcome, int):
+            self.stored += count
+        else:
+            self._failed += count
+        self.buffered_bytes -= freed_bytes
+        self.room.unpark_all()

@@ -1,0 +1,202 @@
+"""The admin calls about topics."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeAlias
+
+import msgspec
+import trio
+
+from logbroker.client.cluster import Cluster, TopicPartition, by_topic, checked_name
+from logbroker.client.connection import Address
+from logbroker.client.dispatch import MISSING_TOPIC_PATIENCE_S
+from logbroker.client.errors import MISSING_TOPIC, BrokerError, UnavailableError, check
+from logbroker.client.offsets import Answer, ask_leaders, find_offsets
+from logbroker.client.times import Place
+from logbroker.wire.messages.configs import DescribeConfigsRequest, IncrementalAlterConfigsRequest
+from logbroker.wire.messages.topics import (
+    CreatePartitionsRequest,
+    CreateTopicsRequest,
+    DeleteRecordsRequest,
+    DeleteTopicsRequest,
+)
+
+Setting: TypeAlias = str | int | float | bool
+
+_TOPIC_RESOURCE = 2
+_SET_ON_TOPIC = 1
+_SET, _DELETE = 0, 1
+_BROKER_DEFAULT = -1
+
+
+class TopicSummary(msgspec.Struct, frozen=True):
+    name: str
+    partitions: int
+    replicas: int
+
+
+class PartitionInfo(msgspec.Struct, frozen=True):
+    """The offsets are None while there is no leader to ask."""
+
+    partition: int
+    leader: int | None
+    replicas: list[int]
+    in_sync: list[int]
+    start_offset: int | None
+    end_offset: int | None
+
+
+class TopicInfo(msgspec.Struct, frozen=True):
+    """`settings` are those set on the topic, and `defaults` the rest."""
+
+    name: str
+    partitions: list[PartitionInfo]
+    settings: dict[str, str | None]
+    defaults: dict[str, str | None]
+
+
+async def await_topic(cluster: Cluster, name: str, at_least: int = 1, create: bool = False) -> int:
+    """The partition count of a topic that may be so new that the broker we ask has yet to hear of it."""
+    patience_ends = trio.current_time() + MISSING_TOPIC_PATIENCE_S
+
+    async def attempt() -> int:
+        await cluster.refresh([name], create)
+        try:
+            if (count := len(cluster.topic(name).partitions)) >= at_least:
+                return count
+        except BrokerError as error:
+            if error.code not in MISSING_TOPIC or trio.current_time() > patience_ends:
+                raise
+        raise UnavailableError(f"topic {name} is not ready")
+
+    return await cluster.retry(attempt)
+
+
+async def create(
+    cluster: Cluster, name: str, partitions: int | None, replicas: int | None, settings: Mapping[str, Setting]
+) -> None:
+    topic = CreateTopicsRequest.Topic(
+        name=name,
+        num_partitions=_BROKER_DEFAULT if partitions is None else _count(partitions, "partitions", 2**31),
+        replication_factor=_BROKER_DEFAULT if replicas is None else _count(replicas, "replicas", 2**15),
+        configs=[CreateTopicsRequest.Config(checked_name(key, "setting"), _text(settings[key])) for key in settings],
+    )
+
+    async def ask(controller: Address) -> tuple[int, str | None]:
+        (result,) = (await cluster.call(controller, CreateTopicsRequest([topic], cluster.broker_timeout_ms))).topics
+        return result.error_code, result.error_message
+
+    await _change(cluster, name, ask)
+    await await_topic(cluster, name)
+
+
+async def grow(cluster: Cluster, name: str, partitions: int) -> None:
+    topic = CreatePartitionsRequest.Topic(name, _count(partitions, "partitions", 2**31))
+
+    async def ask(controller: Address) -> tuple[int, str | None]:
+        (result,) = (
+            await cluster.call(controller, CreatePartitionsRequest([topic], cluster.broker_timeout_ms))
+        ).results
+        return result.error_code, result.error_message
+
+    await _change(cluster, name, ask)
+    await await_topic(cluster, name, at_least=partitions)
+
+
+async def delete(cluster: Cluster, name: str) -> None:
+    request = DeleteTopicsRequest([DeleteTopicsRequest.Topic(name)], [name], cluster.broker_timeout_ms)
+
+    async def ask(controller: Address) -> tuple[int, str | None]:
+        (result,) = (await cluster.call(controller, request)).responses
+        return result.error_code, result.error_message
+
+    await _change(cluster, name, ask)
+
+
+async def configure(cluster: Cluster, name: str, settings: Mapping[str, Setting | None]) -> None:
+    configs = [
+        IncrementalAlterConfigsRequest.Config(
+            checked_name(key, "setting"), *((_DELETE, None) if value is None else (_SET, _text(value)))
+        )
+        for key, value in settings.items()
+    ]
+    request = IncrementalAlterConfigsRequest([IncrementalAlterConfigsRequest.Resource(_TOPIC_RESOURCE, name, configs)])
+
+    async def ask(controller: Address) -> tuple[int, str | None]:
+        (result,) = (await cluster.call(controller, request)).responses
+        return result.error_code, result.error_message
+
+    await _change(cluster, name, ask)
+
+
+async def trim(cluster: Cluster, name: str, before: Place, only: int | None) -> dict[int, int]:
+    partitions = await cluster.partitions([name], only)
+    cuts = await find_offsets(cluster, partitions, before)
+    # Checked for all before any is cut, because this cannot be undone.
+    for partition, end in (await find_offsets(cluster, partitions, "latest")).items():
+        if cuts[partition] > end:
+            raise ValueError(f"{partition} ends at offset {end}, before {cuts[partition]}")
+
+    async def ask(leader: Address, led: list[TopicPartition]) -> list[Answer]:
+        asked = by_topic((each, DeleteRecordsRequest.Partition(each.partition, cuts[each])) for each in led)
+        topics = [DeleteRecordsRequest.Topic(*entry) for entry in asked]
+        reply = await cluster.call(leader, DeleteRecordsRequest(topics, cluster.broker_timeout_ms))
+        return [(t.name, p.partition_index, p.error_code, p.low_watermark) for t in reply.topics for p in t.partitions]
+
+    return {each.partition: start for each, start in (await ask_leaders(cluster, partitions, ask)).items()}
+
+
+async def summarize(cluster: Cluster) -> list[TopicSummary]:
+    topics = await cluster.retry(lambda: cluster.refresh(None))
+    return [
+        TopicSummary(
+            topic.name, len(topic.partitions), max((len(p.replica_nodes) for p in topic.partitions), default=0)
+        )
+        for topic in sorted(topics, key=lambda topic: topic.name or "")
+        if topic.name and not topic.is_internal
+    ]
+
+
+async def describe(cluster: Cluster, name: str) -> TopicInfo:
+    await cluster.partitions([name])
+    layout = cluster.topic(name).partitions
+    led = [TopicPartition(name, each.partition_index) for each in layout if each.leader_id >= 0]
+    starts, ends = await find_offsets(cluster, led, "earliest"), await find_offsets(cluster, led, "latest")
+    partitions = []
+    for each in layout:
+        key, leader = TopicPartition(name, each.partition_index), each.leader_id if each.leader_id >= 0 else None
+        partitions.append(
+            PartitionInfo(key.partition, leader, each.replica_nodes, each.isr_nodes, starts.get(key), ends.get(key))
+        )
+
+    async def with_settings() -> TopicInfo:
+        request = DescribeConfigsRequest([DescribeConfigsRequest.Resource(_TOPIC_RESOURCE, name)])
+        (result,) = (await cluster.call_any(request)).results
+        check(result.error_code, f"topic {name}", result.error_message)
+        info = TopicInfo(name, partitions, {}, {})
+        for config in sorted(result.configs, key=lambda config: config.name):
+            (info.settings if config.config_source == _SET_ON_TOPIC else info.defaults)[config.name] = config.value
+        return info
+
+    return await cluster.retry(with_settings)
+
+
+async def _change(cluster: Cluster, name: str, ask: Callable[[Address], Awaitable[tuple[int, str | None]]]) -> None:
+    checked_name(name, "topic")
+
+    async def attempt() -> None:
+        await cluster.refresh([])
+        code, message = await ask(cluster.controller)
+        check(code, f"topic {name}", message)
+
+    await cluster.retry(attempt)
+
+
+def _count(count: int, what: str, limit: int) -> int:
+    if not 0 < count < limit:
+        raise ValueError(f"a topic cannot have {count} {what}")
+    return count
+
+
+def _text(value: Setting) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return text and checked_name(text, "setting's value")
