@@ -7,7 +7,11 @@ from typing import NoReturn
 
 import typer
 
+from logbroker.tools import group, topic
+from logbroker.tools.consume import consume
 from logbroker.tools.failure import Failure
+from logbroker.tools.produce import produce
+from logbroker.tools.serve import serve
 from logbroker.tools.terminal import printable
 
 # Plain help: drawing it with rich would double the time that `lb --help` takes.
@@ -17,6 +21,13 @@ app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": 
 @app.callback()
 def lb() -> None:
     """A durable, partitioned commit log that Kafka clients use unchanged."""
+
+
+app.command()(serve)
+app.command()(produce)
+app.command()(consume)
+app.add_typer(topic.app, name="topic")
+app.add_typer(group.app, name="group")
 
 
 def main() -> NoReturn:

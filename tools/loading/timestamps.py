@@ -1,0 +1,114 @@
+"""The values of the time field, as epoch milliseconds. A time with no zone is UTC."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from itertools import combinations
+
+from logbroker.client.times import to_epoch_ms
+from logbroker.tools.loading.hints import BadInput, quoted
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)}
+_SPELLED = re.compile(
+    r"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?
+    (\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/.,\s]+(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/.,\s]+(\d{1,4})
+    (?:[t,:\s]+(?P<hour>\d{1,2}):(?P<rest>\d\d(?::\d\d(?:[.,]\d+)?)?)\s*(?:(?P<half>[ap])\.?m\.?)?
+    \s*(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_COMPACT = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6})?")
+_NUMBER = re.compile(r"\d{1,20}(\.\d+)?")
+_ORDERS = ("dmy", "mdy", "ymd")
+# From 1973 to 2100. In that span a count cannot be taken for one in another unit.
+_EPOCH_S = (10**8, 41 * 10**8)
+_FORMS = "Write times as 2026-01-31T09:00:00Z, or as seconds or milliseconds since 1970."
+
+
+def looks_like_date(text: str) -> bool:
+    return bool(_readings(text.strip()))
+
+
+class TimeReader:
+    """A date such as 03/04/2026 is read in the one order that fits every date seen, or not at all."""
+
+    def __init__(self, order: str | None) -> None:
+        self._orders = {order} if order else set(_ORDERS)
+        self._doubts: dict[tuple[str, str], tuple[int, str]] = {}
+
+    def observe(self, text: str, line: int) -> dict[str, int]:
+        """Checks a value and learns from it. Returns its reading in each order that is still possible."""
+        if not (readings := _readings(text := text.strip())):
+            raise BadInput(line, f"the time {quoted(text)} cannot be read" if text else "the time is empty", _FORMS)
+        if not (possible := {order: ms for order, ms in readings.items() if order in self._orders or not order}):
+            problem = (
+                f"the date {quoted(text)} is not in the order {' or '.join(sorted(self._orders))}, as the rest are"
+            )
+            raise BadInput(line, problem, _FORMS)
+        if max(possible.values()) < 0:
+            problem = f"the time {quoted(text)} is before 1970, where record timestamps begin"
+            raise BadInput(line, problem, "Leave out --time-field; the value still keeps the field.")
+        if "" not in possible:
+            self._orders = set(possible)
+            for one, other in combinations(possible, 2):
+                if possible[one] != possible[other]:
+                    self._doubts.setdefault((one, other), (line, text))
+        return possible
+
+    def settle(self) -> None:
+        """Raises if a date seen so far still has two readings."""
+        for orders, (line, text) in self._doubts.items():
+            if self._orders.issuperset(orders):
+                flags = " or ".join(f"--date-order {order}" for order in sorted(self._orders))
+                raise BadInput(line, f"the date {quoted(text)} can be read in more than one way", f"Pass {flags}.")
+
+    def read(self, text: str, line: int) -> int:
+        possible = self.observe(text, line)
+        self.settle()
+        return max(possible.values())
+
+
+def _readings(text: str) -> dict[str, int]:
+    """By the order of day, month and year; under "" if the spelling leaves no choice."""
+    with suppress(ValueError, OverflowError):
+        if compact := _COMPACT.fullmatch(text):
+            return {"": to_epoch_ms(datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}"))}
+    if _NUMBER.fullmatch(text):
+        in_each_unit = (Decimal(text) / per_second for per_second in (1, 10**3, 10**6, 10**9))
+        seconds = next((each for each in in_each_unit if _EPOCH_S[0] <= each < _EPOCH_S[1]), None)
+        return {"": int(seconds * 1000)} if seconds else {}
+    with suppress(ValueError, OverflowError):
+        return {"": to_epoch_ms(datetime.fromisoformat(text))}
+    if not (spelled := _SPELLED.fullmatch(text)):
+        return {}
+    parts = spelled.group(1, 2, 3)
+    if len(parts[0]) == 4 and parts[0].isdecimal():
+        orders = {"": "ymd"}
+    elif parts[0].isalpha() or parts[1].isalpha():
+        orders = {"": "mdy" if parts[0].isalpha() else "dmy"}
+    else:
+        orders = {order: order for order in _ORDERS}
+    readings = {}
+    for name, order in orders.items():
+        with suppress(ValueError, OverflowError):
+            readings[name] = _assemble(dict(zip(order, parts, strict=True)), spelled)
+    return readings
+
+
+def _assemble(parts: dict[str, str], spelled: re.Match[str]) -> int:
+    if len(parts["y"]) not in (2, 4) or len(parts["d"]) > 2:
+        raise ValueError
+    year = int(parts["y"])
+    if len(parts["y"]) == 2:
+        year += 1900 if year >= 69 else 2000  # As POSIX has it.
+    month = _MONTH_NUMBERS.get(parts["m"].lower()) or int(parts["m"])
+    day = datetime(year, month, int(parts["d"]), tzinfo=UTC)
+    hour = int(spelled["hour"] or 0)
+    if spelled["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError
+        hour = hour % 12 + 12 * (spelled["half"].lower() == "p")
+    return to_epoch_ms(
+        datetime.fromisoformat(f"{day.date()}T{hour:02}:{spelled['rest'] or '00'}{spelled['zone'] or ''}")
+    )

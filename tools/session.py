@@ -1,0 +1,82 @@
+"""Runs a command's work against a broker: connects, stops cleanly on a signal, and adds advice to the errors."""
+
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import trio
+import typer
+
+from logbroker.client.background import in_background
+from logbroker.client.client import Client, connect
+from logbroker.client.errors import BrokerError, LogbrokerError, UnavailableError
+from logbroker.client.times import parse_duration
+from logbroker.tools.failure import Failure
+from logbroker.wire.errors import ErrorCode
+
+T = TypeVar("T")
+
+_FINISH_WRITING_S = 1
+_LIST_TOPICS = "See `lb topic list`, or make it with `lb topic create`."
+_ADVICE: dict[int, str] = {
+    ErrorCode.UNKNOWN_TOPIC_OR_PARTITION: _LIST_TOPICS,
+    ErrorCode.UNKNOWN_TOPIC_ID: _LIST_TOPICS,
+    ErrorCode.TOPIC_ALREADY_EXISTS: "Choose another name, or look at it with `lb topic describe`.",
+    ErrorCode.INVALID_TOPIC_EXCEPTION: "A topic's name is 1 to 249 letters, digits, dots, underscores and hyphens.",
+    ErrorCode.GROUP_ID_NOT_FOUND: "See `lb group list`.",
+    ErrorCode.NON_EMPTY_GROUP: "Stop them first; `lb group describe` lists them.",
+    ErrorCode.MESSAGE_TOO_LARGE: "Raise the limit with `lb topic set TOPIC max.message.bytes=SIZE`.",
+    ErrorCode.INCONSISTENT_GROUP_PROTOCOL: "Its members must allow the range or the roundrobin assignor.",
+}
+
+_writing = trio.Lock()
+
+
+def run(bootstrap: str, timeout: str, work: Callable[[Client], Awaitable[T]]) -> T:
+    """SIGINT or SIGTERM cancels `work`, which lets a producer flush and a consumer commit."""
+
+    async def until_signalled() -> T:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, trio.CancelScope() as scope:
+            received: list[int] = []
+
+            async def watch() -> None:
+                received.append(await anext(signals))
+                with trio.move_on_after(_FINISH_WRITING_S):
+                    await _writing.acquire()
+                scope.cancel()
+
+            timeout_s = parse_duration(timeout).total_seconds()
+            async with in_background(watch), connect(bootstrap, client_id="lb", timeout=timeout_s) as client:
+                return await work(client)
+        raise typer.Exit(128 + received[0])
+
+    try:
+        return trio.run(until_signalled)
+    except LogbrokerError as error:
+        raise Failure(str(error), advice_for(error)) from error
+    except ValueError as error:  # The client's word for a bad argument.
+        raise typer.BadParameter(str(error)) from error
+
+
+def advice_for(error: BaseException | None) -> str | None:
+    if isinstance(error, UnavailableError):
+        return "Start a broker with `lb serve`, or say where one is with --bootstrap or LB_BOOTSTRAP."
+    if isinstance(error, BrokerError):
+        return _ADVICE.get(error.code)
+    return advice_for(error.__cause__) if error else None
+
+
+async def write_out(data: bytes) -> None:
+    """Writes to stdout from a thread, so that a slow reader stops no heartbeat.
+
+    A signal lets the write end first; else records could be printed but not committed.
+    """
+
+    def write(rest: memoryview) -> None:
+        while rest:
+            rest = rest[os.write(sys.stdout.fileno(), rest) :]
+
+    async with _writing:
+        await trio.to_thread.run_sync(write, memoryview(data), abandon_on_cancel=True)
