@@ -11,7 +11,7 @@ import trio
 from logbroker.partition import retention
 from logbroker.partition.checkpoint import Checkpoint, write_checkpoint
 from logbroker.partition.files import OpenFiles
-from logbroker.partition.reading import ColdReader, Slice, Tail
+from logbroker.partition.reading import ColdReader, HotReader, Tail
 from logbroker.partition.recovery import LogState, remove_segment
 from logbroker.partition.segment import Segment, SegmentView
 from logbroker.partition.settings import LogSettings
@@ -43,7 +43,7 @@ class Log:
         self.settings = settings
         self.producers = state.producers
         self.epochs = state.epochs
-        self.start_offset = state.log_start_offset
+        self.start_offset = self._stored_start_offset = state.log_start_offset
         self.end_offset = self.synced_offset = state.segments[-1].end.offset
         self.failure: str | None = None
         """Why the log takes no more writes. What was synced can still be read."""
@@ -69,6 +69,11 @@ class Log:
     def size(self) -> int:
         return sum(segment.size for segment in self._segments)
 
+    def configure(self, settings: LogSettings) -> None:
+        self.settings = settings
+        if self.synced_offset < self.end_offset:
+            self._syncer.schedule(self, 0, settings.sync_always)
+
     def append(self, header: BatchHeader, batch: memoryview, leader_epoch: int) -> None:
         """Writes a checked batch, giving it its offsets in `header` too. On KafkaError it is not stored."""
         if self.failure:
@@ -93,15 +98,14 @@ class Log:
         self._tail.note(self.end_offset, active.size)
         self._bytes_since_checkpoint += len(batch)
 
-    def is_hot(self, offset: int) -> bool:
-        """Whether `find_hot` can answer for this offset; if not, ask `cold_reader`."""
-        return self._tail.covers(offset)
+    def reader(self, offset: int, stop_offset: int) -> HotReader | ColdReader:
+        """For the batches from the one that holds `offset` up to `stop_offset`, a later boundary between batches.
 
-    def find_hot(self, offset: int, stop_offset: int, max_bytes: int, at_least_one: bool) -> Slice | None:
-        return self._tail.find(self._files, offset, stop_offset, max_bytes, at_least_one)
-
-    def cold_reader(self, offset: int) -> ColdReader:
-        return ColdReader(self._files, self._segments[self._segment_number(offset)].view(), self.epochs)
+        The reader can be used from any thread, and must be used off the event loop if it `blocks`.
+        """
+        return self._tail.reader(self._files, offset, stop_offset) or ColdReader(
+            self._files, self._segments[self._segment_number(offset)].view(), self.epochs, offset, stop_offset
+        )
 
     def segments(self) -> list[SegmentView]:
         return [segment.view() for segment in self._segments]
@@ -136,8 +140,7 @@ class Log:
     async def trim(self, offset: int) -> None:
         """Drops the records before `offset`, durably. Raises OSError if that could not be made durable."""
         async with self._upkeep:
-            with trio.CancelScope(shield=True):
-                await self._trim(offset)
+            await self._trim(offset)
 
     async def tend(self) -> None:
         """Does whatever upkeep is due: retention, and a checkpoint. Not a trio checkpoint if none is."""
@@ -163,10 +166,13 @@ class Log:
     async def retire(self) -> None:
         """Returns once nothing will touch the log's files again, so that they can be removed."""
         async with self._upkeep:
-            self.failure = "the partition was deleted"
+            self.close("the partition was deleted")
             while self._syncs_finished < self._syncs_begun:
                 await self._sync_finished.park()
-            self._writer.abandon()
+
+    def close(self, reason: str) -> None:
+        self.failure = reason
+        self._writer.abandon()
 
     def _segment_number(self, offset: int) -> int:
         return max(0, bisect_right(self._segments, offset, key=lambda segment: segment.base_offset) - 1)
@@ -183,6 +189,8 @@ class Log:
     async def _trim(self, offset: int) -> None:
         if self.failure:
             raise OSError(self.failure)
+        if offset <= self._stored_start_offset:
+            return
         if offset == self.end_offset and self._segments[-1].size:
             self._roll()  # An empty segment stays, and its name keeps the offsets from starting over.
         await self.flush()
@@ -228,4 +236,4 @@ class Log:
             write_checkpoint(self._files.disk, self.folder, checkpoint)
 
         await self._files.disk.offload(store)
-        self._checkpoint_offset = checkpoint.point.offset
+        self._checkpoint_offset, self._stored_start_offset = checkpoint.point.offset, checkpoint.log_start_offset

@@ -2,8 +2,10 @@
 
 from array import array
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from logbroker.partition.disk import File
 from logbroker.partition.epochs import Epochs
@@ -44,6 +46,24 @@ class Slice(Spliced):
         return data
 
 
+@dataclass(slots=True)
+class HotReader:
+    """Answers from a copy of the newest batches' boundaries."""
+
+    blocks: ClassVar[bool] = False
+    files: OpenFiles
+    path: Path
+    offsets: Sequence[int]
+    positions: Sequence[int]
+
+    def find(self, max_bytes: int, at_least_one: bool) -> Slice | None:
+        start = self.positions[0]
+        last = max(bisect_right(self.positions, start + max_bytes) - 1, at_least_one)
+        if last == 0:
+            return None
+        return Slice(self.files, self.path, start, self.positions[last] - start, self.offsets[last])
+
+
 class Tail:
     """The boundaries of the newest batches, so that a consumer who keeps up costs no read and no thread."""
 
@@ -58,35 +78,32 @@ class Tail:
         self._offsets.append(next_offset)
         self._positions.append(end_position)
 
-    def covers(self, offset: int) -> bool:
-        return offset >= self._offsets[0]
-
-    def find(self, files: OpenFiles, offset: int, stop_offset: int, max_bytes: int, at_least_one: bool) -> Slice | None:
-        first = bisect_right(self._offsets, offset) - 1
-        start = self._positions[first]
-        fitting = bisect_right(self._positions, start + max_bytes) - 1
-        last = min(max(fitting, first + at_least_one), bisect_right(self._offsets, stop_offset) - 1)
-        if last <= first:
+    def reader(self, files: OpenFiles, offset: int, stop_offset: int) -> HotReader | None:
+        if offset < self._offsets[0]:
             return None
-        return Slice(files, self._path, start, self._positions[last] - start, self._offsets[last])
+        span = slice(bisect_right(self._offsets, offset) - 1, bisect_right(self._offsets, stop_offset))
+        return HotReader(files, self._path, self._offsets[span], self._positions[span])
 
 
 @dataclass(slots=True)
 class ColdReader:
     """Reads one segment off the event loop. It checks each batch that it offers, which also warms the page cache."""
 
+    blocks: ClassVar[bool] = True
     files: OpenFiles
     segment: SegmentView
     epochs: Epochs
+    offset: int
+    stop_offset: int
 
-    def find(self, offset: int, stop_offset: int, max_bytes: int, at_least_one: bool) -> Slice | None:
-        """The batches from the one that holds `offset`. Raises Damage only if that first one is not intact."""
+    def find(self, max_bytes: int, at_least_one: bool) -> Slice | None:
+        """Raises Damage only if the very first batch is not intact; before a later one, it just stops."""
         with self.files.lease(self.segment.path) as file:
-            start, base_offset, first_size = self._seek(file, offset)
+            start, base_offset, first_size = self._seek(file, self.offset)
             if first_size > max_bytes and not at_least_one:
                 return None
             limit = min(start + max(max_bytes, first_size), self.segment.end.position)
-            end, next_offset = self._walk(file, start, base_offset, limit, stop_offset, CHUNK_BYTES)
+            end, next_offset = self._walk(file, start, base_offset, limit, self.stop_offset, CHUNK_BYTES)
         if end == start:
             raise Damage(self.segment.path, base_offset)
         return Slice(self.files, self.segment.path, start, end - start, next_offset)

@@ -19,3 +19,4 @@ class LogSettings:
     timestamp_before_max_ms: int
     timestamp_after_max_ms: int
     keys_required: bool
+    trimmable: bool

@@ -80,14 +80,17 @@ class Storage:
 
     async def run(self) -> None:
         """Syncs and tends the logs until cancelled."""
-        try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self.syncer.run)
-                while True:
-                    await trio.sleep(TEND_EVERY_S)
-                    await self._for_each_log(Log.tend)
-        finally:
-            self.files.close()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.syncer.run)
+            while True:
+                await trio.sleep(TEND_EVERY_S)
+                await self._for_each_log(Log.tend)
+
+    def close(self) -> None:
+        """Closes every file, synced or not. `run` must have ended."""
+        for log in self._logs.values():
+            log.close("the broker has stopped")
+        self.files.close()
 
     async def checkpoint(self) -> None:
         """Makes all that was written durable, and the next start quick. `run` must still be running."""

@@ -1,0 +1,61 @@
+"""Handing out identifiers that are never used twice."""
+
+import base64
+from collections.abc import Callable
+from random import Random
+
+import trio
+
+from logbroker.metadata.cluster import Cluster, Edit
+from logbroker.metadata.model import CLUSTER_KEY, PRODUCER_IDS_KEY, ClusterIdentity, ProducerIds
+from logbroker.wire.schema import Uuid
+
+_BLOCK = 1000
+
+
+def _as_text(identifier: Uuid) -> str:
+    return base64.urlsafe_b64encode(identifier).decode().rstrip("=")
+
+
+def new_uuid(random: Random) -> Uuid:
+    while True:
+        # Kafka's tools take ids on the command line, where a leading dash would read as a flag.
+        if not _as_text(identifier := Uuid(random.randbytes(16))).startswith("-"):
+            return identifier
+
+
+async def ensure_cluster_id(cluster: Cluster) -> str:
+    fresh = ClusterIdentity(_as_text(new_uuid(cluster.random)))
+    await cluster.change(lambda: {} if cluster.id else {CLUSTER_KEY: fresh})
+    return cluster.id or fresh.id
+
+
+class ProducerIdSource:
+    """Reserves ids in the store a block at a time."""
+
+    def __init__(self, cluster: Cluster, wall_clock: Callable[[], int]) -> None:
+        self._cluster = cluster
+        self._wall_clock = wall_clock
+        self._block = range(0)
+        self._reserving = trio.Lock()
+
+    async def take(self) -> int:
+        async with self._reserving:
+            if not self._block:
+                self._block = await self._reserve()
+            taken, self._block = self._block[0], self._block[1:]
+            return taken
+
+    async def _reserve(self) -> range:
+        block = range(0)
+
+        def plan() -> Edit:
+            nonlocal block
+            stored = self._cluster.get(PRODUCER_IDS_KEY, ProducerIds)
+            # The clock is a floor, so that a store restored from a backup does not repeat the ids it gave out since.
+            first = max(stored.next if stored else 0, self._wall_clock() * _BLOCK)
+            block = range(first, first + _BLOCK)
+            return {PRODUCER_IDS_KEY: ProducerIds(block.stop)}
+
+        await self._cluster.change(plan)
+        return block

@@ -1,0 +1,127 @@
+"""Every topic and broker setting, declared once. Checks, DescribeConfigs and `docs/settings.md` come from here."""
+
+from dataclasses import replace
+
+from logbroker.metadata.cluster import Cluster
+from logbroker.metadata.model import Topic
+from logbroker.metadata.setting import Kind, Layers, Setting
+from logbroker.wire.batch import MAX_DECOMPRESSED_BYTES
+
+MAX_TOPIC_PARTITIONS = 10_000
+_NEVER = str(2**63 - 1)
+_WEEK_MS = "604800000"
+
+SYNC = Setting(
+    "lb.sync", Kind.STRING, "always", "lb.sync", choices=("always", "interval"),
+    meaning="`always`: reply after the records are synced to disk. `interval`: reply first, sync within `flush.ms`.",
+)  # fmt: skip
+FLUSH_MS = Setting(
+    "flush.ms", Kind.LONG, "1000", "log.flush.interval.ms", least=0,
+    meaning="With `lb.sync=interval`, how long a record may wait for its sync to begin.",
+)  # fmt: skip
+CLEANUP_POLICY = Setting(
+    "cleanup.policy", Kind.LIST, "delete", "log.cleanup.policy", choices=("delete", "compact"),
+    meaning="Retention applies only with `delete`. `compact` requires keys; superseded records are kept, not removed.",
+)  # fmt: skip
+RETENTION_MS = Setting(
+    "retention.ms", Kind.LONG, _WEEK_MS, "log.retention.ms", least=-1,
+    meaning="A segment is deleted this long after its last record arrived. -1 keeps it for ever.",
+)  # fmt: skip
+RETENTION_BYTES = Setting(
+    "retention.bytes", Kind.LONG, "-1", "log.retention.bytes",
+    meaning="A partition's oldest segment is deleted if this much would remain. -1 is no limit.",
+)  # fmt: skip
+SEGMENT_BYTES = Setting(
+    "segment.bytes", Kind.INT, str(2**30), "log.segment.bytes", least=2**20,
+    meaning="A new segment begins when the current one would pass this size.",
+)  # fmt: skip
+SEGMENT_MS = Setting(
+    "segment.ms", Kind.LONG, _WEEK_MS, "log.roll.ms", least=1,
+    meaning="A new segment begins with the first record that arrives this long after the current one's first.",
+)  # fmt: skip
+MAX_MESSAGE_BYTES = Setting(
+    "max.message.bytes", Kind.INT, "1048588", "message.max.bytes", least=0,
+    meaning="The largest batch, as sent.",
+)  # fmt: skip
+MAX_DECOMPRESSED = Setting(
+    "max.decompressed.message.bytes", Kind.INT, str(MAX_DECOMPRESSED_BYTES), "max.decompressed.message.bytes",
+    least=1, most=MAX_DECOMPRESSED_BYTES,
+    meaning="The most that a compressed batch may decompress to. It can only be lowered.",
+)  # fmt: skip
+TIMESTAMP_TYPE = Setting(
+    "message.timestamp.type", Kind.STRING, "CreateTime", "log.message.timestamp.type",
+    choices=("CreateTime", "LogAppendTime"),
+    meaning="`CreateTime` keeps the producer's timestamps. `LogAppendTime` replaces them with the broker's clock.",
+)  # fmt: skip
+TIMESTAMP_BEFORE_MAX_MS = Setting(
+    "message.timestamp.before.max.ms", Kind.LONG, _NEVER, "log.message.timestamp.before.max.ms", least=0,
+    meaning="How far behind the broker's clock a timestamp may be.",
+)  # fmt: skip
+TIMESTAMP_AFTER_MAX_MS = Setting(
+    "message.timestamp.after.max.ms", Kind.LONG, "3600000", "log.message.timestamp.after.max.ms", least=0,
+    meaning="How far ahead of the broker's clock a timestamp may be.",
+)  # fmt: skip
+
+_CODECS = ("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd")
+_TOPIC_WITHOUT_EFFECT = (
+    Setting("compression.gzip.level", Kind.INT, "-1", "compression.gzip.level", least=-1, most=9),
+    Setting("compression.lz4.level", Kind.INT, "9", "compression.lz4.level", least=1, most=17),
+    Setting("compression.type", Kind.STRING, "producer", "compression.type", choices=_CODECS),
+    Setting("compression.zstd.level", Kind.INT, "3", "compression.zstd.level", most=22),
+    Setting("delete.retention.ms", Kind.LONG, "86400000", "log.cleaner.delete.retention.ms", least=0),
+    Setting("errors.deadletterqueue.group.enable", Kind.BOOLEAN, "false"),
+    Setting("file.delete.delay.ms", Kind.LONG, "60000", "log.segment.delete.delay.ms", least=0),
+    Setting("flush.messages", Kind.LONG, _NEVER, "log.flush.interval.messages", least=1),
+    Setting("follower.replication.throttled.replicas", Kind.LIST, ""),
+    Setting("index.interval.bytes", Kind.INT, "4096", "log.index.interval.bytes", least=0),
+    Setting("leader.replication.throttled.replicas", Kind.LIST, ""),
+    Setting("local.retention.bytes", Kind.LONG, "-2", "log.local.retention.bytes", least=-2),
+    Setting("local.retention.ms", Kind.LONG, "-2", "log.local.retention.ms", least=-2),
+    Setting("max.compaction.lag.ms", Kind.LONG, _NEVER, "log.cleaner.max.compaction.lag.ms", least=1),
+    Setting("min.cleanable.dirty.ratio", Kind.DOUBLE, "0.5", "log.cleaner.min.cleanable.ratio"),
+    Setting("min.compaction.lag.ms", Kind.LONG, "0", "log.cleaner.min.compaction.lag.ms", least=0),
+    Setting("min.insync.replicas", Kind.INT, "1", "min.insync.replicas", least=1),
+    Setting("preallocate", Kind.BOOLEAN, "false", "log.preallocate"),
+    Setting("remote.copy.lag.bytes", Kind.LONG, "-1", "log.remote.copy.lag.bytes", least=-1),
+    Setting("remote.copy.lag.ms", Kind.LONG, "0", "log.remote.copy.lag.ms", least=-1),
+    Setting("remote.log.copy.disable", Kind.BOOLEAN, "false"),
+    Setting("remote.log.delete.on.disable", Kind.BOOLEAN, "false"),
+    Setting("remote.storage.enable", Kind.BOOLEAN, "false", choices=("false",)),
+    Setting("segment.index.bytes", Kind.INT, "10485760", "log.index.size.max.bytes", least=4),
+    Setting("segment.jitter.ms", Kind.LONG, "0", "log.roll.jitter.ms", least=0),
+    Setting("unclean.leader.election.enable", Kind.BOOLEAN, "false", "unclean.leader.election.enable"),
+)
+
+TOPIC_SETTINGS = {
+    setting.name: setting
+    for setting in (
+        SYNC, FLUSH_MS, CLEANUP_POLICY, RETENTION_MS, RETENTION_BYTES, SEGMENT_BYTES, SEGMENT_MS, MAX_MESSAGE_BYTES,
+        MAX_DECOMPRESSED, TIMESTAMP_TYPE, TIMESTAMP_BEFORE_MAX_MS, TIMESTAMP_AFTER_MAX_MS, *_TOPIC_WITHOUT_EFFECT,
+    )
+}  # fmt: skip
+
+AUTO_CREATE = Setting(
+    "auto.create.topics.enable", Kind.BOOLEAN, "true",
+    meaning="Whether a client's Metadata request may create the topics that it names.",
+)  # fmt: skip
+NUM_PARTITIONS = Setting(
+    "num.partitions", Kind.INT, "1", least=1, most=MAX_TOPIC_PARTITIONS,
+    meaning="The partitions of a topic that is created without a count.",
+)  # fmt: skip
+
+_BROKER_WITHOUT_EFFECT = (
+    Setting("background.threads", Kind.INT, "10", least=1),
+    Setting("log.cleaner.threads", Kind.INT, "1", least=0),
+    Setting("num.io.threads", Kind.INT, "8", least=1),
+    Setting("num.network.threads", Kind.INT, "3", least=1),
+    Setting("num.recovery.threads.per.data.dir", Kind.INT, "2", least=1),
+    Setting("num.replica.fetchers", Kind.INT, "1", least=1),
+)
+_TOPIC_DEFAULTS = [replace(s, name=s.broker_name, broker_name=None) for s in TOPIC_SETTINGS.values() if s.broker_name]
+BROKER_SETTINGS = {s.name: s for s in (AUTO_CREATE, NUM_PARTITIONS, *_BROKER_WITHOUT_EFFECT, *_TOPIC_DEFAULTS)}
+
+
+def layers(cluster: Cluster, topic: Topic | None = None) -> Layers:
+    """The settings that bear on a topic on this broker, or on the broker itself."""
+    own = topic.settings if topic else {}
+    return Layers(own, cluster.broker_settings(cluster.node_id), cluster.broker_settings(None))

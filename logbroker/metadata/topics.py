@@ -1,0 +1,136 @@
+"""Creating, growing and deleting topics. Each `plan_` function checks a request and gives the edit that meets it."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from logbroker.metadata import settings
+from logbroker.metadata.cluster import Cluster, Edit
+from logbroker.metadata.ids import new_uuid
+from logbroker.metadata.model import (
+    DeletedTopic,
+    PartitionState,
+    Topic,
+    Value,
+    deleted_key,
+    partition_key,
+    topic_key,
+)
+from logbroker.metadata.settings import MAX_TOPIC_PARTITIONS
+from logbroker.wire.errors import ErrorCode, KafkaError
+
+MAX_CLUSTER_PARTITIONS = 100_000
+Placement = Sequence[Sequence[int]]
+"""The brokers of each new partition, the preferred leader first."""
+
+_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
+_INTERNAL_SETTINGS = {"cleanup.policy": "compact", "lb.sync": "always", "segment.bytes": str(8 * 2**20)}
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name) or name in (".", ".."):
+        rule = "a name is 1 to 249 ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'"
+        raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, f"{name[:300]!r} is not a topic name: {rule}")
+
+
+def refuse_internal(topic: Topic) -> None:
+    if topic.internal:
+        raise KafkaError(
+            ErrorCode.INVALID_TOPIC_EXCEPTION, f"{topic.name} is the broker's own; clients may only read it"
+        )
+
+
+def place(cluster: Cluster, partitions: int, replication_factor: int | None = None) -> Placement:
+    """Deals partitions out over the brokers."""
+    brokers = sorted(cluster.brokers)
+    copies = min(3, len(brokers)) if replication_factor is None else replication_factor
+    if not 1 <= copies <= len(brokers):
+        message = f"the replication factor must be from 1 to the number of brokers ({len(brokers)}), not {copies}"
+        raise KafkaError(ErrorCode.INVALID_REPLICATION_FACTOR, message)
+    _check_count(partitions)
+    return [[brokers[(index + copy) % len(brokers)] for copy in range(copies)] for index in range(partitions)]
+
+
+def new_topic(cluster: Cluster, name: str, topic_settings: dict[str, str]) -> Topic:
+    """A topic with no partitions yet, for `plan_creation`."""
+    check_name(name)
+    return Topic(name, new_uuid(cluster.random), 0, topic_settings)
+
+
+def check_absent(cluster: Cluster, name: str) -> None:
+    if name in cluster.topics:
+        raise KafkaError(ErrorCode.TOPIC_ALREADY_EXISTS, f"topic {name!r} already exists")
+
+
+def plan_creation(cluster: Cluster, topic: Topic, placement: Placement) -> Edit:
+    check_absent(cluster, topic.name)
+    return _plan_partitions(cluster, topic, placement, len(placement[0]))
+
+
+def plan_growth(cluster: Cluster, name: str, count: int, placement: Placement | None) -> Edit:
+    topic = cluster.topic(name)
+    refuse_internal(topic)
+    if count <= topic.partitions:
+        message = f"topic {name!r} has {topic.partitions} partitions already, and can only grow"
+        raise KafkaError(ErrorCode.INVALID_PARTITIONS, message)
+    copies = len(cluster.partition(topic.id, 0).replicas)
+    if placement is None:
+        placement = place(cluster, count, copies)[topic.partitions :]
+    elif len(placement) != count - topic.partitions:
+        message = f"{count - topic.partitions} new partitions need as many assignments, not {len(placement)}"
+        raise KafkaError(ErrorCode.INVALID_REPLICA_ASSIGNMENT, message)
+    return _plan_partitions(cluster, topic, placement, copies)
+
+
+def plan_deletion(cluster: Cluster, topic: Topic) -> Edit:
+    refuse_internal(topic)
+    indexes = range(topic.partitions)
+    nodes = {node for index in indexes for node in cluster.partition(topic.id, index).replicas}
+    edit: dict[str, Value | None] = dict.fromkeys(partition_key(topic.id, index) for index in indexes)
+    edit[topic_key(topic.name)] = None
+    edit[deleted_key(topic.id)] = DeletedTopic(topic.id, topic.partitions, tuple(sorted(nodes)))
+    return edit
+
+
+def plan_files_removed(cluster: Cluster, deleted: DeletedTopic) -> Edit:
+    """Records that this broker holds nothing more of a deleted topic."""
+    others = tuple(node for node in cluster.deleted_topics[deleted.id].nodes if node != cluster.node_id)
+    return {deleted_key(deleted.id): replace(deleted, nodes=others) if others else None}
+
+
+async def auto_create(cluster: Cluster, name: str) -> Topic:
+    """The topic, created with the default settings if it is missing."""
+    topic = new_topic(cluster, name, {})
+    return await _ensure(cluster, topic, int(settings.layers(cluster).value(settings.NUM_PARTITIONS)))
+
+
+async def ensure_internal(cluster: Cluster, name: str, partitions: int) -> Topic:
+    return cluster.topics.get(name) or await _ensure(cluster, new_topic(cluster, name, _INTERNAL_SETTINGS), partitions)
+
+
+async def _ensure(cluster: Cluster, topic: Topic, partitions: int) -> Topic:
+    placement = place(cluster, partitions)
+    await cluster.change(lambda: {} if topic.name in cluster.topics else plan_creation(cluster, topic, placement))
+    return cluster.topic(topic.name)
+
+
+def _check_count(partitions: int) -> None:
+    if not 1 <= partitions <= MAX_TOPIC_PARTITIONS:
+        message = f"a topic has 1 to {MAX_TOPIC_PARTITIONS} partitions, not {partitions}"
+        raise KafkaError(ErrorCode.INVALID_PARTITIONS, message)
+
+
+def _plan_partitions(cluster: Cluster, topic: Topic, placement: Placement, copies: int) -> Edit:
+    grown = replace(topic, partitions=topic.partitions + len(placement))
+    _check_count(grown.partitions)
+    total = len(placement) + sum(other.partitions for other in cluster.topics.values())
+    if total > MAX_CLUSTER_PARTITIONS and not topic.internal:
+        raise KafkaError(ErrorCode.POLICY_VIOLATION, f"the cluster is limited to {MAX_CLUSTER_PARTITIONS} partitions")
+    edit: dict[str, Value] = {topic_key(topic.name): grown}
+    for index, nodes in enumerate(placement, topic.partitions):
+        if not nodes or len(nodes) != copies or len(cluster.brokers.keys() & nodes) != copies:
+            message = f"partition {index} needs {copies or 1} of the brokers {sorted(cluster.brokers)}, not {nodes[:9]}"
+            raise KafkaError(ErrorCode.INVALID_REPLICA_ASSIGNMENT, message)
+        edit[partition_key(topic.id, index)] = PartitionState(tuple(nodes), tuple(nodes), nodes[0], 0)
+    return edit

@@ -1,0 +1,52 @@
+"""What a handler is given, and what it is."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from logbroker.coordinators.groups.coordinator import GroupCoordinator
+from logbroker.metadata.cluster import Cluster
+from logbroker.metadata.ids import ProducerIdSource
+from logbroker.replication.fetching import Fetcher
+from logbroker.replication.replicas import Replicas
+from logbroker.server.refusals import Refusals
+from logbroker.wire.schema import Message, Request
+
+T = TypeVar("T")
+Later: TypeAlias = Callable[[], Awaitable[T]]
+"""The waiting half of a request. It is cancelled if the client hangs up, so it must change nothing."""
+
+
+class Disconnect(Exception):
+    """Ends the connection, once the replies to earlier requests are out."""
+
+
+@dataclass(slots=True)
+class Call:
+    cluster: Cluster
+    replicas: Replicas
+    groups: GroupCoordinator
+    producer_ids: ProducerIdSource
+    routes: Sequence["Route"]
+    # Of the connection:
+    client_host: str
+    fetcher: Fetcher
+    refusals: Refusals
+    # Of the request:
+    client_id: str
+    version: int
+
+
+@dataclass(frozen=True)
+class Route:
+    """A handler takes effect in the order of its connection's requests, and a client that hangs up does not cancel it.
+
+    It returns the response, a `Later` that gives it, or None for no reply. A KafkaError becomes the response's
+    `error_code`.
+    """
+
+    request_type: type[Request[Any]]
+    handler: Callable[[Call, Any], Awaitable[Message | Later[Message] | None]]
+    overlaps: bool = False
+    """Whether it may take effect while earlier requests still wait for their replies."""
+    advertised_oldest: int | None = None

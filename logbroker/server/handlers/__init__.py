@@ -1,0 +1,1 @@
+"""One thin module for each family of requests. Each ends with its ROUTES."""

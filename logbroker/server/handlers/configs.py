@@ -1,0 +1,180 @@
+"""Reading and changing the settings of topics and brokers."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from logbroker.metadata import settings, topics
+from logbroker.metadata.cluster import Edit
+from logbroker.metadata.model import BrokerSettings, Topic, settings_key, topic_key
+from logbroker.metadata.setting import Kind, Layers, Setting, Source, check_all, list_items, look_up
+from logbroker.server.call import Call, Route
+from logbroker.server.handlers.topics import carry_out, refuse_repeat
+from logbroker.server.network import Address
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.messages.configs import (
+    AlterConfigsRequest,
+    AlterConfigsResponse,
+    DescribeConfigsRequest,
+    DescribeConfigsResponse,
+    IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResponse,
+)
+
+_TOPIC, _BROKER = 2, 4
+
+
+class _Operation(IntEnum):
+    SET = 0
+    DELETE = 1
+    APPEND = 2
+    SUBTRACT = 3
+
+
+class _Resource(NamedTuple):
+    """A topic, this broker, or with neither, all brokers."""
+
+    known: Mapping[str, Setting]
+    own: Mapping[str, str]
+    layers: Layers
+    topic: Topic | None = None
+    node_id: int | None = None
+
+
+def _resource(call: Call, resource_type: int, name: str) -> _Resource:
+    cluster = call.cluster
+    if resource_type == _TOPIC:
+        topics.check_name(name)
+        topic = cluster.topic(name)
+        return _Resource(settings.TOPIC_SETTINGS, topic.settings, settings.layers(cluster, topic), topic=topic)
+    if resource_type != _BROKER:
+        raise KafkaError(ErrorCode.INVALID_REQUEST, "only topics and brokers have settings here")
+    if name not in ("", str(cluster.node_id)):
+        raise KafkaError(ErrorCode.INVALID_REQUEST, f"this is broker {cluster.node_id}, not {name[:100]!r}")
+    node_id = cluster.node_id if name else None
+    layers = settings.layers(cluster) if name else settings.layers(cluster)._replace(broker={})
+    return _Resource(settings.BROKER_SETTINGS, cluster.broker_settings(node_id), layers, node_id=node_id)
+
+
+async def describe_configs(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
+    response = DescribeConfigsResponse()
+    for (resource_type, name), asked in {(r.resource_type, r.resource_name): r for r in request.resources}.items():
+        response.results.append(answer := response.Result(0, None, resource_type, name))
+        try:
+            resource = _resource(call, resource_type, name)
+        except KafkaError as error:
+            answer.error_code, answer.error_message = error.code, error.message
+            continue
+        # For all brokers at once, Kafka lists only what has been set.
+        names = resource.known if name else resource.own
+        answer.configs = [_describe(resource.known[name], resource.layers, request) for name in sorted(names)]
+        if resource.node_id is not None:
+            answer.configs += _fixed_at_start(call)
+        if asked.configuration_keys:
+            answer.configs = [config for config in answer.configs if config.name in asked.configuration_keys]
+    return response
+
+
+def _describe(setting: Setting, layers: Layers, request: DescribeConfigsRequest) -> DescribeConfigsResponse.Config:
+    values = layers.of(setting)
+    meaning = setting.meaning or "Accepted for Kafka's sake; it has no effect here."
+    return DescribeConfigsResponse.Config(
+        setting.name,
+        values[0].value,
+        config_source=values[0].source,
+        synonyms=[DescribeConfigsResponse.Synonym(*layer) for layer in values if request.include_synonyms],
+        config_type=setting.kind,
+        documentation=meaning if request.include_documentation else None,
+    )
+
+
+def _fixed_at_start(call: Call) -> list[DescribeConfigsResponse.Config]:
+    broker = call.cluster.brokers[call.cluster.node_id]
+    facts = (
+        ("advertised.listeners", f"PLAINTEXT://{Address(broker.host, broker.port)}", Kind.LIST),
+        ("broker.id", str(broker.id), Kind.INT),
+        ("log.dirs", str(call.replicas.storage.folder.path.absolute()), Kind.LIST),
+        ("node.id", str(broker.id), Kind.INT),
+    )
+    return [
+        DescribeConfigsResponse.Config(name, value, True, Source.COMMAND_LINE, config_type=kind)
+        for name, value, kind in facts
+    ]
+
+
+async def alter_configs(call: Call, request: AlterConfigsRequest) -> AlterConfigsResponse:
+    results = await _alter_each(call, request, _replaced)
+    return AlterConfigsResponse(responses=[AlterConfigsResponse.Result(*result) for result in results])
+
+
+async def incremental_alter_configs(
+    call: Call, request: IncrementalAlterConfigsRequest
+) -> IncrementalAlterConfigsResponse:
+    results = await _alter_each(call, request, _amended)
+    return IncrementalAlterConfigsResponse(
+        responses=[IncrementalAlterConfigsResponse.Result(*result) for result in results]
+    )
+
+
+async def _alter_each(
+    call: Call,
+    request: AlterConfigsRequest | IncrementalAlterConfigsRequest,
+    alter: Callable[[_Resource, Any], dict[str, str]],
+) -> list[tuple[int, str | None, int, str]]:
+    times_named = Counter((asked.resource_type, asked.resource_name) for asked in request.resources)
+    results: list[tuple[int, str | None, int, str]] = []
+    for asked in request.resources:
+        named = asked.resource_type, asked.resource_name
+        try:
+            refuse_repeat(times_named[named])
+            refuse_repeat(max(Counter(config.name for config in asked.configs).values(), default=0))
+            await carry_out(call, partial(_plan, call, *named, alter, asked.configs), request.validate_only)
+            results.append((ErrorCode.NONE, None, *named))
+        except KafkaError as error:
+            results.append((error.code, error.message, *named))
+    return results
+
+
+def _plan(
+    call: Call, resource_type: int, name: str, alter: Callable[[_Resource, Any], dict[str, str]], configs: object
+) -> Edit:
+    resource = _resource(call, resource_type, name)
+    values = alter(resource, configs)
+    if resource.topic is None:
+        return {settings_key(resource.node_id): BrokerSettings(values)}
+    topics.refuse_internal(resource.topic)
+    return {topic_key(name): replace(resource.topic, settings=values)}
+
+
+def _replaced(resource: _Resource, configs: list[AlterConfigsRequest.Config]) -> dict[str, str]:
+    return check_all(resource.known, ((config.name, config.value) for config in configs))
+
+
+def _amended(resource: _Resource, configs: list[IncrementalAlterConfigsRequest.Config]) -> dict[str, str]:
+    values = dict(resource.own)
+    for config in configs:
+        setting, operation = look_up(resource.known, config.name), config.config_operation
+        if operation == _Operation.DELETE:
+            values.pop(config.name, None)
+        elif config.value is None or operation not in list(_Operation):
+            raise KafkaError(ErrorCode.INVALID_REQUEST, f"{config.name} needs a value and a known operation")
+        elif operation == _Operation.SET:
+            values[config.name] = setting.check(config.value)
+        elif setting.kind != Kind.LIST:
+            raise KafkaError(ErrorCode.INVALID_CONFIG, f"{config.name} is not a list")
+        else:
+            old, given = list_items(resource.layers.value(setting)), list_items(config.value)
+            items = old + given if operation == _Operation.APPEND else [item for item in old if item not in given]
+            values[config.name] = setting.check(",".join(items))
+    return values
+
+
+ROUTES = [
+    Route(DescribeConfigsRequest, describe_configs),
+    Route(AlterConfigsRequest, alter_configs),
+    Route(IncrementalAlterConfigsRequest, incremental_alter_configs),
+]

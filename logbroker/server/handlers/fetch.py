@@ -1,0 +1,140 @@
+"""Reading records, and finding where to read."""
+
+from collections import Counter
+from functools import partial
+
+from logbroker.partition.epochs import NO_EPOCH
+from logbroker.replication.fetching import Wanted
+from logbroker.replication.replica import Replica
+from logbroker.server.call import Call, Later, Route
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.messages.fetch import (
+    FetchRequest,
+    FetchResponse,
+    ListOffsetsRequest,
+    ListOffsetsResponse,
+    OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse,
+)
+
+MAX_FETCH_BYTES = 55 * 2**20
+MAX_FETCH_WAIT_S = 300
+_TOPIC_IDS_SINCE_VERSION = 13
+_READ_COMMITTED = 1
+
+_LATEST, _EARLIEST, _MAX_TIMESTAMP, _EARLIEST_LOCAL, _LATEST_TIERED, _EARLIEST_PENDING_UPLOAD = range(-1, -7, -1)
+_SINCE_VERSION = {
+    _LATEST: 1,
+    _EARLIEST: 1,
+    _MAX_TIMESTAMP: 7,
+    _EARLIEST_LOCAL: 8,
+    _LATEST_TIERED: 9,
+    _EARLIEST_PENDING_UPLOAD: 11,
+}
+
+
+async def fetch(call: Call, request: FetchRequest) -> Later[FetchResponse]:
+    # No session is ever granted, so each fetch is a full one.
+    if request.session_epoch not in (-1, 0):
+        raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
+    return partial(_long_poll, call, request)
+
+
+async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
+    response = FetchResponse()
+    parts: dict[Replica, tuple[Wanted, FetchResponse.Partition]] = {}
+    max_wait_s = min(request.max_wait_ms / 1000, MAX_FETCH_WAIT_S)
+    by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
+    for asked in request.topics:
+        answers: list[FetchResponse.Partition] = []
+        for partition in asked.partitions:
+            answer = FetchResponse.Partition(partition.partition, high_watermark=-1, records=b"")
+            try:
+                topic = call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.topic)
+                replica = call.replicas.leader(topic, partition.partition)
+                replica.check_epoch(partition.current_leader_epoch)
+            except KafkaError as error:
+                answer.error_code, answer.aborted_transactions, max_wait_s = error.code, [], 0
+            else:
+                wanted = Wanted(replica, partition.fetch_offset, partition.partition_max_bytes)
+                if replica in parts:  # Named twice: the last naming counts.
+                    parts[replica] = wanted, parts[replica][1]
+                    continue
+                parts[replica] = wanted, answer
+            answers.append(answer)
+        if answers:
+            response.responses.append(FetchResponse.Topic(asked.topic, asked.topic_id, answers))
+    if parts:
+        max_bytes = min(request.max_bytes, MAX_FETCH_BYTES)
+        await call.fetcher.fetch([wanted for wanted, _ in parts.values()], request.min_bytes, max_bytes, max_wait_s)
+    for wanted, answer in parts.values():
+        if wanted.error:
+            answer.error_code = wanted.error.code
+            continue
+        answer.high_watermark = answer.last_stable_offset = wanted.high_watermark
+        answer.log_start_offset = wanted.replica.log_start_offset
+        answer.aborted_transactions = [] if request.isolation_level == _READ_COMMITTED else None
+        answer.records = wanted.records or b""
+    return response
+
+
+async def list_offsets(call: Call, request: ListOffsetsRequest) -> Later[ListOffsetsResponse]:
+    async def look_up() -> ListOffsetsResponse:
+        times_named = Counter((topic.name, p.partition_index) for topic in request.topics for p in topic.partitions)
+        response = ListOffsetsResponse()
+        for topic in request.topics:
+            answers = [ListOffsetsResponse.Partition(partition.partition_index) for partition in topic.partitions]
+            response.topics.append(ListOffsetsResponse.Topic(topic.name, answers))
+            for partition, answer in zip(topic.partitions, answers, strict=True):
+                try:
+                    replica = call.replicas.leader(call.cluster.topic(topic.name), partition.partition_index)
+                    if times_named[topic.name, partition.partition_index] > 1:
+                        raise KafkaError(ErrorCode.INVALID_REQUEST)
+                    if partition.timestamp < 0 and call.version < _SINCE_VERSION.get(partition.timestamp, 2**15):
+                        raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
+                    replica.check_epoch(partition.current_leader_epoch)
+                    await _find_offset(replica, partition.timestamp, answer)
+                except KafkaError as error:
+                    answer.error_code = error.code
+        return response
+
+    return look_up
+
+
+async def _find_offset(replica: Replica, timestamp: int, answer: ListOffsetsResponse.Partition) -> None:
+    if timestamp == _LATEST:
+        answer.offset, answer.leader_epoch = replica.high_watermark, replica.leader_epoch
+        return
+    if timestamp in (_EARLIEST, _EARLIEST_LOCAL):
+        answer.offset = replica.log_start_offset
+    elif timestamp not in (_LATEST_TIERED, _EARLIEST_PENDING_UPLOAD):
+        found = await replica.find_by_time(None if timestamp == _MAX_TIMESTAMP else timestamp)
+        answer.offset, answer.timestamp = found or (-1, -1)
+    if answer.offset >= 0:
+        written = answer.offset < replica.log_end_offset
+        answer.leader_epoch = replica.log.epochs.at(answer.offset)[0] if written else replica.leader_epoch
+
+
+async def offset_for_leader_epoch(call: Call, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse:
+    response = OffsetForLeaderEpochResponse()
+    for topic in request.topics:
+        answers = [response.Partition(partition=partition.partition) for partition in topic.partitions]
+        response.topics.append(response.Topic(topic.topic, answers))
+        for partition, answer in zip(topic.partitions, answers, strict=True):
+            try:
+                replica = call.replicas.leader(call.cluster.topic(topic.topic), partition.partition)
+                replica.check_epoch(partition.current_leader_epoch)
+            except KafkaError as error:
+                answer.error_code = error.code
+                continue
+            if NO_EPOCH < partition.leader_epoch <= replica.leader_epoch:
+                epochs = replica.log.epochs.noting(replica.leader_epoch, replica.log_end_offset)
+                answer.leader_epoch, answer.end_offset = epochs.end_of(partition.leader_epoch, replica.log_end_offset)
+    return response
+
+
+ROUTES = [
+    Route(FetchRequest, fetch),
+    Route(ListOffsetsRequest, list_offsets),
+    Route(OffsetForLeaderEpochRequest, offset_for_leader_epoch),
+]

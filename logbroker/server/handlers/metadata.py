@@ -1,0 +1,119 @@
+"""Which topics exist, and who leads their partitions."""
+
+from logbroker.metadata import settings, topics
+from logbroker.metadata.model import INTERNAL_TOPICS, Topic
+from logbroker.server.call import Call, Route
+from logbroker.server.handlers.cluster import ALL_CLUSTER_OPERATIONS
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.messages.cluster import MetadataRequest, MetadataResponse
+from logbroker.wire.messages.topics import DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse
+from logbroker.wire.schema import NO_OPERATIONS, NO_UUID
+
+ALL_TOPIC_OPERATIONS = 0b1101_1111_1000
+_MAX_PAGE_PARTITIONS = 2000
+_MAX_AUTO_CREATED = 100
+"""In one request. The client asks again for the rest."""
+
+
+async def metadata(call: Call, request: MetadataRequest) -> MetadataResponse:
+    cluster = call.cluster
+    if request.topics is None or (call.version == 0 and not request.topics):
+        asked = [(name, NO_UUID) for name in sorted(cluster.topics)]
+    else:
+        asked = list(dict.fromkeys((topic.name or "", topic.topic_id) for topic in request.topics))
+    refused = await _auto_create(call, [name for name, id_ in asked if id_ == NO_UUID], request)
+    operations = ALL_TOPIC_OPERATIONS if request.include_topic_authorized_operations else NO_OPERATIONS
+    described = []
+    for name, topic_id in asked:
+        try:
+            topic = _by_name(call, name) if topic_id == NO_UUID else cluster.topic_by_id(topic_id)
+        except KafkaError as error:
+            code = refused.get(name, error.code)
+            described.append(MetadataResponse.Topic(code, name if topic_id == NO_UUID else None, topic_id))
+        else:
+            partitions = [_partition(call, topic, index) for index in range(topic.partitions)]
+            described.append(MetadataResponse.Topic(0, topic.name, topic.id, topic.internal, partitions, operations))
+    return MetadataResponse(
+        brokers=[MetadataResponse.Broker(b.id, b.host, b.port, b.rack) for b in cluster.brokers.values()],
+        cluster_id=cluster.id,
+        controller_id=cluster.node_id,  # There is no controller: any broker takes an admin's requests.
+        topics=described,
+        cluster_authorized_operations=(
+            ALL_CLUSTER_OPERATIONS if request.include_cluster_authorized_operations else NO_OPERATIONS
+        ),
+    )
+
+
+async def _auto_create(call: Call, names: list[str], request: MetadataRequest) -> dict[str, int]:
+    """The error for each topic that could not be created."""
+    missing = [name for name in names if name not in call.cluster.topics and name not in INTERNAL_TOPICS]
+    if not (missing and request.allow_auto_topic_creation):
+        return {}
+    if settings.layers(call.cluster).value(settings.AUTO_CREATE) == "false":
+        return {}
+    refused = {}
+    for name in missing[:_MAX_AUTO_CREATED]:
+        try:
+            await topics.auto_create(call.cluster, name)
+        except KafkaError as error:
+            refused[name] = error.code
+    await call.replicas.settled()
+    return refused
+
+
+def _by_name(call: Call, name: str) -> Topic:
+    topics.check_name(name)
+    return call.cluster.topic(name)
+
+
+def _partition(call: Call, topic: Topic, index: int) -> MetadataResponse.Partition:
+    state = call.cluster.partition(topic.id, index)
+    offline = [call.cluster.node_id] if call.replicas.is_offline(topic, index) else []
+    return MetadataResponse.Partition(
+        ErrorCode.NONE, index, state.leader, state.leader_epoch, list(state.replicas), list(state.in_sync), offline
+    )
+
+
+async def describe_topic_partitions(
+    call: Call, request: DescribeTopicPartitionsRequest
+) -> DescribeTopicPartitionsResponse:
+    page = DescribeTopicPartitionsResponse()
+    names = sorted({topic.name for topic in request.topics} or call.cluster.topics)
+    cursor = request.cursor or DescribeTopicPartitionsRequest.Cursor()
+    if request.cursor and (cursor.partition_index < 0 or (request.topics and cursor.topic_name not in names)):
+        page.topics = [page.Topic(ErrorCode.INVALID_REQUEST, topic.name) for topic in request.topics]
+        return page
+    room = max(1, min(request.response_partition_limit, _MAX_PAGE_PARTITIONS))
+    for name in (name for name in names if name >= cursor.topic_name):
+        if not room:
+            page.next_cursor = page.Cursor(name, 0)
+            break
+        try:
+            topic = _by_name(call, name)
+        except KafkaError as error:
+            page.topics.append(page.Topic(error.code, name, topic_authorized_operations=ALL_TOPIC_OPERATIONS))
+            continue
+        indexes = range(cursor.partition_index if name == cursor.topic_name else 0, topic.partitions)
+        partitions = [
+            page.Partition(
+                0,
+                p.partition_index,
+                p.leader_id,
+                p.leader_epoch,
+                p.replica_nodes,
+                p.isr_nodes,
+                [],
+                [],
+                p.offline_replicas,
+            )
+            for p in (_partition(call, topic, index) for index in indexes[:room])
+        ]
+        page.topics.append(page.Topic(0, name, topic.id, topic.internal, partitions, ALL_TOPIC_OPERATIONS))
+        if len(indexes) > room:
+            page.next_cursor = page.Cursor(name, indexes[room])
+            break
+        room -= len(indexes)
+    return page
+
+
+ROUTES = [Route(MetadataRequest, metadata), Route(DescribeTopicPartitionsRequest, describe_topic_partitions)]

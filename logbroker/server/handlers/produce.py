@@ -1,0 +1,132 @@
+"""Writing records."""
+
+from functools import partial
+from typing import NamedTuple
+
+import trio
+
+from logbroker.metadata.topics import refuse_internal
+from logbroker.partition.validation import read_sole_header
+from logbroker.replication.replica import Replica
+from logbroker.server.call import Call, Disconnect, Later, Route
+from logbroker.wire.compression import Codec
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.messages.produce import (
+    InitProducerIdRequest,
+    InitProducerIdResponse,
+    ProduceRequest,
+    ProduceResponse,
+)
+
+_ZSTD_SINCE_VERSION = 7
+_TOPIC_IDS_SINCE_VERSION = 13
+_YIELD_EVERY_BATCHES = 32
+_ONE_REPLICA_TIMEOUT_S = 30
+
+
+class _Uncommitted(NamedTuple):
+    replica: Replica
+    next_offset: int
+    answer: ProduceResponse.Partition
+
+
+async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Later[ProduceResponse] | None:
+    response = ProduceResponse()
+    uncommitted: list[_Uncommitted] = []
+    refusal = None
+    batches = 0
+    for topic in request.topic_data:
+        answers: list[ProduceResponse.Partition] = []
+        response.responses.append(ProduceResponse.Topic(topic.name, topic.topic_id, answers))
+        for partition in topic.partition_data:
+            answers.append(answer := ProduceResponse.Partition(partition.index))
+            try:
+                replica, next_offset = await _append(call, request, topic, partition, answer)
+            except KafkaError as error:
+                _refuse(answer, refusal := error)
+            else:
+                if replica.high_watermark < next_offset:
+                    uncommitted.append(_Uncommitted(replica, next_offset, answer))
+            if (batches := batches + 1) % _YIELD_EVERY_BATCHES == 0:
+                await trio.lowlevel.checkpoint()
+    if request.acks == 0:
+        if refusal:
+            raise Disconnect(f"a batch sent with acks=0 was refused: {refusal}")
+        return None
+    # Kafka spends the request's time-out on other replicas only, so a short one must not cut off our own sync.
+    deadline = trio.current_time() + max(request.timeout_ms / 1000, _ONE_REPLICA_TIMEOUT_S)
+    return partial(_once_committed, response, uncommitted, deadline) if uncommitted else response
+
+
+async def _append(
+    call: Call,
+    request: ProduceRequest,
+    asked: ProduceRequest.Topic,
+    partition: ProduceRequest.Partition,
+    answer: ProduceResponse.Partition,
+) -> tuple[Replica, int]:
+    batch = memoryview(partition.records or b"")
+    destination = asked.name, asked.topic_id, partition.index
+    try:
+        replica = _replica(call, request, asked, partition.index)
+        header = read_sole_header(batch)
+        if header.codec == Codec.ZSTD and call.version < _ZSTD_SINCE_VERSION:
+            raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce")
+        answer.log_start_offset = replica.log_start_offset
+        stored = await replica.append(header, batch, call.refusals.first_refused(destination, header))
+    except KafkaError:
+        call.refusals.note_refused(destination, batch)
+        raise
+    call.refusals.note_stored(destination, header)
+    answer.base_offset = stored.base_offset
+    if replica.log.settings.log_append_time:
+        answer.log_append_time_ms = stored.max_timestamp
+    return replica, stored.base_offset + stored.record_count
+
+
+def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> Replica:
+    by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
+    topic = call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.name)
+    replica = call.replicas.leader(topic, index)
+    if request.acks not in (-1, 0, 1):
+        raise KafkaError(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {request.acks}")
+    refuse_internal(topic)
+    return replica
+
+
+async def _once_committed(response: ProduceResponse, waits: list[_Uncommitted], deadline: float) -> ProduceResponse:
+    with trio.move_on_at(deadline):
+        while waits:
+            try:
+                await waits[-1].replica.committed(waits[-1].next_offset)
+            except KafkaError as error:
+                _refuse(waits[-1].answer, error)
+            waits.pop()
+    for replica, next_offset, answer in waits:
+        if replica.high_watermark < next_offset:
+            _refuse(answer, KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the records are written, but not yet on disk"))
+    return response
+
+
+def _refuse(answer: ProduceResponse.Partition, error: KafkaError) -> None:
+    answer.error_code, answer.error_message = error.code, error.message
+    answer.base_offset = answer.log_append_time_ms = -1
+
+
+async def init_producer_id(call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse:
+    try:
+        if request.transactional_id == "" or (request.producer_id == -1) != (request.producer_epoch == -1):
+            raise KafkaError(ErrorCode.INVALID_REQUEST)
+        if request.transactional_id is not None:
+            raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)  # The refusal that no client retries.
+        return InitProducerIdResponse(producer_id=await call.producer_ids.take())
+    except KafkaError as error:
+        code = ErrorCode.COORDINATOR_LOAD_IN_PROGRESS if error.retriable else error.code
+        return InitProducerIdResponse(error_code=code, producer_epoch=-1)
+
+
+ROUTES = [
+    # Older librdkafka stops compressing unless the range starts at 0, so Kafka too advertises versions it refuses.
+    Route(ProduceRequest, produce, overlaps=True, advertised_oldest=0),
+    Route(InitProducerIdRequest, init_producer_id),
+]

@@ -1,0 +1,152 @@
+"""Creating, growing, trimming and deleting topics."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from logbroker.metadata import settings, topics
+from logbroker.metadata.cluster import Edit
+from logbroker.metadata.model import Topic
+from logbroker.metadata.setting import check_all
+from logbroker.server.call import Call, Route
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.messages.topics import (
+    CreatePartitionsRequest,
+    CreatePartitionsResponse,
+    CreateTopicsRequest,
+    CreateTopicsResponse,
+    DeleteRecordsRequest,
+    DeleteRecordsResponse,
+    DeleteTopicsRequest,
+    DeleteTopicsResponse,
+)
+from logbroker.wire.schema import NO_UUID
+
+_DEFAULT = -1
+_TO_THE_END = -1
+
+
+async def carry_out(call: Call, plan: Callable[[], Edit], validate_only: bool = False) -> None:
+    """Returns once the change is stored and in force on this broker."""
+    if validate_only:
+        plan()
+    else:
+        await call.cluster.change(plan)
+        await call.replicas.settled()
+
+
+def refuse_repeat(times_named: int) -> None:
+    if times_named > 1:
+        raise KafkaError(ErrorCode.INVALID_REQUEST, "the request names this more than once")
+
+
+async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse:
+    times_named = Counter(topic.name for topic in request.topics)
+    response = CreateTopicsResponse()
+    for name, asked in {topic.name: topic for topic in request.topics}.items():
+        try:
+            refuse_repeat(times_named[name])
+            response.topics.append(await _create(call, asked, request.validate_only))
+        except KafkaError as error:
+            response.topics.append(response.Topic(name, NO_UUID, error.code, error.message, configs=[]))
+    return response
+
+
+async def _create(call: Call, asked: CreateTopicsRequest.Topic, validate_only: bool) -> CreateTopicsResponse.Topic:
+    topics.check_name(asked.name)
+    topics.check_absent(call.cluster, asked.name)
+    given = check_all(settings.TOPIC_SETTINGS, ((config.name, config.value) for config in asked.configs))
+    topic = topics.new_topic(call.cluster, asked.name, given)
+    topics.refuse_internal(topic)
+    placement = _placement(call, asked)
+    await carry_out(call, partial(topics.plan_creation, call.cluster, topic, placement), validate_only)
+    layers = settings.layers(call.cluster, topic)
+    in_force = {name: layers.of(setting)[0] for name, setting in sorted(settings.TOPIC_SETTINGS.items())}
+    return CreateTopicsResponse.Topic(
+        topic.name,
+        topic.id,
+        num_partitions=len(placement),
+        replication_factor=len(placement[0]),
+        configs=[CreateTopicsResponse.Config(name, top.value, False, top.source) for name, top in in_force.items()],
+    )
+
+
+def _placement(call: Call, asked: CreateTopicsRequest.Topic) -> topics.Placement:
+    if not asked.assignments:
+        count = asked.num_partitions
+        if count == _DEFAULT:
+            count = int(settings.layers(call.cluster).value(settings.NUM_PARTITIONS))
+        return topics.place(
+            call.cluster, count, None if asked.replication_factor == _DEFAULT else asked.replication_factor
+        )
+    if (asked.num_partitions, asked.replication_factor) != (_DEFAULT, _DEFAULT):
+        raise KafkaError(ErrorCode.INVALID_REQUEST, "give either assignments, or a partition and a replica count")
+    assignments = sorted(asked.assignments, key=lambda assignment: assignment.partition_index)
+    if [assignment.partition_index for assignment in assignments] != list(range(len(assignments))):
+        raise KafkaError(ErrorCode.INVALID_REPLICA_ASSIGNMENT, "assigned partitions must count up from 0")
+    return [assignment.broker_ids for assignment in assignments]
+
+
+async def create_partitions(call: Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse:
+    times_named = Counter(topic.name for topic in request.topics)
+    response = CreatePartitionsResponse()
+    for name, asked in {topic.name: topic for topic in request.topics}.items():
+        response.results.append(answer := response.Topic(name))
+        placement = None if asked.assignments is None else [assignment.broker_ids for assignment in asked.assignments]
+        try:
+            refuse_repeat(times_named[name])
+            await carry_out(
+                call, partial(topics.plan_growth, call.cluster, name, asked.count, placement), request.validate_only
+            )
+        except KafkaError as error:
+            answer.error_code, answer.error_message = error.code, error.message
+    return response
+
+
+async def delete_topics(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse:
+    asked = [(topic.name, topic.topic_id) for topic in request.topics]
+    asked += [(name, NO_UUID) for name in request.topic_names]
+    response = DeleteTopicsResponse()
+    for (name, topic_id), times_named in Counter(asked).items():
+        response.responses.append(answer := response.Topic(name, topic_id))
+        try:
+            if (name is None) == (topic_id == NO_UUID):
+                raise KafkaError(ErrorCode.INVALID_REQUEST, "give either a topic's name or its id")
+            refuse_repeat(times_named)
+            topic = call.cluster.topic_by_id(topic_id) if name is None else call.cluster.topic(name)
+            answer.name, answer.topic_id = topic.name, topic.id
+            await carry_out(call, partial(_plan_deletion, call, topic))
+        except KafkaError as error:
+            answer.error_code, answer.error_message = error.code, error.message
+    return response
+
+
+def _plan_deletion(call: Call, topic: Topic) -> Edit:
+    return topics.plan_deletion(call.cluster, call.cluster.topic_by_id(topic.id))
+
+
+async def delete_records(call: Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse:
+    response = DeleteRecordsResponse()
+    for asked in request.topics:
+        answers = [response.Partition(partition.partition_index, -1) for partition in asked.partitions]
+        response.topics.append(response.Topic(asked.name, answers))
+        for partition, answer in zip(asked.partitions, answers, strict=True):
+            try:
+                topic = call.cluster.topic(asked.name)
+                topics.refuse_internal(topic)
+                replica = call.replicas.leader(topic, partition.partition_index)
+                if not replica.log.settings.trimmable:
+                    raise KafkaError(ErrorCode.POLICY_VIOLATION)
+                await replica.trim(replica.high_watermark if partition.offset == _TO_THE_END else partition.offset)
+                answer.low_watermark = replica.log_start_offset
+            except KafkaError as error:
+                answer.error_code = error.code
+    return response
+
+
+ROUTES = [
+    Route(CreateTopicsRequest, create_topics),
+    Route(CreatePartitionsRequest, create_partitions),
+    Route(DeleteTopicsRequest, delete_topics),
+    Route(DeleteRecordsRequest, delete_records),
+]

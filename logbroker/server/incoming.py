@@ -1,0 +1,124 @@
+"""Cutting a connection's bytes into frames, within the broker's memory budget."""
+
+import mmap
+
+import trio
+
+from logbroker.server.call import Disconnect
+from logbroker.wire.batch import MAX_BATCH_BYTES
+from logbroker.wire.frames import SIZE
+
+MAX_REQUEST_BYTES = MAX_BATCH_BYTES
+STALL_TIMEOUT_S = 30
+_SMALL_BYTES = 16 * 1024
+_USUAL_BYTES = 2 * 2**20
+
+
+class ByteBudget:
+    """Serves those who wait in order."""
+
+    def __init__(self, total: int) -> None:
+        self._left = total
+        self._queue = trio.StrictFIFOLock()
+        self._returned = trio.lowlevel.ParkingLot()
+
+    async def take(self, size: int) -> None:
+        if size > self._left or self._queue.locked():
+            async with self._queue:
+                while size > self._left:
+                    await self._returned.park()
+        self._left -= size
+
+    def give_back(self, size: int) -> None:
+        self._left += size
+        self._returned.unpark_all()
+
+
+class RequestMemory:
+    """Shared by all connections. A few huge requests cannot hold up the usual ones, and small ones need no budget."""
+
+    def __init__(self) -> None:
+        self._usual = ByteBudget(128 * 2**20)
+        self._huge = ByteBudget(2 * MAX_REQUEST_BYTES)
+
+    def budget_for(self, size: int) -> ByteBudget:
+        return self._usual if size <= _USUAL_BYTES else self._huge
+
+
+class FrameReader:
+    """A frame is writable, and valid only until the next is asked for."""
+
+    def __init__(self, stream: trio.abc.ReceiveStream, memory: RequestMemory) -> None:
+        self._stream = stream
+        self._memory = memory
+        self._buffer = memoryview(bytearray(_SMALL_BYTES))
+        self._start = self._end = 0
+        self._taken_bytes = 0
+
+    @property
+    def is_mid_frame(self) -> bool:
+        return self._end > self._start or self._taken_bytes > 0
+
+    def buffered_frame(self) -> memoryview | None:
+        """The next frame if it has already been read. Raises Disconnect for an impossible size."""
+        self.release()
+        if (size := self._next_size()) is None or self._start + SIZE.size + size > self._end:
+            return None
+        self._start += SIZE.size + size
+        return self._buffer[self._start - size : self._start]
+
+    async def next_frame(self) -> memoryview | None:
+        """None once the client has hung up."""
+        while (frame := self.buffered_frame()) is None:
+            size = self._next_size()
+            if size is not None and SIZE.size + size > _SMALL_BYTES:
+                return await self._large_frame(size)
+            kept = self._end - self._start
+            self._buffer[:kept] = self._buffer[self._start : self._end]
+            self._start, self._end = 0, kept
+            if not (received := await self._receive_into(self._buffer[kept:])):
+                return None
+            self._end += received
+        return frame
+
+    def release(self) -> None:
+        if self._taken_bytes:
+            self._memory.budget_for(self._taken_bytes).give_back(self._taken_bytes)
+            self._taken_bytes = 0
+
+    def _next_size(self) -> int | None:
+        if self._end - self._start < SIZE.size:
+            return None
+        size: int = SIZE.unpack_from(self._buffer, self._start)[0]
+        if not 0 < size <= MAX_REQUEST_BYTES:
+            raise Disconnect(f"a request of {size} bytes; the limit is {MAX_REQUEST_BYTES}, and TLS is not spoken here")
+        return size
+
+    async def _large_frame(self, size: int) -> memoryview | None:
+        await self._memory.budget_for(size).take(size)
+        self._taken_bytes = size
+        # Mapped memory costs nothing until the bytes really come.
+        frame = memoryview(bytearray(size) if size <= _USUAL_BYTES else mmap.mmap(-1, size))
+        filled = self._end - self._start - SIZE.size
+        frame[:filled] = self._buffer[self._start + SIZE.size : self._end]
+        self._start = self._end = 0
+        # It holds part of the budget, so the client must keep up a megabyte in each time-out.
+        with trio.move_on_after(STALL_TIMEOUT_S * (1 + size // 2**20)) as patience:
+            final_deadline = patience.deadline
+            while filled < size:
+                patience.deadline = min(final_deadline, trio.current_time() + STALL_TIMEOUT_S)
+                if not (received := await self._receive_into(frame[filled:])):
+                    return None
+                filled += received
+            return frame
+        raise Disconnect(f"a request stalled after {filled} of its {size} bytes")
+
+    async def _receive_into(self, target: memoryview) -> int:
+        try:
+            if isinstance(self._stream, trio.SocketStream):
+                return await self._stream.socket.recv_into(target)
+            data = await self._stream.receive_some(len(target))
+        except (OSError, trio.BrokenResourceError):
+            return 0
+        target[: len(data)] = data
+        return len(data)

@@ -1,0 +1,98 @@
+"""Accepting connections, and ending them in good order."""
+
+import errno
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import trio
+
+from logbroker.partition.storage import Storage
+from logbroker.replication.fetching import Fetcher
+from logbroker.server.call import Call
+from logbroker.server.connection import Connection
+from logbroker.server.incoming import RequestMemory
+from logbroker.server.refusals import Refusals
+
+logger = logging.getLogger(__name__)
+
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+_ACCEPT_RETRY_S = 0.1
+
+
+class Server:
+    def __init__(
+        self, storage: Storage, new_call: Callable[[str, Fetcher, Refusals, str, int], Call], max_connections: int
+    ) -> None:
+        self._storage = storage
+        self._new_call = new_call
+        self._max_connections = max_connections
+        self._memory = RequestMemory()
+        self._connections: dict[Connection, Fetcher] = {}
+        self._connection_ended = trio.lowlevel.ParkingLot()
+        self._accepting = trio.CancelScope()
+        self._was_full = False
+
+    async def run(self, listeners: Sequence[trio.abc.Listener[trio.abc.Stream]]) -> None:
+        """Returns after `stop_taking_requests`, once every connection has ended."""
+        async with trio.open_nursery() as connections:
+            with self._accepting:
+                async with trio.open_nursery() as acceptors:
+                    for listener in listeners:
+                        acceptors.start_soon(self._accept, listener, connections)
+
+    async def stop_taking_requests(self) -> None:
+        """Returns once every request that was taken has had its effect."""
+        self._accepting.cancel()
+        for connection, fetcher in self._connections.items():
+            connection.stop_reading()
+            fetcher.hurry()
+        for connection in list(self._connections):
+            await connection.reading_ended.wait()
+
+    async def all_answered(self) -> None:
+        while self._connections:
+            await self._connection_ended.park()
+
+    async def _accept(self, listener: trio.abc.Listener[trio.abc.Stream], connections: trio.Nursery) -> None:
+        async with listener:
+            while True:
+                try:
+                    stream = await listener.accept()
+                except OSError as error:
+                    if error.errno not in _OUT_OF_RESOURCES:
+                        raise
+                    self._note_full(error.strerror or "")
+                    await trio.sleep(_ACCEPT_RETRY_S)
+                    continue
+                if len(self._connections) >= self._max_connections or self._accepting.cancel_called:
+                    # The descriptors that are left belong to the logs.
+                    self._note_full(f"{len(self._connections)} are open; raise the limit on open files for more")
+                    await trio.aclose_forcefully(stream)
+                    continue
+                self._was_full = False
+                host, fetcher = _peer_host(stream), Fetcher(self._storage)
+                connection = Connection(stream, host, self._memory, partial(self._new_call, host, fetcher, Refusals()))
+                self._connections[connection] = fetcher
+                connections.start_soon(self._serve, connection, stream)
+
+    async def _serve(self, connection: Connection, stream: trio.abc.Stream) -> None:
+        try:
+            await connection.run()
+        finally:
+            del self._connections[connection]
+            self._connection_ended.unpark_all()
+            await trio.aclose_forcefully(stream)
+
+    def _note_full(self, cause: str) -> None:
+        if not self._was_full and not self._accepting.cancel_called:
+            logger.warning("refusing new connections: %s", cause)
+        self._was_full = True
+
+
+def _peer_host(stream: trio.abc.Stream) -> str:
+    if isinstance(stream, trio.SocketStream):
+        with suppress(OSError):
+            return str(stream.socket.getpeername()[0])
+    return "unknown"

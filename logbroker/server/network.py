@@ -1,0 +1,36 @@
+"""The network seam, and the real one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import trio
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Bound(NamedTuple):
+    listeners: Sequence[trio.abc.Listener[trio.abc.Stream]]
+    port: int
+
+
+class Network(Protocol):
+    async def listen(self, address: Address) -> Bound:
+        """Port 0 picks a free one. Raises OSError."""
+
+
+class TcpNetwork:
+    async def listen(self, address: Address) -> Bound:
+        listeners = await trio.open_tcp_listeners(address.port, host=address.host)
+        port = listeners[0].socket.getsockname()[1]
+        if address.port == 0 and len(listeners) > 1:
+            # A name such as localhost has several addresses, and each was given a different port.
+            for listener in listeners:
+                await listener.aclose()
+            return await self.listen(Address(address.host, port))
+        return Bound(listeners, port)

@@ -1,0 +1,122 @@
+"""Reading many partitions for one fetch: within its budget, fairly, and waiting until there is enough."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+import trio
+
+from logbroker.partition.reading import ColdReader, HotReader, Slice
+from logbroker.partition.scanning import Damage
+from logbroker.partition.storage import Storage
+from logbroker.replication.replica import Replica
+from logbroker.wire.errors import KafkaError
+
+_REMEMBERED_TURNS = 20_000
+
+
+@dataclass(slots=True)
+class Wanted:
+    """One partition of a fetch, and the answer for it."""
+
+    replica: Replica
+    offset: int
+    max_bytes: int
+    high_watermark: int = -1
+    records: Slice | None = None
+    error: KafkaError | None = None
+
+
+class Fetcher:
+    """Serves one connection. When the budget cannot cover every partition, the one served longest ago goes first."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._turns = count(1)
+        self._last_turn: dict[int, int] = {}
+        self._hurried = False
+        self._woken = trio.Event()
+
+    def hurry(self) -> None:
+        """Ends the wait of this fetch and of any later one."""
+        self._hurried = True
+        self._wake()
+
+    async def fetch(self, wanted: Sequence[Wanted], min_bytes: int, max_bytes: int, max_wait_s: float) -> None:
+        """Fills in each answer."""
+        deadline = trio.current_time() + max_wait_s
+        while not await self._read(wanted, min_bytes, max_bytes):
+            if self._hurried or trio.current_time() >= deadline:
+                break
+            await self._wait(wanted, deadline)
+        if len(self._last_turn) > _REMEMBERED_TURNS:
+            self._last_turn.clear()
+        for part in sorted((part for part in wanted if part.records), key=self._turn_of):
+            self._last_turn[id(part.replica)] = next(self._turns)
+
+    def _turn_of(self, part: Wanted) -> int:
+        return self._last_turn.get(id(part.replica), 0)
+
+    async def _read(self, wanted: Sequence[Wanted], min_bytes: int, max_bytes: int) -> bool:
+        """Whether the answers are worth sending."""
+        behind = []
+        for part in wanted:
+            part.high_watermark = part.replica.high_watermark
+            if _in_range(part) and part.offset < part.high_watermark:
+                behind.append(part)
+        behind.sort(key=self._turn_of)
+        readers = [part.replica.log.reader(part.offset, part.high_watermark) for part in behind]
+        if any(reader.blocks for reader in readers):
+            await self._storage.read(partial(_share_out, behind, readers, max_bytes))
+            for part in behind:
+                _in_range(part)  # Retention may have passed it meanwhile.
+        else:
+            _share_out(behind, readers, max_bytes)
+        return (
+            sum(part.records.size for part in behind if part.records) >= min_bytes
+            or any(part.error for part in wanted)
+            # More is there than one reply can take, so waiting would add nothing.
+            or any(not part.records or part.records.next_offset < part.high_watermark for part in behind)
+        )
+
+    async def _wait(self, wanted: Sequence[Wanted], deadline: float) -> None:
+        self._woken = trio.Event()
+        wake = self._wake
+        for part in wanted:
+            part.replica.watchers[wake] = None
+        try:
+            # Checked after registering: an append during the read would otherwise go unnoticed.
+            if all(part.replica.high_watermark == part.high_watermark and not part.replica.closed for part in wanted):
+                with trio.move_on_at(deadline):
+                    await self._woken.wait()
+        finally:
+            for part in wanted:
+                part.replica.watchers.pop(wake, None)
+
+    def _wake(self) -> None:
+        self._woken.set()
+
+
+def _in_range(part: Wanted) -> bool:
+    try:
+        part.replica.check_in_range(part.offset)
+    except KafkaError as error:
+        part.error, part.records = error, None
+        return False
+    return True
+
+
+def _share_out(parts: Sequence[Wanted], readers: Sequence[HotReader | ColdReader], max_bytes: int) -> None:
+    nothing_yet = True  # The first batch goes out whole whatever the limits, or its consumer could never pass it.
+    for part, reader in zip(parts, readers, strict=True):
+        part.records = None
+        budget = max(0, min(part.max_bytes, max_bytes))
+        try:
+            if budget or nothing_yet:
+                part.records = reader.find(budget, nothing_yet)
+        except (OSError, Damage) as error:
+            part.error = part.replica.read_errors.report(error)
+        if part.records:
+            max_bytes -= part.records.size
+            nothing_yet = False
