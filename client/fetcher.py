@@ -142,7 +142,9 @@ class Fetcher:
         except KafkaError as error:
             raise refusal(error.code, str(cursor.partition), error.message) from None
         if batches:
-            chunks = _chunks(cursor.partition, batches, answer.aborted_transactions or [], cursor.offset, cursor.end)
+            chunks = read_chunks(
+                cursor.partition, batches, answer.aborted_transactions or [], cursor.offset, cursor.end
+            )
             self._queue(len(answer.records), chunks)
             cursor.offset = batches[-1][0].next_offset
 
@@ -172,7 +174,7 @@ def _ask_for(cursor: Cursor) -> FetchRequest.Partition:
     return FetchRequest.Partition(index, fetch_offset=cursor.offset, partition_max_bytes=MAX_PARTITION_BYTES)
 
 
-def _chunks(
+def read_chunks(
     partition: TopicPartition,
     batches: list[tuple[BatchHeader, memoryview]],
     aborted: list[FetchResponse.AbortedTransaction],

@@ -103,7 +103,7 @@ class Outbox(Lane):
 
     def split(self) -> bool:
         """Halves a part that was refused whole, unless it is one record."""
-        if self.in_doubt or (count := self._part_count) == 1:
+        if (count := self._part_count) == 1:
             return False
         self._max_records, self._encoded = count // 2, None
         return True
@@ -114,11 +114,14 @@ class Outbox(Lane):
 
     def settle(self, outcome: int | DeliveryError) -> tuple[int, int]:
         """Ends the oldest part with its offset or error. Returns its record count, and the buffer bytes now free."""
+        if self.in_doubt and isinstance(outcome, DeliveryError):
+            self._max_records = _SEQUENCES  # The attempt in doubt may have been a larger part than this.
         batch, count = self.batches[0], self._part_count
         batch.parts.append((self._start, outcome))
         if isinstance(outcome, int):
             self._sequence = (self._sequence + count) % _SEQUENCES
         self._start += count
+        self._max_records = min(2 * self._max_records, _SEQUENCES)
         self._encoded, self.in_doubt = None, False
         if self._start < len(batch.records):
             return count, 0

@@ -1,5 +1,6 @@
 """The `lb` app, and the one place where an error becomes a message and an exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -31,16 +32,19 @@ app.add_typer(group.app, name="group")
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond the locale's characters.
     try:
         status = typer.main.get_command(app).main(sys.argv[1:] or ["--help"], "lb", standalone_mode=False)
         sys.stdout.flush()
     except (Exception, BaseExceptionGroup, KeyboardInterrupt) as error:
-        status = _report(error)
+        if (status := _report(error)) is None:
+            raise
     sys.exit(status)
 
 
-def _report(error: BaseException) -> int:
-    """Says what went wrong and returns the exit status. An error that nobody foresaw is a bug, and is raised."""
+def _report(error: BaseException) -> int | None:
+    """Says what went wrong and returns the exit status, or None for a bug, whose traceback is worth seeing."""
     match error:
         case BaseExceptionGroup():
             return _report(error.exceptions[0])
@@ -61,7 +65,7 @@ def _report(error: BaseException) -> int:
         case OSError():
             _say(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
         case _:
-            raise error
+            return None
     return 1
 
 

@@ -14,6 +14,7 @@ from logbroker.tools.loading.source import Source
 from logbroker.tools.loading.table import Table
 from logbroker.tools.loading.timestamps import TimeReader
 
+_TOTALS = ("total", "totals", "grand total", "sum")
 _encode_json = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -54,19 +55,20 @@ def _from_table(table: Table, hints: Hints, note: Callable[[str], None]) -> Iter
     key_at, time_at, texts = index_of(hints.key_field), index_of(hints.time_field), [*map(index_of, hints.text_columns)]
     columns = [Column(name, hints.decimal, is_text=index in texts) for index, name in enumerate(names)]
     times = TimeReader(hints.date_order)
+    line, cells = 0, [""]
     for line, cells in table.rows():
         for column, cell in zip(columns, cells, strict=True):
             column.observe(cell, line)
         if time_at is not None:
             times.observe(cells[time_at], line)
     times.settle()
-    readers = choose_readers(columns, table.delimiter)
-    for remark in filter(None, map(Column.remark, columns)):
-        note(remark)
+    if cells[0].lower().rstrip(":") in _TOTALS:
+        note(f"line {line} looks like a row of totals, and is stored like any other")
+    readers = choose_readers(columns, table.delimiter, note)
 
     for line, cells in table.rows():
         values = [read(cell) for read, cell in zip(readers, cells, strict=True)]
-        key = None if key_at is None or values[key_at] is None else str(values[key_at]).strip()
+        key = None if key_at is None or values[key_at] is None else str(values[key_at])
         timestamp_ms = None if time_at is None else times.read(cells[time_at], line)
         yield Entry(line, _encode_json(dict(zip(names, values, strict=True))), key, timestamp_ms)
 

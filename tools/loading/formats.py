@@ -78,9 +78,12 @@ def _sniff(source: Source, hints: Hints) -> str:
         return "lines"
     header, *rows = sample_rows(whole_lines, delimiter)
     alike = [row for row in rows if len(row) == len(header) > 1]
-    if not _could_be_header(whole_lines.lstrip().partition("\n")[0]) or not alike:
+    first_line = whole_lines.lstrip().partition("\n")[0]
+    if not _could_be_header(first_line) or not alike:
         return "lines"
-    if any(all(map(looks_numeric, column)) for column in zip(*alike, strict=True)):
+    # Names above a column of numbers make a table, unless they are spaced as a sentence is.
+    has_numbers = any(all(map(looks_numeric, column)) for column in zip(*alike, strict=True))
+    if has_numbers and f"{delimiter} " not in first_line:
         return "csv"
     raise BadInput(1, "this could be a table's header or a line of text", "Pass --format csv or --format lines.")
 

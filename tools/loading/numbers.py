@@ -20,8 +20,11 @@ _TO_PLAIN = {
     "comma": str.maketrans("\u2212,", "-.", f".{_SPACES}"),
 }
 _SMALL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-# Leading zeros, a telephone number, more digits than 64 bits hold, or a code such as 12E45.
-_IDENTIFIER = re.compile(r"0[0-9]+|\+[0-9 ]{7,}|[0-9]{20,}|[0-9]+E[0-9]+")
+# Leading zeros, a telephone number, more digits than 64 bits hold, a code such as 12E45, or an IP address.
+_IDENTIFIER = re.compile(r"0[0-9]+|\+[0-9 ]{7,}|[0-9]{20,}|[0-9]+E[0-9]+|[12]?[0-9]{1,2}(\.[12][0-9]{2}){3}")
+# A number in brackets, or with a currency, a unit or a trailing minus. It stays text, and the user is told.
+_DRESSED = re.compile(r"[-($\u20ac\u00a3\s]*\d[\d.,]*(\s?[-)%$\u20ac\u00a3]|\s[^\s\d]{1,4})?")
+_PLAINLY_TEXT = 100
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
 
 
@@ -36,7 +39,7 @@ class Column:
         """The decimal marks under which every cell so far is a number."""
         self.doubt: tuple[int, str] | None = None
         """The first cell whose value depends on the mark."""
-        self._is_identifier = is_text
+        self._is_text = is_text
         self._numbers = self._others = 0
         self._first_other: tuple[int, str] | None = None
         self._first_missing: tuple[int, str] | None = None
@@ -46,12 +49,12 @@ class Column:
         return bool(self.styles and self._numbers)
 
     def observe(self, cell: str, line: int) -> None:
-        if self._is_identifier or not (cell := cell.strip()):
+        if self._is_text or not (cell := cell.strip()):
             return
         if _SMALL_INTEGER.fullmatch(cell):
             self._numbers += 1
         elif _IDENTIFIER.fullmatch(cell):
-            self._is_identifier, self.styles = True, set()
+            self._is_text, self.styles = True, set()
         elif fitting := {name for name, style in _STYLES.items() if style.fullmatch(cell)}:
             self._numbers += 1
             if not self.doubt and ("." in cell or "," in cell):
@@ -62,39 +65,49 @@ class Column:
         elif cell.lower() in _MISSING:
             self._first_missing = self._first_missing or (line, cell)
         else:
-            self._others += 1
+            if _DRESSED.fullmatch(cell) and cell.count(".") < 2:
+                self._numbers += 1
+            else:
+                self._others += 1
             self._first_other = self._first_other or (line, cell)
             self.styles = set()
+            self._is_text = self._others > self._numbers + _PLAINLY_TEXT
 
     def remark(self) -> str | None:
         """What a user who expected plain numbers should hear."""
         if self.is_numeric and self._first_missing:
             line, cell = self._first_missing
             return f"column {quoted(self.name)} is numbers, so {quoted(cell)} (line {line}) is stored as null"
-        if self._first_other and self._numbers > self._others and not self._is_identifier:
+        if self._first_other and self._numbers > self._others and not self._is_text:
             line, cell = self._first_other
             return f"column {quoted(self.name)} is stored as text, because of {quoted(cell)} (line {line})"
         return None
 
 
-def choose_readers(columns: Sequence[Column], delimiter: str) -> list[Callable[[str], object]]:
+def choose_readers(
+    columns: Sequence[Column], delimiter: str, note: Callable[[str], None]
+) -> list[Callable[[str], object]]:
     """For each column that has been observed to its end, the function from a cell to its value."""
     shown = {
         style for each in columns if each.is_numeric and each.doubt and len(each.styles) == 1 for style in each.styles
     }
     readers: list[Callable[[str], object]] = []
     for column in columns:
+        if remark := column.remark():
+            note(remark)
         if not column.is_numeric:
             readers.append(_read_text)
             continue
         style = max(column.styles)
         if column.doubt and len(column.styles) > 1:
             line, cell = column.doubt
-            if len(shown) == 1:
+            if len(shown) == 1 and (shown, delimiter) != ({"comma"}, ","):
                 (style,) = shown
             elif shown or "," in cell or delimiter == ";":
                 problem = f"in column {quoted(column.name)}, {quoted(cell)} could be a decimal or thousands"
                 raise BadInput(line, problem, "Pass --decimal point or --decimal comma, or --text with the column.")
+        if style == "comma" and delimiter == "," and column.doubt:
+            note(f"in column {quoted(column.name)}, {quoted(column.doubt[1])} is read as a number with a decimal comma")
         readers.append(_number_reader(_TO_PLAIN[style]))
     return readers
 

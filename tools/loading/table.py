@@ -53,8 +53,15 @@ class Table:
 
     def _all_rows(self) -> Iterator[tuple[int, list[str]]]:
         csv.field_size_limit(MAX_ROW_CHARS)
+        written: list[str] = []
+
+        def lines() -> Iterator[str]:
+            for text in islice(self._source.lines(), self._skip_lines, None):
+                written.append(text)
+                yield f"{text}\n"
+
         reader = csv.reader(
-            (f"{text}\n" for text in islice(self._source.lines(), self._skip_lines, None)),
+            lines(),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self._quoting else csv.QUOTE_NONE,
             skipinitialspace=True,
@@ -63,8 +70,9 @@ class Table:
         line = self._skip_lines + 1
         try:
             for cells in reader:
-                if "".join(cells).strip():
-                    yield line, cells
+                if any(trimmed := [cell.strip() for cell in cells]):
+                    yield line, trimmed if trimmed == cells else _trim_unquoted(cells, "\n".join(written))
+                written.clear()
                 line = self._skip_lines + reader.line_num + 1
         except csv.Error as error:
             advice = 'A quoted cell ends with a quote, and a quote inside it is written twice ("").'
@@ -77,20 +85,31 @@ class Table:
         # A title fills only the first cell of its row, above a header that fills more.
         at = next((index for index, (_, cells) in enumerate(rows) if any(map(str.strip, cells[1:]))), 0)
         line, header = rows[at]
+        advice = f"If it is the header all the same, pass --header-line {line}. {_NAME_THE_HEADER}"
         if data := next((cell for cell in header if looks_numeric(cell) or looks_like_date(cell)), None):
-            advice = f"If it is the header all the same, pass --header-line {line}. {_NAME_THE_HEADER}"
             raise BadInput(line, f"this does not look like a header, because it has {quoted(data)}", advice)
+        if not all(_without_empty_end(header)[1:]):  # Data frames leave the first, their index, unnamed.
+            raise BadInput(line, "this does not look like a header, because it leaves a column unnamed", advice)
         if at:
             note(f"the header is on line {line}; what is above it, from {quoted(rows[0][1][0])} on, is left out")
         return line, header
 
     def _name_columns(self) -> list[str]:
-        names = [name.strip() for name in self._header]
-        while names and not names[-1]:
-            names.pop()
-        names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
+        names = [name or f"column_{number}" for number, name in enumerate(_without_empty_end(self._header), 1)]
         for name, count in Counter(names).items():
             if count > 1:
                 problem = f"{count} columns are named {quoted(name)}"
                 raise BadInput(self.header_line or None, problem, "Give each a name of its own.")
         return names
+
+
+def _without_empty_end(header: list[str]) -> list[str]:
+    names = [name.strip() for name in header]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _trim_unquoted(cells: list[str], written: str) -> list[str]:
+    """Spaces around a cell are padding, unless they are inside its quotes."""
+    return [cell if '"{}"'.format(cell.replace('"', '""')) in written else cell.strip() for cell in cells]
