@@ -1,7 +1,13 @@
 import pytest
+from hypothesis import HealthCheck, settings
 
+from logbroker.wire import kernel
 from tests.support.local import connect, local_broker
 from tests.support.process import BrokerProcess
+
+# Seeded, and never timed: a busy machine must not change the outcome.
+settings.register_profile("quick", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("quick")
 
 
 @pytest.fixture
@@ -23,3 +29,15 @@ async def broker(tmp_path):
 async def wire(broker):
     async with connect(broker) as connection:
         yield connection
+
+
+def pytest_report_header():
+    return f"kernel: {'compiled' if kernel.COMPILED else 'Python twin'}"
+
+
+def pytest_sessionfinish(session):
+    """A skipped test proves nothing, so it fails the run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if reporter.stats.get("skipped") or reporter.stats.get("xfailed"):
+        reporter.write_line("\nA test was skipped, which counts as a failure.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -1,0 +1,104 @@
+"""The compiled kernel against its Python twin, and both against outside readers and writers."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kafka.partitioner import murmur2 as outside_murmur2
+from kafka.record.default_records import DefaultRecordBatch
+
+from logbroker.wire import _kernel, kernel, python_kernel
+from logbroker.wire.batch import build_batch, place, read_header
+
+optional_bytes = st.none() | st.binary(max_size=200)
+headers = st.lists(st.tuples(st.text(max_size=4), optional_bytes), max_size=3).map(tuple)
+records = st.lists(st.tuples(st.integers(-(2**61), 2**61), optional_bytes, optional_bytes, headers), min_size=1)
+either_kernel = pytest.mark.parametrize("chosen", [_kernel, python_kernel], ids=["compiled", "python"])
+
+
+@st.composite
+def mangled(draw, data):
+    data = bytearray(data)
+    for _ in range(draw(st.integers(0, 2))):
+        at = draw(st.integers(0, len(data)))
+        odd = st.sampled_from([b"\x01", b"\x03", b"\xff" * 4 + b"\x0f", b"\xff" * 4 + b"\x1f", b"\xff" * 9 + b"\x02"])
+        data[at : at + draw(st.integers(0, 2))] = draw(st.binary(max_size=2) | odd)
+    return bytes(data)
+
+
+def assert_twins_agree(name, *arguments):
+    def outcome(chosen):
+        try:
+            return getattr(chosen, name)(*arguments)
+        except ValueError as error:
+            return str(error)
+
+    assert outcome(_kernel) == outcome(python_kernel)
+
+
+def test_the_compiled_kernel_is_the_one_in_use():
+    assert kernel.COMPILED
+    assert kernel.check_records is _kernel.check_records
+
+
+@either_kernel
+@given(records)
+def test_what_is_built_parses_back(chosen, given_records):
+    base = given_records[0][0]
+    data = chosen.build_records(given_records, base)
+    assert data == python_kernel.build_records(given_records, base)
+    assert chosen.parse_records(data, 10, base) == [(10 + i, *record) for i, record in enumerate(given_records)]
+    deltas = [record[0] - base for record in given_records]
+    null_key = any(record[1] is None for record in given_records)
+    assert chosen.check_records(data, len(given_records)) == (min(deltas), max(deltas), null_key)
+
+
+@given(records)
+def test_an_outside_client_reads_what_is_built(given_records):
+    batch = DefaultRecordBatch(bytes(build_batch(given_records)))
+    assert batch.validate_crc()
+    assert [(r.timestamp, r.key, r.value, tuple(r.headers)) for r in batch] == given_records
+
+
+@settings(max_examples=1000)
+@given(st.data(), records, st.integers(-1, 1))
+def test_the_twins_agree_on_mangled_records(data, given_records, miscount):
+    broken = data.draw(mangled(python_kernel.build_records(given_records, 0)))
+    assert_twins_agree("check_records", broken, len(given_records) + miscount)
+    assert_twins_agree("parse_records", broken, 5, 7)
+    assert_twins_agree("find_timestamp", broken, miscount, given_records[-1][0])
+
+
+@settings(max_examples=300)
+@given(st.data(), st.lists(st.integers(1, 3), max_size=4), st.integers(0, 14), st.integers(0, 1))
+def test_the_twins_agree_on_mangled_logs(data, counts, stop_offset, epoch):
+    log, offset = bytearray(), 2
+    for count in counts:
+        batch = build_batch([(0, None, b"v", ())] * count)
+        place(read_header(batch), memoryview(batch), offset, leader_epoch=0)
+        log, offset = log + batch, offset + count
+    assert _kernel.walk_batches(log, 2, 99, 0) == (len(log), offset)
+    assert_twins_agree("walk_batches", data.draw(mangled(log)), 2, stop_offset, epoch)
+
+
+@either_kernel
+def test_a_walk_notices_any_flipped_bit(chosen):
+    batch = build_batch([(0, b"key", b"value", ())])
+    place(read_header(batch), memoryview(batch), 40, leader_epoch=3)
+    for bit in range(8 * len(batch)):
+        flipped = bytearray(batch)
+        flipped[bit // 8] ^= 1 << bit % 8
+        assert chosen.walk_batches(flipped + bytes(300), 40, 99, 3) == (0, 40)
+
+
+@either_kernel
+def test_a_large_batch_is_checked_to_its_last_header(chosen):
+    data = chosen.build_records([(0, b"k", bytes(100_000), (("é", None),))], 0)
+    assert chosen.check_records(data, 1) == (0, 0, False)
+    with pytest.raises(ValueError, match="not UTF-8"):
+        chosen.check_records(data.replace("é".encode(), b"\xc3\x28"), 1)
+
+
+@either_kernel
+@given(st.binary(max_size=40))
+def test_murmur2_is_kafkas(chosen, key):
+    assert chosen.murmur2(key) == outside_murmur2(key)
