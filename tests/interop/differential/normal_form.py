@@ -1,0 +1,98 @@
+"""Removes from a reply what must differ between any two brokers, and nothing else."""
+
+import time
+
+from msgspec.structs import asdict, replace
+
+from logbroker.wire.messages import cluster, configs, fetch, groups, offsets, produce, topics
+from logbroker.wire.schema import NO_UUID, Message
+
+OWN_PORT = "the broker's port"
+NOW = "a time during the test"
+
+_IDS = {"cluster_id", "topic_id", "producer_id", "member_id", "leader"}
+_NO_ID = (None, "", -1, NO_UUID)
+_CLOCKS = {"log_append_time_ms", "timestamp"}
+
+HASH_ORDERED = {
+    cluster.ApiVersionsResponse.ApiKey: "api_key",
+    cluster.MetadataResponse.Topic: "name",
+    cluster.MetadataResponse.Partition: "partition_index",
+    cluster.DescribeLogDirsResponse.Topic: "name",
+    cluster.DescribeLogDirsResponse.Partition: "partition_index",
+    configs.DescribeConfigsResponse.Config: "name",
+    produce.ProduceResponse.Topic: "name",
+    produce.ProduceResponse.Partition: "index",
+    fetch.ListOffsetsResponse.Topic: "name",
+    fetch.ListOffsetsResponse.Partition: "partition_index",
+    topics.CreateTopicsResponse.Topic: "name",
+    topics.CreatePartitionsResponse.Topic: "name",
+    topics.DeleteTopicsResponse.Topic: "name",
+    topics.DeleteRecordsResponse.Topic: "name",
+    topics.DeleteRecordsResponse.Partition: "partition_index",
+    groups.JoinGroupResponse.Member: "member_id",
+    groups.DescribeGroupsResponse.Member: "member_id",
+    groups.ListGroupsResponse.Group: "group_id",
+    offsets.OffsetFetchResponse.Topic: "name",
+    offsets.OffsetFetchResponse.GroupTopic: "name",
+}
+"""List elements that Kafka gives in no defined order, and the field to sort them by."""
+
+
+class NormalForm:
+    """For one broker during one test. Each id that it makes up gets a stand-in, numbered in order of appearance."""
+
+    def __init__(self, port):
+        self.ids_seen = 0
+        self._port = port
+        self._began_ms = time.time_ns() // 10**6
+        self._stand_ins = {}
+        self._real_ids = {}
+
+    def request(self, value, field=None):
+        """The request with this broker's ids for the stand-ins."""
+        if isinstance(value, Message):
+            return replace(value, **{name: self.request(part, name) for name, part in asdict(value).items()})
+        if isinstance(value, list):
+            return [self.request(part, field) for part in value]
+        if field in _IDS and value not in self._real_ids:
+            self._stand_ins[value] = value  # The test made it up, so it must come back as it is.
+        return self._real_ids.get(value, value) if field in _IDS else value
+
+    def reply(self, value, field=None):
+        if isinstance(value, Message):
+            fields = {name: self.reply(part, name) for name, part in asdict(value).items()}
+            if fields.get("error_code") and "error_message" in fields:
+                fields["error_message"] = None
+            return replace(value, **fields)
+        if isinstance(value, list):
+            if value and type(value[0]) in HASH_ORDERED:
+                value = sorted(value, key=self._rank)
+            return [self.reply(part, field) for part in value]
+        if isinstance(value, memoryview):
+            return bytes(value)
+        if field in _IDS and value not in _NO_ID:
+            return self._stand_in(value)
+        if field in _CLOCKS and self._began_ms <= value <= time.time_ns() // 10**6:
+            return NOW
+        if field == "port" and value == self._port:
+            return OWN_PORT
+        return value
+
+    def _rank(self, element):
+        """Ties go by the other plain fields. An id that has no stand-in yet says nothing, and sorts last."""
+        fields = {
+            name: str(self._stand_ins.get(value, "~")) if name in _IDS else value
+            for name, value in asdict(element).items()
+            if name != "error_message" and not isinstance(value, list)
+        }
+        key = fields[HASH_ORDERED[type(element)]]
+        return "" if key is None else key, repr(fields)
+
+    def _stand_in(self, real):
+        if real not in self._stand_ins:
+            self.ids_seen += 1
+            text = f"stand-in-{self.ids_seen:07}"
+            stand_in = {str: text, bytes: text.encode(), int: 10**15 + self.ids_seen}[type(real)]
+            self._stand_ins[real], self._real_ids[stand_in] = stand_in, real
+        return self._stand_ins[real]
