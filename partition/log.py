@@ -107,6 +107,10 @@ class Log:
             self._files, self._segments[self._segment_number(offset)].view(), self.epochs, offset, stop_offset
         )
 
+    def forget_tail(self) -> None:
+        """Sends reads of all that is written so far to a thread, as it may have left the page cache."""
+        self._tail, self._tail_started = Tail(self._segments[-1]), trio.current_time()
+
     def segments(self) -> list[SegmentView]:
         return [segment.view() for segment in self._segments]
 
@@ -148,8 +152,7 @@ class Log:
             return
         now, now_ms = trio.current_time(), self._wall_clock()
         if now - self._tail_started > _TAIL_LIFETIME_S:
-            # Older batches may have left the page cache, and reading them would stall the event loop.
-            self._tail, self._tail_started = Tail(self._segments[-1]), now
+            self.forget_tail()
             self.producers.expire(now_ms)
         retained = retention.retained_from(self._segments, self.settings, now_ms, self.retention_limit())
         if retained > self.start_offset:
@@ -179,7 +182,7 @@ class Log:
 
     def _roll(self) -> None:
         self._segments.append(self._writer.create(self.end_offset))
-        self._tail = Tail(self._segments[-1])
+        self.forget_tail()
 
     def _fail(self, cause: str) -> None:
         self.failure = f"{cause}; this partition takes no writes until the broker is restarted"

@@ -179,9 +179,10 @@ class LogModel(RuleBasedStateMachine):
     @rule()
     def kill(self):
         async def main():
-            with suppress(OSError):
-                return await self.restart(self.host.disk)
-            await self.restart(self.host.disk)  # The failing sync was recovery's own.
+            try:
+                await self.restart(self.host.disk)
+            except OSError:  # The failing sync was recovery's own.
+                await self.restart(self.host.disk)
 
         trio.run(main, clock=self.clock)
         trio.run(self.reboot_if_cut, clock=self.clock)

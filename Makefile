@@ -1,0 +1,63 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help run test check interop bench docs lock clean
+
+help:
+	@echo "make run      start a broker on 127.0.0.1:9092, with its data in ./data"
+	@echo "make test     the quick tests; they need only Python and a C compiler"
+	@echo "make check    ruff, mypy and the import rules"
+	@echo "make interop  the tests that need Java, Maven, Go, Node or a fresh install"
+	@echo "make bench    the benchmark against Apache Kafka"
+	@echo "make docs     write docs/settings.md again from the declarations"
+	@echo "make lock     pin the dependencies again"
+
+run: .venv/.run
+	@echo "In another terminal, try:"
+	@echo "  source $(CURDIR)/$(BIN)/activate"
+	@echo "  echo hello | lb produce greetings"
+	@echo "  lb consume greetings"
+	@exec $(BIN)/lb serve
+
+test: .venv/.test
+	$(BIN)/pytest --ignore=tests/interop
+
+check: .venv/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy logbroker bench
+	$(BIN)/lint-imports
+
+interop: .venv/.test
+	$(BIN)/python -m tests.support.peers
+	$(BIN)/pytest tests/interop
+
+bench: .venv/.test
+	$(BIN)/python -m bench $(ARGS)
+
+docs: .venv/.test
+	$(BIN)/python -m tests.support.reference > docs/settings.md
+
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+lock: $(BIN)/python
+	$(PIP) uv
+	$(LOCK) pyproject.toml requirements/test.in --output-file requirements/test.txt
+	$(LOCK) pyproject.toml --constraint requirements/test.txt --output-file requirements/run.txt
+	$(LOCK) requirements/build.in --output-file requirements/build.txt
+
+clean:
+	rm -rf .venv .peers build dist *.egg-info logbroker/wire/_kernel.c logbroker/wire/*.so
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml setup.py requirements/build.txt requirements/run.txt logbroker/wire/_kernel.pyx | $(BIN)/python
+	$(PIP) -r requirements/build.txt -r requirements/run.txt
+	$(PIP) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+.venv/.test: requirements/test.txt .venv/.run
+	$(PIP) -r requirements/test.txt
+	@touch $@
