@@ -13,7 +13,7 @@ from logbroker.coordinators.replies import Reply
 from logbroker.coordinators.shard import RETRY_S, Shard
 from logbroker.coordinators.state_log import StateLog
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import Broker
+from logbroker.metadata.model import Broker, Topic
 from logbroker.metadata.topics import ensure_internal
 from logbroker.replication.replica import Replica
 from logbroker.replication.replicas import Replicas
@@ -77,9 +77,7 @@ class Runtime(Generic[MachineT]):
 
     async def locate(self, names: Iterable[str]) -> list[Broker | None]:
         """The broker that hosts each name, if one does. Creates the topic if need be, or raises KafkaError."""
-        topic = self._cluster.topics.get(self._service.topic)
-        if topic is None:
-            topic = await ensure_internal(self._cluster, self._service.topic, self._service.partitions)
+        topic = await ensure_internal(self._cluster, self._service.topic, self._service.partitions)
         await self._catch_up()
         leaders = [self._cluster.partition(topic.id, index).leader for index in range(topic.partitions)]
         return [self._cluster.brokers.get(leaders[partition_for(name, topic.partitions)]) for name in names]
@@ -88,10 +86,9 @@ class Runtime(Generic[MachineT]):
         """Runs the event on the name's machine before returning. Every KafkaError comes through the reply."""
         reply = Reply[T]()
         try:
-            topic = self._cluster.topics.get(self._service.topic)
-            if topic is None:
+            if (topic := self._topic) is None:
                 raise KafkaError(ErrorCode.NOT_COORDINATOR)
-            shard = self._shard(partition_for(name, topic.partitions))
+            shard = self._shard(topic, partition_for(name, topic.partitions))
         except KafkaError as error:
             reply.give(error)
         else:
@@ -111,23 +108,32 @@ class Runtime(Generic[MachineT]):
         return [name for term in self._terms.values() if term.shard for name in term.shard.names()]
 
     async def survey(self, view: Callable[[str, MachineT], T]) -> Callable[[], Awaitable[list[T]]]:
-        """Looks at every machine here, and returns the wait for the results. Raises KafkaError if some are loading."""
+        """Looks at every machine here, and returns the wait for the results. Raises KafkaError if any is missing."""
         replies = []
-        for replica in self._replicas.led(self._service.topic):
-            replies.append(Reply[list[T]]())
-            self._shard(replica.index).survey(view, replies[-1])
-            await trio.lowlevel.checkpoint()
+        if topic := self._topic:
+            # By the metadata, so that a partition which is offline here is an error and not a gap.
+            for index in range(topic.partitions):
+                if self._cluster.partition(topic.id, index).leader == self._cluster.node_id:
+                    replies.append(Reply[list[T]]())
+                    self._shard(topic, index).survey(view, replies[-1])
+                    await trio.lowlevel.checkpoint()
 
         async def results() -> list[T]:
             return [result for reply in replies for result in await reply.result()]
 
         return results
 
-    def _shard(self, index: int) -> Shard[MachineT]:
+    @property
+    def _topic(self) -> Topic | None:
+        return self._cluster.topics.get(self._service.topic)
+
+    def _shard(self, topic: Topic, index: int) -> Shard[MachineT]:
         try:
-            replica = self._replicas.leader(self._service.topic, index)
+            replica = self._replicas.leader(topic, index)
         except KafkaError as error:
-            raise KafkaError(ErrorCode.NOT_COORDINATOR, error.message) from None
+            ours = self._cluster.partition(topic.id, index).leader == self._cluster.node_id
+            code = ErrorCode.COORDINATOR_NOT_AVAILABLE if ours else ErrorCode.NOT_COORDINATOR
+            raise KafkaError(code, error.message) from None
         term = self._terms.get(index)
         if term is None or term.shard is None or not term.is_of(replica):
             raise KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
@@ -142,7 +148,7 @@ class Runtime(Generic[MachineT]):
                     await term.tried_loading.wait()
 
     def _follow_leadership(self) -> None:
-        led = {replica.index: replica for replica in self._replicas.led(self._service.topic)}
+        led = {replica.index: replica for replica in self._replicas.led(self._topic)} if self._topic else {}
         for index, term in list(self._terms.items()):
             if index not in led or not term.is_of(led[index]):
                 self._terms.pop(index).scope.cancel()

@@ -173,7 +173,7 @@ ROUTES = [
     Route(FindCoordinatorRequest, find_coordinator),
     Route(JoinGroupRequest, join_group),
     Route(SyncGroupRequest, sync_group),
-    Route(HeartbeatRequest, heartbeat),
+    Route(HeartbeatRequest, heartbeat, overlaps=True),
     Route(LeaveGroupRequest, leave_group),
     Route(ListGroupsRequest, list_groups),
     Route(DescribeGroupsRequest, describe_groups),

@@ -185,7 +185,7 @@ def _alone(request: OffsetFetchRequest, version: int, group: OffsetFetchResponse
 
 
 ROUTES = [
-    Route(OffsetCommitRequest, offset_commit),
+    Route(OffsetCommitRequest, offset_commit, overlaps=True),
     Route(OffsetFetchRequest, offset_fetch),
     Route(OffsetDeleteRequest, offset_delete),
 ]
