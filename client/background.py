@@ -29,19 +29,12 @@ async def in_background(task: Callable[[], Awaitable[object]]) -> AsyncIterator[
         with scope:
             await task()
 
-    try:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(run)
-            try:
-                yield
-            finally:
-                scope.cancel()
-        return
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
-            raise
-        error = group.exceptions[0]
-    raise error  # Out here, so that the group does not become its context.
+    async with _plain_nursery() as nursery:
+        nursery.start_soon(run)
+        try:
+            yield
+        finally:
+            scope.cancel()
 
 
 @asynccontextmanager
@@ -75,14 +68,23 @@ async def _finish(cleanup: Callable[[], Awaitable[object]], interrupted: bool) -
         finally:
             scope.deadline = min(scope.deadline, trio.current_time() + GRACE_S)
 
-    failure = None
-    async with trio.open_nursery() as nursery:
+    async with _plain_nursery() as nursery:
+        nursery.start_soon(watch_for_cancellation)
         with scope:
-            nursery.start_soon(watch_for_cancellation)
-            try:
-                await cleanup()
-            except (Exception, KeyboardInterrupt) as error:
-                failure = error
+            await cleanup()
         nursery.cancel_scope.cancel()
-    if failure:
-        raise failure
+
+
+@asynccontextmanager
+async def _plain_nursery() -> AsyncIterator[trio.Nursery]:
+    """Raises a lone exception as itself. Cancellations beside it are dropped: the next checkpoint raises another."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+        return
+    except BaseExceptionGroup as group:
+        errors = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)]
+        if len(errors) > 1:
+            raise
+        error = (errors or group.exceptions)[0]
+    raise error  # Out here, so that the group does not become its context.

@@ -31,6 +31,8 @@ def read_entries(source: Source, hints: Hints, note: Callable[[str], None]) -> I
 
     `note` is told of each judgement that the user might not expect.
     """
+    if source.interactive:
+        note("reading from the terminal; Ctrl-D ends")
     if encoding := source.settle_encoding():
         note(f"the text is not UTF-8, and is read as {encoding}; --encoding names another")
     match form := find_format(source, hints):
@@ -77,14 +79,16 @@ def _from_objects(source: Source, hints: Hints, may_be_wrapped: bool) -> Iterato
     times = TimeReader(hints.date_order)
 
     def entries(read_time: Callable[[str, int], int | None]) -> Iterator[Entry]:
-        for line, fields, _ in read_objects(source.pieces()):
-            key = None if hints.key_field is None else _scalar(fields, hints.key_field, line)
-            time = None if hints.time_field is None else _scalar(fields, hints.time_field, line) or ""
+        for count, (line, fields, in_array) in enumerate(read_objects(source.pieces()), 1):
             try:
-                value = _encode_json(fields)
+                key = None if hints.key_field is None else _scalar(fields, hints.key_field, line)
+                time = None if hints.time_field is None else _scalar(fields, hints.time_field, line) or ""
+                entry = Entry(line, _encode_json(fields), key, None if time is None else read_time(time, line))
             except (UnicodeEncodeError, RecursionError) as error:
                 raise BadInput(line, f"this JSON cannot be stored: {error}") from None
-            yield Entry(line, value, key, None if time is None else read_time(time, line))
+            except BadInput as error:  # An array is often all on one line.
+                raise BadInput(None, f"{error}, in object {count}", error.advice) if in_array else error from None
+            yield entry
 
     def observe_time(text: str, line: int) -> None:
         times.observe(text, line)

@@ -17,6 +17,10 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
 _NAME_THE_HEADER = "If the header is on another line, pass --header-line N; if there is none, --columns A,B,..."
 
 
+class _BrokenQuotes(BadInput):
+    pass
+
+
 class Table:
     def __init__(self, source: Source, form: str, hints: Hints, note: Callable[[str], None]) -> None:
         self._source = source
@@ -31,8 +35,9 @@ class Table:
             try:
                 for _ in self._all_rows():
                     pass
-            except BadInput:
+            except _BrokenQuotes:
                 self._quoting = False
+                note("the quotes in this table do not pair up, so they are kept as part of the text")
         self.header_line, self._header = (0, list(hints.columns)) if hints.columns else self._find_header(hints, note)
         self.names = self._name_columns()
 
@@ -76,7 +81,7 @@ class Table:
                 line = self._skip_lines + reader.line_num + 1
         except csv.Error as error:
             advice = 'A quoted cell ends with a quote, and a quote inside it is written twice ("").'
-            raise BadInput(line, f"the row's quotes are broken ({error})", advice) from None
+            raise _BrokenQuotes(line, f"the row's quotes are broken ({error})", advice) from None
 
     def _find_header(self, hints: Hints, note: Callable[[str], None]) -> tuple[int, list[str]]:
         rows = list(islice(self._all_rows(), _LOOK_AHEAD_ROWS))

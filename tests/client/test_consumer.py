@@ -1,0 +1,164 @@
+import pytest
+import trio
+
+import logbroker
+from logbroker.client import consumer as consumer_module
+from tests.client.steps import committed, fill, until
+
+
+@pytest.fixture(autouse=True)
+def quick_heartbeats(monkeypatch):
+    monkeypatch.setattr(consumer_module, "HEARTBEAT_EVERY_S", 0.03)
+
+
+async def drained(lb, name, **options):
+    async with lb.consumer(name, group=name, follow=False, **options) as consumer:
+        return [record.value async for record in consumer]
+
+
+async def test_a_group_starts_at_the_earliest_record_and_resumes_where_it_stopped(lb, name):
+    await fill(lb, name, range(30), partitions=3)
+    assert sorted(await drained(lb, name)) == list(range(30))
+    await fill(lb, name, [30, 31], partitions=3)
+    assert sorted(await drained(lb, name)) == [30, 31]
+    assert await drained(lb, name) == []
+
+
+async def test_a_group_that_starts_at_the_end_misses_nothing_written_while_it_is_away(lb, name):
+    await fill(lb, name, ["old"])
+    assert await drained(lb, name, since="latest") == []
+    await fill(lb, name, ["new"])
+    assert await drained(lb, name, since="latest") == ["new"]
+
+
+async def test_the_record_on_which_the_handler_fails_is_not_committed(lb, name):
+    await fill(lb, name, range(10))
+
+    async def handle():
+        async with lb.consumer(name, group=name) as consumer:
+            async for record in consumer:
+                if record.value == 4:
+                    raise KeyError("the handler's own")
+
+    with pytest.raises(KeyError):
+        await handle()
+    assert await drained(lb, name) == [4, 5, 6, 7, 8, 9]
+
+
+async def test_a_cancelled_consumer_commits_what_it_processed_and_leaves(lb, name):
+    await fill(lb, name, range(10))
+    with trio.CancelScope() as scope:
+        async with lb.consumer(name, group=name) as consumer:
+            async for batch in consumer.batches(3):
+                if batch[0].value == 6:
+                    scope.cancel()
+                    await trio.sleep_forever()
+    assert await committed(lb, name) == [6]
+    assert (await lb.describe_group(name)).members == []
+
+
+async def test_commit_includes_the_record_in_hand(lb, name):
+    await fill(lb, name, range(10))
+    async with lb.consumer(name, group=name) as consumer:
+        await anext(consumer)
+        await consumer.commit()
+        assert await committed(lb, name) == [1]
+
+
+async def test_reads_that_are_cancelled_lose_no_record(lb, name):
+    await fill(lb, name, range(3000), partitions=2)
+    seen, cancelled = [], 0
+    async with lb.consumer(name, group=name) as consumer:
+        while len(seen) < 3000:
+            with trio.move_on_after(0.0001 * (cancelled % 20)) as scope:
+                while True:
+                    seen += [record.value for record in await consumer.next_batch(7)]
+            cancelled += scope.cancelled_caught
+    assert sorted(seen) == list(range(3000))
+
+
+async def test_members_that_come_and_go_handle_each_record_once(lb, name):
+    await lb.create_topic(name, partitions=4)
+    seen, members, sent = {"a": [], "b": []}, {}, 0
+
+    async def member(label, task_status):
+        with trio.CancelScope() as scope:
+            async with lb.consumer(name, group=name) as members[label]:
+                task_status.started(scope)
+                async for record in members[label]:
+                    await trio.sleep(0.001)
+                    seen[label].append(record.value)
+
+    async def produce_until(condition):
+        nonlocal sent
+        async with lb.producer() as producer:
+            with trio.fail_after(30):
+                while not condition():
+                    await producer.send(name, sent, partition=sent % 4)
+                    sent += 1
+                    await trio.sleep(0.001)
+
+    async with trio.open_nursery() as nursery:
+        first = await nursery.start(member, "a")
+        await produce_until(lambda: len(seen["a"]) > 20)
+        nursery.start_soon(nursery.start, member, "b")
+        await produce_until(lambda: len(seen["b"]) > 20)
+        assert sorted(members["a"].assignment + members["b"].assignment) == [(name, index) for index in range(4)]
+        first.cancel()
+        await produce_until(lambda: len(members["b"].assignment) == 4)
+        await until(lambda: len(seen["a"] + seen["b"]) >= sent)
+        nursery.cancel_scope.cancel()
+    assert sorted(seen["a"] + seen["b"]) == list(range(sent))
+
+
+async def test_a_rebalance_waits_for_the_record_in_hand(lb, name):
+    await fill(lb, name, range(4), partitions=2)
+    late = []
+
+    async def join_late():
+        late.extend(await drained(lb, name))
+
+    async with trio.open_nursery() as nursery, lb.consumer(name, group=name) as consumer:
+        in_hand = await anext(consumer)
+        nursery.start_soon(join_late)
+        with trio.fail_after(30):
+            while (await lb.describe_group(name)).state != "PreparingRebalance":  # noqa: ASYNC110 - a broker's state.
+                await trio.sleep(0.01)
+        with trio.move_on_after(10 * consumer_module.HEARTBEAT_EVERY_S):
+            await until(lambda: late)
+        assert late == []
+        await consumer.commit()
+        await until(lambda: late)
+    assert in_hand.value not in late
+
+
+async def test_added_partitions_are_shared_out(lb, name, monkeypatch):
+    monkeypatch.setattr("logbroker.client.membership.TOPIC_CHECK_EVERY_S", 0)
+    await lb.create_topic(name)
+    async with lb.consumer(name, group=name, since="latest") as consumer:
+        await lb.grow_topic(name, 2)
+        await fill(lb, name, ["old partition", "new partition"], partitions=2)
+        with trio.fail_after(30):
+            assert {(await anext(consumer)).value for _ in range(2)} == {"old partition", "new partition"}
+
+
+async def test_records_removed_before_they_were_read_are_reported_until_the_loss_is_accepted(lb, name):
+    await fill(lb, name, range(10))
+    await lb.reset_group(name, 2, topic=name)
+    await lb.trim_topic(name, 6)
+    for _ in range(2):
+        with pytest.raises(
+            logbroker.OffsetOutOfRangeError, match=r"partition 0, offset 2: .* to offset 5 were removed"
+        ):
+            await drained(lb, name)
+    async with lb.consumer(name, group=name, follow=False) as consumer:
+        with pytest.raises(logbroker.OffsetOutOfRangeError):
+            await anext(consumer)
+        assert [record.value async for record in consumer] == [6, 7, 8, 9]
+    assert await committed(lb, name) == [10]
+
+
+async def test_a_missing_topic_is_an_error_and_is_not_created(lb, name):
+    with pytest.raises(logbroker.BrokerError, match=f"topic {name} does not exist"):
+        await drained(lb, name)
+    assert name not in [topic.name for topic in await lb.list_topics()]
