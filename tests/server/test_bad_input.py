@@ -106,9 +106,9 @@ async def test_no_mangled_request_is_an_unexpected_error(simulated, consumer, ca
         api = route.request_type.api
         for version in range(api.oldest, api.newest + 1):
             frame = write_request(route.request_type(), version, 1, "")
-            for attempt in range(3):
+            for _ in range(3):
                 async with connect(simulated) as wire:
-                    await wire.stream.send_all(frame + SIZE.pack(0) if attempt else frame)
+                    await wire.stream.send_all(frame + SIZE.pack(0))  # So that even a request with no reply ends.
                     await wire.is_hung_up()
                 frame = bytearray(framed(frame[4:14] + bytes(noise.choices(b"\0\0\0\1\2t\xff", k=60))))
     assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []
