@@ -47,9 +47,8 @@ class Fetcher:
         """Fills in each answer."""
         deadline = trio.current_time() + max_wait_s
         while not await self._read(wanted, min_bytes, max_bytes):
-            if self._hurried or trio.current_time() >= deadline:
+            if self._hurried or trio.current_time() >= deadline or not await self._wait(wanted, deadline):
                 break
-            await self._wait(wanted, deadline)
         if len(self._last_turn) > _REMEMBERED_TURNS:
             self._last_turn.clear()
         for part in sorted((part for part in wanted if part.records), key=self._turn_of):
@@ -80,7 +79,8 @@ class Fetcher:
             or any(not part.records or part.records.next_offset < part.high_watermark for part in behind)
         )
 
-    async def _wait(self, wanted: Sequence[Wanted], deadline: float) -> None:
+    async def _wait(self, wanted: Sequence[Wanted], deadline: float) -> bool:
+        """Whether there is any reason to read again."""
         self._woken = trio.Event()
         wake = self._wake
         for part in wanted:
@@ -90,6 +90,8 @@ class Fetcher:
             if all(part.replica.high_watermark == part.high_watermark and not part.replica.closed for part in wanted):
                 with trio.move_on_at(deadline):
                     await self._woken.wait()
+                return self._woken.is_set()
+            return True
         finally:
             for part in wanted:
                 part.replica.watchers.pop(wake, None)

@@ -10,6 +10,7 @@ import trio
 from logbroker.server import table
 from logbroker.server.call import Call, Disconnect, Later, Route
 from logbroker.server.incoming import FrameReader, RequestMemory
+from logbroker.server.link import Link
 from logbroker.server.outgoing import send_parts
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import KafkaError
@@ -32,65 +33,60 @@ class _Reply(NamedTuple):
 
 
 class Connection:
-    def __init__(
-        self, stream: trio.abc.Stream, peer: str, memory: RequestMemory, new_call: Callable[[str, int], Call]
-    ) -> None:
+    def __init__(self, link: Link, memory: RequestMemory, new_call: Callable[[str, int], Call]) -> None:
         self.reading_ended = trio.Event()
-        self._stream = stream
-        self._peer = peer
-        self._frames = FrameReader(stream, memory)
+        self._link = link
+        self._frames = FrameReader(link, memory)
         self._new_call = new_call
         self._replies: deque[_Reply] = deque()
         self._unanswered_bytes = 0
         self._reply_queued = trio.lowlevel.ParkingLot()
         self._reply_sent = trio.lowlevel.ParkingLot()
-        self._stopping = False
-        # Covers the reader's waits and never a handler, so that stopping cannot cut a request in half.
-        self._waiting = trio.CancelScope()
+        self._reading = trio.CancelScope()
+        self._writing = trio.CancelScope()
+        self._stopping = self._in_handler = self._awaiting_outcome = False
+        self._active_at = trio.current_time()
 
     def stop_reading(self) -> None:
-        """Takes no more requests. The connection ends once those taken are answered."""
+        """Takes no more requests, and cuts none in half. The connection ends once those taken are answered."""
         self._stopping = True
-        self._waiting.cancel()
+        if not self._in_handler:
+            self._reading.cancel()
+
+    def close_if_idle(self) -> None:
+        """Closes a connection on which we have waited too long for the client to write, or to read."""
+        if trio.current_time() - self._active_at > IDLE_TIMEOUT_S and not (self._in_handler or self._awaiting_outcome):
+            self._writing.cancel()
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._write_replies)
             try:
-                hung_up = await self._read_requests()
+                with self._reading:
+                    await self._read_requests()
             except Exception as error:
                 self._report(error)
-                hung_up = False
             finally:
                 self._frames.release()
                 self.reading_ended.set()
-            while self._replies and not hung_up:
-                await self._reply_sent.park()
-            nursery.cancel_scope.cancel()
+                self._reply_queued.unpark()
 
-    async def _read_requests(self) -> bool:
-        """Whether it ended because the client hung up."""
+    async def _read_requests(self) -> None:
         while not self._stopping:
-            if (frame := self._frames.buffered_frame()) is None:
-                with trio.move_on_after(IDLE_TIMEOUT_S) as self._waiting:
-                    if (frame := await self._frames.next_frame()) is None:
-                        return True
-            if frame is not None:
-                await self._take(frame)
-            elif not self._replies or self._frames.is_mid_frame:
-                break
-        return False
+            if (frame := await self._frames.next_frame()) is None:
+                self._writing.cancel()
+                return
+            await self._take(frame)
+            del frame  # It may be large, and the next may be long in coming.
 
     async def _take(self, frame: memoryview) -> None:
         header = read_request_header(frame)
         route = table.route_for(header)
-        if not self._has_room(route):
-            with trio.CancelScope() as self._waiting:
-                while not self._has_room(route):
-                    await self._reply_sent.park()
-            if self._stopping:
-                return
+        while not self._has_room(route):
+            await self._reply_sent.park()
+        self._in_handler = True
         version, outcome = await self._handle(route, header, frame)
+        self._in_handler, self._active_at = False, trio.current_time()
         if outcome is not None:
             self._replies.append(_Reply(route, version, header.correlation_id, len(frame), outcome))
             self._unanswered_bytes += len(frame)
@@ -115,33 +111,34 @@ class Connection:
 
     async def _write_replies(self) -> None:
         try:
-            while True:
-                if not self._replies:
-                    await self._reply_queued.park()
-                await self._send(self._replies[0])
-                self._unanswered_bytes -= self._replies.popleft().request_bytes
-                self._reply_sent.unpark()
+            with self._writing:
+                while self._replies or not self.reading_ended.is_set():
+                    if not self._replies:
+                        await self._reply_queued.park()
+                        continue
+                    await self._send(self._replies[0])
+                    self._unanswered_bytes -= self._replies.popleft().request_bytes
+                    self._reply_sent.unpark()
         except Exception as error:
             self._report(error)
         self.stop_reading()
-        while True:  # A request that was under way may still add a reply, which can go nowhere.
-            self._replies.clear()
-            self._reply_sent.unpark()
-            await self._reply_queued.park()
 
     async def _send(self, reply: _Reply) -> None:
+        self._awaiting_outcome = True
         try:
             response = reply.outcome if isinstance(reply.outcome, Message) else await reply.outcome()
         except KafkaError as error:
             response = table.refusal(reply.route, error)
-        parts = write_response(reply.route.request_type.api, reply.version, reply.correlation_id, response)
-        with trio.fail_after(IDLE_TIMEOUT_S):
-            await send_parts(self._stream, parts)
+        self._awaiting_outcome, self._active_at = False, trio.current_time()
+        api = reply.route.request_type.api
+        await send_parts(self._link, write_response(api, reply.version, reply.correlation_id, response))
 
     def _report(self, error: Exception) -> None:
         if isinstance(error, Disconnect | MalformedMessage):
-            logger.warning("closing the connection from %s: %s", self._peer, error)
-        elif isinstance(error, trio.BrokenResourceError | trio.TooSlowError | ConnectionError | FileNotFoundError):
-            logger.debug("lost the connection from %s: %r", self._peer, error)
+            logger.warning("closing the connection from %s: %s", self._link.peer_host, error)
+        elif isinstance(error, trio.BrokenResourceError | ConnectionError | FileNotFoundError):
+            logger.debug("lost the connection from %s: %r", self._link.peer_host, error)
         else:
-            logger.error("closing the connection from %s after an unexpected error", self._peer, exc_info=error)
+            logger.error(
+                "closing the connection from %s after an unexpected error", self._link.peer_host, exc_info=error
+            )

@@ -5,6 +5,7 @@ import mmap
 import trio
 
 from logbroker.server.call import Disconnect
+from logbroker.server.link import Link
 from logbroker.wire.batch import MAX_BATCH_BYTES
 from logbroker.wire.frames import SIZE
 
@@ -48,35 +49,30 @@ class RequestMemory:
 class FrameReader:
     """A frame is writable, and valid only until the next is asked for."""
 
-    def __init__(self, stream: trio.abc.ReceiveStream, memory: RequestMemory) -> None:
-        self._stream = stream
+    def __init__(self, link: Link, memory: RequestMemory) -> None:
+        self._link = link
         self._memory = memory
         self._buffer = memoryview(bytearray(_SMALL_BYTES))
         self._start = self._end = 0
         self._taken_bytes = 0
 
-    @property
-    def is_mid_frame(self) -> bool:
-        return self._end > self._start or self._taken_bytes > 0
-
-    def buffered_frame(self) -> memoryview | None:
-        """The next frame if it has already been read. Raises Disconnect for an impossible size."""
-        self.release()
+    def _buffered_frame(self) -> memoryview | None:
         if (size := self._next_size()) is None or self._start + SIZE.size + size > self._end:
             return None
         self._start += SIZE.size + size
         return self._buffer[self._start - size : self._start]
 
     async def next_frame(self) -> memoryview | None:
-        """None once the client has hung up."""
-        while (frame := self.buffered_frame()) is None:
+        """None once the client has hung up. Raises Disconnect. Not a checkpoint if the frame was already read."""
+        self.release()
+        while (frame := self._buffered_frame()) is None:
             size = self._next_size()
             if size is not None and SIZE.size + size > _SMALL_BYTES:
                 return await self._large_frame(size)
             kept = self._end - self._start
             self._buffer[:kept] = self._buffer[self._start : self._end]
             self._start, self._end = 0, kept
-            if not (received := await self._receive_into(self._buffer[kept:])):
+            if not (received := await self._link.receive_into(self._buffer[kept:])):
                 return None
             self._end += received
         return frame
@@ -107,18 +103,8 @@ class FrameReader:
             final_deadline = patience.deadline
             while filled < size:
                 patience.deadline = min(final_deadline, trio.current_time() + STALL_TIMEOUT_S)
-                if not (received := await self._receive_into(frame[filled:])):
+                if not (received := await self._link.receive_into(frame[filled:])):
                     return None
                 filled += received
             return frame
         raise Disconnect(f"a request stalled after {filled} of its {size} bytes")
-
-    async def _receive_into(self, target: memoryview) -> int:
-        try:
-            if isinstance(self._stream, trio.SocketStream):
-                return await self._stream.socket.recv_into(target)
-            data = await self._stream.receive_some(len(target))
-        except (OSError, trio.BrokenResourceError):
-            return 0
-        target[: len(data)] = data
-        return len(data)

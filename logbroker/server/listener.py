@@ -3,7 +3,6 @@
 import errno
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 
 import trio
@@ -13,12 +12,14 @@ from logbroker.replication.fetching import Fetcher
 from logbroker.server.call import Call
 from logbroker.server.connection import Connection
 from logbroker.server.incoming import RequestMemory
+from logbroker.server.link import link_over
 from logbroker.server.refusals import Refusals
 
 logger = logging.getLogger(__name__)
 
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 _ACCEPT_RETRY_S = 0.1
+SWEEP_EVERY_S = 30
 
 
 class Server:
@@ -41,6 +42,11 @@ class Server:
                 async with trio.open_nursery() as acceptors:
                     for listener in listeners:
                         acceptors.start_soon(self._accept, listener, connections)
+                    while True:
+                        # One sweep for all, where a timer for each request would be a good part of its cost.
+                        await trio.sleep(SWEEP_EVERY_S)
+                        for connection in self._connections:
+                            connection.close_if_idle()
 
     async def stop_taking_requests(self) -> None:
         """Returns once every request that was taken has had its effect."""
@@ -72,8 +78,10 @@ class Server:
                     await trio.aclose_forcefully(stream)
                     continue
                 self._was_full = False
-                host, fetcher = _peer_host(stream), Fetcher(self._storage)
-                connection = Connection(stream, host, self._memory, partial(self._new_call, host, fetcher, Refusals()))
+                link, fetcher = link_over(stream), Fetcher(self._storage)
+                connection = Connection(
+                    link, self._memory, partial(self._new_call, link.peer_host, fetcher, Refusals())
+                )
                 self._connections[connection] = fetcher
                 connections.start_soon(self._serve, connection, stream)
 
@@ -89,10 +97,3 @@ class Server:
         if not self._was_full and not self._accepting.cancel_called:
             logger.warning("refusing new connections: %s", cause)
         self._was_full = True
-
-
-def _peer_host(stream: trio.abc.Stream) -> str:
-    if isinstance(stream, trio.SocketStream):
-        with suppress(OSError):
-            return str(stream.socket.getpeername()[0])
-    return "unknown"

@@ -5,13 +5,13 @@ import random
 import pytest
 import trio
 
-from logbroker.server import connection, incoming, table
+from logbroker.server import connection, incoming, listener, table
 from logbroker.wire.batch import HEADER_BYTES, read_header, rewrite_header
 from logbroker.wire.compression import Codec, compress
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import SIZE, write_request
 from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
-from tests.support.local import batch_of, connect, eventually, produce_request
+from tests.support.local import batch_of, connect, eventually, fetch_request, local_broker, produce_request
 
 
 def forged(batch, records=None, **fields):
@@ -155,10 +155,14 @@ async def test_a_connection_stops_being_read_while_too_much_is_unanswered(disk, 
     assert [(await producer.produced(each)).base_offset for each in sent] == list(range(limit + 20))
 
 
-async def test_an_idle_connection_is_closed_but_not_one_that_awaits_a_reply(simulated, monkeypatch):
-    monkeypatch.setattr(connection, "IDLE_TIMEOUT_S", 0.2)
-    async with connect(simulated) as wire:
-        assert (await wire.fetch("t", 0, max_wait_ms=500)).error_code == ErrorCode.NONE
+async def test_an_idle_connection_is_closed_but_not_one_that_awaits_a_reply(tmp_path, monkeypatch):
+    monkeypatch.setattr(listener, "SWEEP_EVERY_S", 0.01)
+    async with local_broker(tmp_path) as broker, connect(broker) as wire:
+        await wire.create("t")
+        parked = await wire.send(fetch_request("t", {0: 0}, max_wait_ms=300))
+        await eventually(lambda: broker.replicas.leader(broker.cluster.topic("t"), 0).watchers)
+        monkeypatch.setattr(connection, "IDLE_TIMEOUT_S", 0.05)
+        assert (await wire.receive(parked)).responses
         assert await wire.is_hung_up()
 
 

@@ -93,7 +93,7 @@ async def test_a_busy_partition_does_not_starve_those_named_after_it(broker, wir
 async def test_large_batches_arrive_whole(tmp_path, disk, monkeypatch, real_disk):
     sendfile, sent_bytes = os.sendfile, []
     monkeypatch.setattr(os, "sendfile", lambda *arguments: sent_bytes.append(sendfile(*arguments)) or sent_bytes[-1])
-    values = [random.Random(size).randbytes(size) for size in (900_000, 10, outgoing._SENDFILE_FROM_BYTES, 700_000)]
+    values = [random.Random(size).randbytes(size) for size in (900_000, 10, outgoing.SENDFILE_FROM_BYTES, 700_000)]
     async with local_broker(tmp_path, None if real_disk else disk) as broker, connect(broker) as wire:
         await wire.create("t", partitions=len(values))
         for partition, value in enumerate(values):
