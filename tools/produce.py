@@ -12,7 +12,7 @@ from logbroker.tools.terminal import counted, print_json, say
 def produce(
     topic: Annotated[str, typer.Argument(metavar="TOPIC", help="The topic to write to; it is created if missing.")],
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", allow_dash=True, help="What to load.  [default: stdin]")
+        Path | None, typer.Argument(metavar="FILE", allow_dash=True, help="What to load.  [default: stdin]")
     ] = None,
     key_field: Annotated[
         str | None, typer.Option("--key-field", metavar="F", help="The field that is each record's key.")

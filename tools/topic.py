@@ -89,9 +89,7 @@ def describe(
 @app.command("set")
 def set_settings(
     name: Name,
-    pairs: Annotated[
-        list[str] | None, typer.Argument(metavar="K=V...", help="Settings, as in retention.ms=7d.")
-    ] = None,
+    pairs: Annotated[list[str] | None, typer.Argument(metavar="K=V", help="Settings, as in retention.ms=7d.")] = None,
     unset: Annotated[
         list[str] | None, typer.Option("--unset", metavar="K", help="Put a setting back to its default.")
     ] = None,
