@@ -43,7 +43,7 @@ class UnrulyClients(RuleBasedStateMachine):
     @rule(client=clients)
     def sync(self, client):
         generation = self.story.generation
-        plan = {member_id: b"%d" % generation for member_id in self.story.members}
+        plan = dict.fromkeys(self.story.members, b"%d" % generation)
         self.syncs.append((generation, self.story.sync(self.id_of(client), plan, instance=instance_of(client))))
 
     @rule(client=clients, behind=st.integers(0, 1), offset=st.integers(0, 99))

@@ -37,8 +37,8 @@ def test_a_field_from_a_newer_release_is_ignored():
 @pytest.mark.parametrize(
     ("key", "value", "reason"),
     [
-        (OFFSET_KEY, cbor2.dumps([2, {}]), "version 2 of 'offset' needs a newer logbroker"),
-        (cbor2.dumps(["g", "novel"]), cbor2.dumps([1, {}]), "'novel' needs a newer logbroker"),
+        (OFFSET_KEY, cbor2.dumps([2, {}]), "it is in format 2"),
+        (cbor2.dumps(["g", "novel"]), cbor2.dumps([1, {}]), "does not know the kind 'novel'"),
         (OFFSET_KEY, cbor2.dumps([1, {"offset": "seven"}]), "cannot be read"),
         (b"", b"", "cannot be read"),
         (b"\x01", b"\x01", "cannot be read"),

@@ -110,7 +110,6 @@ class Classic:
     def leave(self, turn: Turn, leavers: list[tuple[str, str | None]]) -> list[int]:
         """Takes member and instance ids, and gives an error code for each. An instance id alone will do."""
         codes: list[int] = []
-        size = len(self.members)
         for member_id, instance_id in leavers:
             holder = self.members.holder_of(instance_id)
             try:
@@ -122,7 +121,7 @@ class Classic:
                 codes.append(ErrorCode.NONE)
             except KafkaError as error:
                 codes.append(error.code)
-        if len(self.members) < size or self.state is State.PREPARING:
+        if ErrorCode.NONE in codes and self.state is not State.EMPTY:
             self._rebalance(turn)
         return codes
 
@@ -253,7 +252,8 @@ class Classic:
 
     def _refuse_waits(self, turn: Turn, member_id: str, code: ErrorCode) -> None:
         if member_id in self._joining:
-            turn.answer(self._joining.pop(member_id), KafkaError(code))
+            known_as = "" if code == ErrorCode.UNKNOWN_MEMBER_ID else member_id
+            turn.answer(self._joining.pop(member_id), JoinGroupResponse(error_code=code, member_id=known_as))
         if member_id in self._syncing:
             turn.answer(self._syncing.pop(member_id), KafkaError(code))
 

@@ -112,10 +112,10 @@ class Group:
         for member in classic.members:
             host = f"/{member.client_host}"  # As Java prints an address, which is what tools have come to parse.
             shown = DescribeGroupsResponse.Member(member.id, member.instance_id, member.client_id, host)
+            shown.member_assignment = member.assignment
             if classic.state is State.STABLE:
                 described.protocol_data = classic.protocol or ""
                 shown.member_metadata = metadata_for(member, classic.protocol)
-                shown.member_assignment = member.assignment
             described.members.append(shown)
         return described
 
