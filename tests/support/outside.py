@@ -40,7 +40,8 @@ def bootstrap(request):
 
 @pytest.fixture
 def admin(bootstrap):
-    return AdminClient({"bootstrap.servers": bootstrap})
+    # Quiet, because it cannot be closed and would complain when the broker stops.
+    return AdminClient({"bootstrap.servers": bootstrap, "log_level": 2})
 
 
 @pytest.fixture
