@@ -14,6 +14,7 @@ class Deadlines:
         self._by_name: dict[str, float] = {}
         self._heap: list[tuple[float, str]] = []  # Also holds entries that `_by_name` has since dropped.
         self._timer = trio.CancelScope()
+        self._last_due_s = math.inf
 
     def bring_forward(self, name: str, deadline_s: float) -> None:
         """Has no effect if the name is due sooner. So a heartbeat, which only postpones, costs nothing here."""
@@ -31,6 +32,9 @@ class Deadlines:
 
     async def next_due(self) -> str | None:
         """Waits for a deadline, forgets it and returns its name. Returns None on waking from a pause of the process."""
+        last_due_s, self._last_due_s = self._last_due_s, math.inf
+        if trio.current_time() > last_due_s + LATE_S:  # The pause came while the caller was at work.
+            return None
         while True:
             deadline_s = self._heap[0][0] if self._heap else math.inf
             now_s = trio.current_time()
@@ -46,4 +50,5 @@ class Deadlines:
                 deadline_s, name = heapq.heappop(self._heap)
                 if self._by_name.get(name) == deadline_s:
                     del self._by_name[name]
+                    self._last_due_s = now_s
                     return name
