@@ -17,6 +17,20 @@ from logbroker.wire.batch import (
     rewrite_header,
 )
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.schema import Buffer
+
+# Naming the records at fault makes an object of each, so a larger batch is only refused as a whole.
+_MAX_ITEMISED_RECORDS = 10_000
+_MAX_ITEMISED_BYTES = 2**20
+
+
+class RecordsRefused(KafkaError):
+    """The batch is well formed, but some records break their topic's rules. `faults` is by index in the batch."""
+
+    def __init__(self, faults: dict[int, KafkaError]) -> None:
+        foremost = min(faults.values(), key=lambda fault: fault.code != ErrorCode.INVALID_TIMESTAMP)
+        super().__init__(foremost.code, foremost.message)
+        self.faults = faults
 
 
 def _invalid(reason: str) -> KafkaError:
@@ -29,7 +43,8 @@ def read_sole_header(data: memoryview) -> BatchHeader:
         raise _invalid("the records are shorter than a batch's header")
     header = read_header(data)
     if header.magic != MAGIC:
-        raise _invalid(f"the records are in format {header.magic}; only format {MAGIC} is accepted")
+        code = ErrorCode.INVALID_RECORD if 0 <= header.magic < MAGIC else ErrorCode.CORRUPT_MESSAGE
+        raise KafkaError(code, f"the records are in format {header.magic}; only format {MAGIC} is accepted")
     if header.size < HEADER_BYTES:
         raise KafkaError(ErrorCode.CORRUPT_MESSAGE, f"a batch cannot be {header.size} bytes long")
     if header.size != len(data):
@@ -50,19 +65,21 @@ def check_batch(header: BatchHeader, batch: memoryview, settings: LogSettings, n
     _check_header(header, settings)
     check_crc(header, batch)
     try:
-        least, greatest, null_key = kernel.check_records(records_bytes(header, batch, max_bytes), header.record_count)
+        records = records_bytes(header, batch, max_bytes)
+        least, greatest, null_key = kernel.check_records(records, header.record_count)
     except ValueError as error:
         raise _invalid(str(error)) from None
-    if null_key and settings.keys_required:
-        raise _invalid("a topic with cleanup.policy=compact takes no record without a key")
     least, greatest = header.base_timestamp + least, header.base_timestamp + greatest
     if least < -(2**63) or greatest >= 2**63:
         raise KafkaError(ErrorCode.INVALID_TIMESTAMP, "a timestamp does not fit in 64 bits")
+    if fault := _broken_rule(least, greatest, null_key, settings, now_ms):
+        if header.record_count > _MAX_ITEMISED_RECORDS or len(records) > _MAX_ITEMISED_BYTES:
+            raise fault
+        _check_each(records, header.base_timestamp, settings, now_ms)
     if settings.log_append_time:
         truth = header.codec | LOG_APPEND_TIME, now_ms
     else:
-        _check_timestamps(least, greatest, settings, now_ms)
-        truth = header.codec, greatest
+        truth = header.codec, max(greatest, NO_TIMESTAMP)
     if (header.attributes, header.max_timestamp) != truth:
         header.attributes, header.max_timestamp = truth
         rewrite_header(header, batch)
@@ -80,14 +97,34 @@ def _check_header(header: BatchHeader, settings: LogSettings) -> None:
         raise _invalid("only a broker may write a control batch")
     if header.attributes & TRANSACTIONAL:
         raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "this broker has no transactions")
-    if header.producer_id > NO_PRODUCER and (header.base_sequence < 0 or header.producer_epoch < 0):
-        raise _invalid("a batch with a producer id needs a sequence and an epoch")
+    if header.producer_id > NO_PRODUCER:
+        if header.base_sequence < 0:
+            raise _invalid("a batch with a producer id needs a sequence")
+        if header.producer_epoch < -1:
+            raise KafkaError(ErrorCode.INVALID_PRODUCER_EPOCH, f"there is no epoch {header.producer_epoch}")
 
 
-def _check_timestamps(least: int, greatest: int, settings: LogSettings, now_ms: int) -> None:
+def _check_each(records: Buffer, base_timestamp: int, settings: LogSettings, now_ms: int) -> None:
+    """May find nothing: a record without a timestamp makes its batch look older than it is."""
+    faults = {
+        index: fault
+        for index, timestamp, key, _, _ in kernel.parse_records(records, 0, base_timestamp)
+        if (fault := _broken_rule(timestamp, timestamp, key is None, settings, now_ms))
+    }
+    if faults:
+        raise RecordsRefused(faults)
+
+
+def _broken_rule(least: int, greatest: int, null_key: bool, settings: LogSettings, now_ms: int) -> KafkaError | None:
+    """For one record or many, given the range of their timestamps."""
+    if null_key and settings.keys_required:
+        return _invalid("a topic with cleanup.policy=compact takes no record without a key")
+    if settings.log_append_time or least == greatest == NO_TIMESTAMP:
+        return None
     if greatest - now_ms > settings.timestamp_after_max_ms:
         limit = f"message.timestamp.after.max.ms ({settings.timestamp_after_max_ms})"
-        raise KafkaError(ErrorCode.INVALID_TIMESTAMP, f"timestamp {greatest} is further ahead than {limit} allows")
-    if least != NO_TIMESTAMP and now_ms - least > settings.timestamp_before_max_ms:
+        return KafkaError(ErrorCode.INVALID_TIMESTAMP, f"timestamp {greatest} is further ahead than {limit} allows")
+    if now_ms - least > settings.timestamp_before_max_ms:
         limit = f"message.timestamp.before.max.ms ({settings.timestamp_before_max_ms})"
-        raise KafkaError(ErrorCode.INVALID_TIMESTAMP, f"timestamp {least} is further back than {limit} allows")
+        return KafkaError(ErrorCode.INVALID_TIMESTAMP, f"timestamp {least} is further back than {limit} allows")
+    return None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from logbroker.wire.errors import ErrorCode, KafkaError
 
 MAX_VALUE_CHARS = 4096
+_DECIMAL = re.compile(r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 class Kind(IntEnum):
@@ -51,11 +52,15 @@ class Setting:
     least: int | None = None
     most: int | None = None
     choices: tuple[str, ...] = ()
+    form: tuple[str, str] | None = None
+    """A pattern for the whole value, and the same in words."""
 
     def check(self, value: str | None) -> str:
         """The value as it is stored."""
         if value is None:
             raise KafkaError(ErrorCode.INVALID_CONFIG, f"{self.name} needs a value")
+        if self.kind == Kind.LIST and "" in list_items(value):
+            raise KafkaError(ErrorCode.INVALID_CONFIG, f"{self.name} has an empty item in {value!r}")
         text = ",".join(list_items(value)) if self.kind == Kind.LIST else value.strip()
         text = text.lower() if self.kind == Kind.BOOLEAN else text
         if wanted := self._unmet(text):
@@ -65,20 +70,22 @@ class Setting:
     def _unmet(self, text: str) -> str | None:
         if len(text) > MAX_VALUE_CHARS:
             return f"at most {MAX_VALUE_CHARS} characters"
+        if self.form and not re.fullmatch(self.form[0], text):
+            return self.form[1]
         if self.kind in (Kind.INT, Kind.LONG):
             bound = 2**31 if self.kind == Kind.INT else 2**63
             least, most = -bound if self.least is None else self.least, bound - 1 if self.most is None else self.most
             fits = re.fullmatch(r"[+-]?[0-9]{1,30}", text) and least <= int(text) <= most
             return None if fits else f"a whole number from {least} to {most}"
         if self.kind == Kind.DOUBLE:
-            return None if re.fullmatch(r"[0-9]*\.?[0-9]+(E-[0-9]+)?", text) and float(text) <= 1 else "from 0 to 1"
+            return None if _DECIMAL.fullmatch(text) and float(text) <= 1 else "from 0 to 1"
         choices = self.choices or (("true", "false") if self.kind == Kind.BOOLEAN else ())
         given = list_items(text) if self.kind == Kind.LIST else [text]
         return " or ".join(choices) if choices and not set(given) <= set(choices) else None
 
 
 def list_items(value: str) -> list[str]:
-    return list(dict.fromkeys(item.strip() for item in value.split(",") if item.strip()))
+    return list(dict.fromkeys(item.strip() for item in value.split(","))) if value.strip() else []
 
 
 def look_up(known: Mapping[str, Setting], name: str) -> Setting:

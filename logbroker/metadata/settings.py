@@ -63,18 +63,20 @@ TIMESTAMP_AFTER_MAX_MS = Setting(
 )  # fmt: skip
 
 _CODECS = ("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd")
+_GZIP_LEVELS = r"-1|\+?0*[1-9]", "-1, or from 1 to 9"
+_REPLICAS = r"\*?|[0-9]+:[0-9]+(,[0-9]+:[0-9]+)*", "* or a list of PARTITION:BROKER"
 _TOPIC_WITHOUT_EFFECT = (
-    Setting("compression.gzip.level", Kind.INT, "-1", "compression.gzip.level", least=-1, most=9),
+    Setting("compression.gzip.level", Kind.INT, "-1", "compression.gzip.level", form=_GZIP_LEVELS),
     Setting("compression.lz4.level", Kind.INT, "9", "compression.lz4.level", least=1, most=17),
     Setting("compression.type", Kind.STRING, "producer", "compression.type", choices=_CODECS),
-    Setting("compression.zstd.level", Kind.INT, "3", "compression.zstd.level", most=22),
+    Setting("compression.zstd.level", Kind.INT, "3", "compression.zstd.level", least=-(2**17), most=22),
     Setting("delete.retention.ms", Kind.LONG, "86400000", "log.cleaner.delete.retention.ms", least=0),
     Setting("errors.deadletterqueue.group.enable", Kind.BOOLEAN, "false"),
     Setting("file.delete.delay.ms", Kind.LONG, "60000", "log.segment.delete.delay.ms", least=0),
     Setting("flush.messages", Kind.LONG, _NEVER, "log.flush.interval.messages", least=1),
-    Setting("follower.replication.throttled.replicas", Kind.LIST, ""),
+    Setting("follower.replication.throttled.replicas", Kind.LIST, "", form=_REPLICAS),
     Setting("index.interval.bytes", Kind.INT, "4096", "log.index.interval.bytes", least=0),
-    Setting("leader.replication.throttled.replicas", Kind.LIST, ""),
+    Setting("leader.replication.throttled.replicas", Kind.LIST, "", form=_REPLICAS),
     Setting("local.retention.bytes", Kind.LONG, "-2", "log.local.retention.bytes", least=-2),
     Setting("local.retention.ms", Kind.LONG, "-2", "log.local.retention.ms", least=-2),
     Setting("max.compaction.lag.ms", Kind.LONG, _NEVER, "log.cleaner.max.compaction.lag.ms", least=1),

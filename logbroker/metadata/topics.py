@@ -45,10 +45,11 @@ def place(cluster: Cluster, partitions: int, replication_factor: int | None = No
     """Deals partitions out over the brokers."""
     brokers = sorted(cluster.brokers)
     copies = min(3, len(brokers)) if replication_factor is None else replication_factor
+    if copies >= 1:  # Of two faults, Kafka reports an impossible factor before the count, and a high one after.
+        _check_count(partitions)
     if not 1 <= copies <= len(brokers):
         message = f"the replication factor must be from 1 to the number of brokers ({len(brokers)}), not {copies}"
         raise KafkaError(ErrorCode.INVALID_REPLICATION_FACTOR, message)
-    _check_count(partitions)
     return [[brokers[(index + copy) % len(brokers)] for copy in range(copies)] for index in range(partitions)]
 
 
@@ -118,7 +119,7 @@ async def _ensure(cluster: Cluster, topic: Topic, partitions: int) -> Topic:
 def _check_count(partitions: int) -> None:
     if not 1 <= partitions <= MAX_TOPIC_PARTITIONS:
         message = f"a topic has 1 to {MAX_TOPIC_PARTITIONS} partitions, not {partitions}"
-        raise KafkaError(ErrorCode.INVALID_PARTITIONS, message)
+        raise KafkaError(ErrorCode.INVALID_PARTITIONS if partitions < 1 else ErrorCode.POLICY_VIOLATION, message)
 
 
 def _plan_partitions(cluster: Cluster, topic: Topic, placement: Placement, copies: int) -> Edit:

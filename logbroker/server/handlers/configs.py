@@ -63,7 +63,7 @@ def _resource(call: Call, resource_type: int, name: str) -> _Resource:
 async def describe_configs(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
     response = DescribeConfigsResponse()
     for (resource_type, name), asked in {(r.resource_type, r.resource_name): r for r in request.resources}.items():
-        response.results.append(answer := response.Result(0, None, resource_type, name))
+        response.results.append(answer := response.Result(0, "", resource_type, name))
         try:
             resource = _resource(call, resource_type, name)
         except KafkaError as error:
@@ -71,28 +71,31 @@ async def describe_configs(call: Call, request: DescribeConfigsRequest) -> Descr
             continue
         # For all brokers at once, Kafka lists only what has been set.
         names = resource.known if name else resource.own
-        answer.configs = [_describe(resource.known[name], resource.layers, request) for name in sorted(names)]
+        answer.configs = [_describe(resource.known[name], resource, request) for name in sorted(names)]
         if resource.node_id is not None:
-            answer.configs += _fixed_at_start(call)
+            answer.configs += _fixed_at_start(call, request.include_synonyms)
         if asked.configuration_keys:
             answer.configs = [config for config in answer.configs if config.name in asked.configuration_keys]
     return response
 
 
-def _describe(setting: Setting, layers: Layers, request: DescribeConfigsRequest) -> DescribeConfigsResponse.Config:
-    values = layers.of(setting)
+def _describe(setting: Setting, resource: _Resource, request: DescribeConfigsRequest) -> DescribeConfigsResponse.Config:
+    values = resource.layers.of(setting)
+    # The last is the default, which counts as a synonym only where this broker has a setting for it.
+    has_default = resource.node_id is not None or setting.broker_name
+    synonyms = values if has_default else values[:-1]
     meaning = setting.meaning or "Accepted for Kafka's sake; it has no effect here."
     return DescribeConfigsResponse.Config(
         setting.name,
         values[0].value,
         config_source=values[0].source,
-        synonyms=[DescribeConfigsResponse.Synonym(*layer) for layer in values if request.include_synonyms],
+        synonyms=[DescribeConfigsResponse.Synonym(*layer) for layer in synonyms if request.include_synonyms],
         config_type=setting.kind,
         documentation=meaning if request.include_documentation else None,
     )
 
 
-def _fixed_at_start(call: Call) -> list[DescribeConfigsResponse.Config]:
+def _fixed_at_start(call: Call, with_synonyms: bool) -> list[DescribeConfigsResponse.Config]:
     broker = call.cluster.brokers[call.cluster.node_id]
     facts = (
         ("advertised.listeners", f"PLAINTEXT://{Address(broker.host, broker.port)}", Kind.LIST),
@@ -100,10 +103,11 @@ def _fixed_at_start(call: Call) -> list[DescribeConfigsResponse.Config]:
         ("log.dirs", str(call.replicas.storage.folder.path.absolute()), Kind.LIST),
         ("node.id", str(broker.id), Kind.INT),
     )
-    return [
-        DescribeConfigsResponse.Config(name, value, True, Source.COMMAND_LINE, config_type=kind)
-        for name, value, kind in facts
-    ]
+    configs = []
+    for name, value, kind in facts:
+        synonyms = [DescribeConfigsResponse.Synonym(name, value, Source.COMMAND_LINE)] if with_synonyms else []
+        configs.append(DescribeConfigsResponse.Config(name, value, True, Source.COMMAND_LINE, False, synonyms, kind))
+    return configs
 
 
 async def alter_configs(call: Call, request: AlterConfigsRequest) -> AlterConfigsResponse:
@@ -142,15 +146,21 @@ async def _alter_each(
 def _plan(
     call: Call, resource_type: int, name: str, alter: Callable[[_Resource, Any], dict[str, str]], configs: object
 ) -> Edit:
+    if (resource_type, name) == (_TOPIC, ""):
+        raise KafkaError(ErrorCode.INVALID_REQUEST, "the defaults of topics are settings of the brokers")
     resource = _resource(call, resource_type, name)
-    values = alter(resource, configs)
     if resource.topic is None:
-        return {settings_key(resource.node_id): BrokerSettings(values)}
+        try:
+            return {settings_key(resource.node_id): BrokerSettings(alter(resource, configs))}
+        except KafkaError as error:  # Kafka keeps INVALID_CONFIG for topics.
+            raise KafkaError(ErrorCode.INVALID_REQUEST, error.message) from None
     topics.refuse_internal(resource.topic)
-    return {topic_key(name): replace(resource.topic, settings=values)}
+    return {topic_key(name): replace(resource.topic, settings=alter(resource, configs))}
 
 
 def _replaced(resource: _Resource, configs: list[AlterConfigsRequest.Config]) -> dict[str, str]:
+    if any(config.value is None for config in configs):
+        raise KafkaError(ErrorCode.INVALID_REQUEST, "each setting needs a value; leave one out to reset it")
     return check_all(resource.known, ((config.name, config.value) for config in configs))
 
 

@@ -21,6 +21,7 @@ MAX_FETCH_BYTES = 55 * 2**20
 MAX_FETCH_WAIT_S = 300
 _TOPIC_IDS_SINCE_VERSION = 13
 _READ_COMMITTED = 1
+_NOT_FOUND = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID
 
 _LATEST, _EARLIEST, _MAX_TIMESTAMP, _EARLIEST_LOCAL, _LATEST_TIERED, _EARLIEST_PENDING_UPLOAD = range(-1, -7, -1)
 _SINCE_VERSION = {
@@ -52,9 +53,10 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
             try:
                 topic = call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.topic)
                 replica = call.replicas.leader(topic, partition.partition)
-                replica.check_epoch(partition.current_leader_epoch)
+                replica.check_epoch(max(partition.current_leader_epoch, NO_EPOCH))
             except KafkaError as error:
-                answer.error_code, answer.aborted_transactions, max_wait_s = error.code, [], 0
+                answer.error_code, max_wait_s = error.code, 0
+                answer.aborted_transactions = [] if error.code in _NOT_FOUND else None
             else:
                 wanted = Wanted(replica, partition.fetch_offset, partition.partition_max_bytes)
                 if replica in parts:  # Named twice: the last naming counts.
@@ -83,15 +85,16 @@ async def list_offsets(call: Call, request: ListOffsetsRequest) -> Later[ListOff
         times_named = Counter((topic.name, p.partition_index) for topic in request.topics for p in topic.partitions)
         response = ListOffsetsResponse()
         for topic in request.topics:
-            answers = [ListOffsetsResponse.Partition(partition.partition_index) for partition in topic.partitions]
+            asked = {partition.partition_index: partition for partition in topic.partitions}
+            answers = [ListOffsetsResponse.Partition(index) for index in asked]
             response.topics.append(ListOffsetsResponse.Topic(topic.name, answers))
-            for partition, answer in zip(topic.partitions, answers, strict=True):
+            for partition, answer in zip(asked.values(), answers, strict=True):
                 try:
-                    replica = call.replicas.leader(call.cluster.topic(topic.name), partition.partition_index)
                     if times_named[topic.name, partition.partition_index] > 1:
                         raise KafkaError(ErrorCode.INVALID_REQUEST)
                     if partition.timestamp < 0 and call.version < _SINCE_VERSION.get(partition.timestamp, 2**15):
                         raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
+                    replica = call.replicas.leader(call.cluster.topic(topic.name), partition.partition_index)
                     replica.check_epoch(partition.current_leader_epoch)
                     await _find_offset(replica, partition.timestamp, answer)
                 except KafkaError as error:
@@ -109,7 +112,8 @@ async def _find_offset(replica: Replica, timestamp: int, answer: ListOffsetsResp
         answer.offset = replica.log_start_offset
     elif timestamp not in (_LATEST_TIERED, _EARLIEST_PENDING_UPLOAD):
         found = await replica.find_by_time(None if timestamp == _MAX_TIMESTAMP else timestamp)
-        answer.offset, answer.timestamp = found or (-1, -1)
+        if found and found.timestamp >= 0:
+            answer.offset, answer.timestamp = found
     if answer.offset >= 0:
         written = answer.offset < replica.log_end_offset
         answer.leader_epoch = replica.log.epochs.at(answer.offset)[0] if written else replica.leader_epoch

@@ -10,6 +10,7 @@ from logbroker.wire.messages.topics import DescribeTopicPartitionsRequest, Descr
 from logbroker.wire.schema import NO_OPERATIONS, NO_UUID
 
 ALL_TOPIC_OPERATIONS = 0b1101_1111_1000
+_TOPIC_IDS_SINCE_VERSION = 12
 _MAX_PAGE_PARTITIONS = 2000
 _MAX_AUTO_CREATED = 100
 """In one request. The client asks again for the rest."""
@@ -17,10 +18,16 @@ _MAX_AUTO_CREATED = 100
 
 async def metadata(call: Call, request: MetadataRequest) -> MetadataResponse:
     cluster = call.cluster
-    if request.topics is None or (call.version == 0 and not request.topics):
+    given = request.topics or []
+    if call.version < _TOPIC_IDS_SINCE_VERSION and any(t.name is None or t.topic_id != NO_UUID for t in given):
+        return MetadataResponse(
+            topics=[MetadataResponse.Topic(ErrorCode.INVALID_REQUEST, t.name, t.topic_id) for t in given]
+        )
+    if request.topics is None or (call.version == 0 and not given):
         asked = [(name, NO_UUID) for name in sorted(cluster.topics)]
-    else:
-        asked = list(dict.fromkeys((topic.name or "", topic.topic_id) for topic in request.topics))
+    else:  # As in Kafka, names count only in a request that has no ids.
+        by_id = [("", topic.topic_id) for topic in given if topic.topic_id != NO_UUID]
+        asked = list(dict.fromkeys(by_id or [(topic.name or "", NO_UUID) for topic in given]))
     refused = await _auto_create(call, [name for name, id_ in asked if id_ == NO_UUID], request)
     operations = ALL_TOPIC_OPERATIONS if request.include_topic_authorized_operations else NO_OPERATIONS
     described = []
@@ -28,8 +35,9 @@ async def metadata(call: Call, request: MetadataRequest) -> MetadataResponse:
         try:
             topic = _by_name(call, name) if topic_id == NO_UUID else cluster.topic_by_id(topic_id)
         except KafkaError as error:
-            code = refused.get(name, error.code)
-            described.append(MetadataResponse.Topic(code, name if topic_id == NO_UUID else None, topic_id))
+            described.append(answer := MetadataResponse.Topic(refused.get(name, error.code), topic_id=topic_id))
+            if topic_id == NO_UUID:
+                answer.name, answer.topic_authorized_operations = name, operations
         else:
             partitions = [_partition(call, topic, index) for index in range(topic.partitions)]
             described.append(MetadataResponse.Topic(0, topic.name, topic.id, topic.internal, partitions, operations))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import trio
 
 from logbroker.metadata.topics import refuse_internal
-from logbroker.partition.validation import read_sole_header
+from logbroker.partition.validation import RecordsRefused, read_sole_header
 from logbroker.replication.replica import Replica
 from logbroker.server.call import Call, Disconnect, Later, Route
 from logbroker.wire.compression import Codec
@@ -22,6 +22,11 @@ _ZSTD_SINCE_VERSION = 7
 _TOPIC_IDS_SINCE_VERSION = 13
 _YIELD_EVERY_BATCHES = 32
 _ONE_REPLICA_TIMEOUT_S = 30
+_WITHOUT_LOG_START = {
+    ErrorCode.CORRUPT_MESSAGE,
+    ErrorCode.MESSAGE_TOO_LARGE,
+    ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
 
 
 class _Uncommitted(NamedTuple):
@@ -111,6 +116,10 @@ async def _once_committed(response: ProduceResponse, waits: list[_Uncommitted], 
 def _refuse(answer: ProduceResponse.Partition, error: KafkaError) -> None:
     answer.error_code, answer.error_message = error.code, error.message
     answer.base_offset = answer.log_append_time_ms = -1
+    if error.code in _WITHOUT_LOG_START:
+        answer.log_start_offset = -1
+    if isinstance(error, RecordsRefused):
+        answer.record_errors = [ProduceResponse.RecordError(at, fault.message) for at, fault in error.faults.items()]
 
 
 async def init_producer_id(call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse:

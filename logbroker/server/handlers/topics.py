@@ -62,12 +62,16 @@ async def _create(call: Call, asked: CreateTopicsRequest.Topic, validate_only: b
     await carry_out(call, partial(topics.plan_creation, call.cluster, topic, placement), validate_only)
     layers = settings.layers(call.cluster, topic)
     in_force = {name: layers.of(setting)[0] for name, setting in sorted(settings.TOPIC_SETTINGS.items())}
+    as_written = {config.name: config.value for config in asked.configs}
     return CreateTopicsResponse.Topic(
         topic.name,
         topic.id,
         num_partitions=len(placement),
         replication_factor=len(placement[0]),
-        configs=[CreateTopicsResponse.Config(name, top.value, False, top.source) for name, top in in_force.items()],
+        configs=[
+            CreateTopicsResponse.Config(name, as_written.get(name, top.value), False, top.source)
+            for name, top in in_force.items()
+        ],
     )
 
 
@@ -107,14 +111,18 @@ async def delete_topics(call: Call, request: DeleteTopicsRequest) -> DeleteTopic
     asked = [(topic.name, topic.topic_id) for topic in request.topics]
     asked += [(name, NO_UUID) for name in request.topic_names]
     response = DeleteTopicsResponse()
-    for (name, topic_id), times_named in Counter(asked).items():
+    times_named = Counter(asked)
+    for name, topic_id in asked:
+        if not (times := times_named.pop((name, topic_id), 0)):
+            continue
         response.responses.append(answer := response.Topic(name, topic_id))
         try:
             if (name is None) == (topic_id == NO_UUID):
                 raise KafkaError(ErrorCode.INVALID_REQUEST, "give either a topic's name or its id")
-            refuse_repeat(times_named)
+            refuse_repeat(times)
             topic = call.cluster.topic_by_id(topic_id) if name is None else call.cluster.topic(name)
             answer.name, answer.topic_id = topic.name, topic.id
+            refuse_repeat(1 + times_named.pop((None, topic.id) if name else (topic.name, NO_UUID), 0))
             await carry_out(call, partial(_plan_deletion, call, topic))
         except KafkaError as error:
             answer.error_code, answer.error_message = error.code, error.message
