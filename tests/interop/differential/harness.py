@@ -17,7 +17,6 @@ closed instead gives `CLOSED`.
   docs/compatibility.md. Fields that are not named must still be equal.
 """
 
-import socket
 import uuid
 from contextlib import ExitStack
 
@@ -146,7 +145,7 @@ class Both(ExitStack):
         return self._compared(request, version, outcomes, differs)
 
     def until(self, request, condition, version=None, *, differs=(), narrow=None):
-        """For a request that changes nothing."""
+        """For a request that changes nothing until it meets the condition."""
         version = self._version_of(request, version)
 
         def settled(side):
@@ -154,11 +153,9 @@ class Both(ExitStack):
 
         return self._compared(request, version, list(map(settled, self.sides)), differs)
 
-    def send_bytes(self, data, *, then_hang_up=False):
+    def send_bytes(self, data):
         for side in self.sides:
             side.connection.socket.sendall(data)
-            if then_hang_up:
-                side.connection.socket.shutdown(socket.SHUT_WR)
 
     def create_topic(self, word="topic", partitions=1, settings=None):
         """Its Metadata entry, with `name` and `topic_id`, once both brokers lead all its partitions."""

@@ -15,7 +15,6 @@ _NO_ID = (None, "", -1, NO_UUID)
 _CLOCKS = {"log_append_time_ms", "timestamp"}
 
 HASH_ORDERED = {
-    cluster.ApiVersionsResponse.ApiKey: "api_key",
     cluster.MetadataResponse.Topic: "name",
     cluster.MetadataResponse.Partition: "partition_index",
     cluster.DescribeLogDirsResponse.Topic: "name",
@@ -64,6 +63,8 @@ class NormalForm:
             fields = {name: self.reply(part, name) for name, part in asdict(value).items()}
             if fields.get("error_code") and "error_message" in fields:
                 fields["error_message"] = None
+            if fields.get("batch_index_error_message"):
+                fields["batch_index_error_message"] = "some wording"
             return replace(value, **fields)
         if isinstance(value, list):
             if value and type(value[0]) in HASH_ORDERED:
