@@ -37,7 +37,7 @@ ROWS = [
         "16 KB batches, 64 partitions, durable",
         2.0,
         RATE,
-        Produce(1_000_000, 64, "durable", ("-batch-bytes=16384",)),
+        Produce(500_000, 64, "durable", ("-batch-bytes=16384",)),
     ),
     Row(
         "produce-defaults",
