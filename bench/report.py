@@ -18,7 +18,7 @@ def tables(results: Results) -> str:
             _spread(row.ours_runs),
             _spread(row.peer_runs),
             f"**{row.advantage:.2f}**",
-            f"{row.target:g}",
+            "" if row.target is None else f"{row.target:g}",
         ]
         for row in results.rows
     ]

@@ -23,7 +23,7 @@ class RowResult(msgspec.Struct):
     ours: float
     peer: float
     advantage: float
-    target: float
+    target: float | None
     ours_runs: list[float]
     peer_runs: list[float]
     ours_cpu: Cpu | None

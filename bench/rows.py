@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from bench.idle import Idle
 from bench.topic import Run
 from bench.workloads import Consume, Produce, Start, Workload
 
@@ -16,6 +17,7 @@ class Figure:
 
 RATE = Figure("records/s", lambda run: run.records / run.elapsed_s, is_rate=True)
 TIME = Figure("s", lambda run: run.elapsed_s)
+CPU = Figure("% of a core", lambda run: 100 * run.broker_cpu_s / run.elapsed_s)
 MEMORY = Figure("MB", lambda run: run.resident_bytes / 1e6)
 
 
@@ -23,7 +25,7 @@ MEMORY = Figure("MB", lambda run: run.resident_bytes / 1e6)
 class Row:
     name: str
     work: str
-    target: float
+    target: float | None
     figure: Figure
     workload: Workload
 
@@ -49,4 +51,5 @@ ROWS = [
     Row("consume", "Replay of 1 GB from the start, 8 partitions", 1.0, RATE, Consume(5_000_000, 8)),
     Row("start", "Launch to the first acknowledged record, empty folder", 10, TIME, Start()),
     Row("memory", "Resident memory after `produce`", 5, MEMORY, _BATCHED),
+    Row("idle", "20 consumers parked on an empty topic", None, CPU, Idle(20)),
 ]

@@ -30,6 +30,11 @@ class _ClientCost(msgspec.Struct):
     cpu_s: float
 
 
+def cpu_s(pid: int) -> float:
+    times = psutil.Process(pid).cpu_times()
+    return times.user + times.system
+
+
 def load_program() -> Path:
     return peers.go_program(Path(__file__).parent / "load")
 
@@ -37,7 +42,7 @@ def load_program() -> Path:
 class Topic:
     def __init__(self, broker: Broker, partitions: int, setting: str) -> None:
         self._broker = broker
-        self._name = f"bench-{uuid.uuid4().hex[:8]}"
+        self.name = f"bench-{uuid.uuid4().hex[:8]}"
         self._load("create", f"-partitions={partitions}", f"-setting={setting}")
 
     def produce(self, records: int, *flags: str) -> Run:
@@ -50,15 +55,14 @@ class Topic:
     def delete(self) -> None:
         """Leaves the disk no work to do during the next run."""
         self._load("delete")
-        wait_until(lambda: not any(self._broker.data_dir.glob(f"{self._name}-*")), "Kafka to remove the files", 120)
+        wait_until(lambda: not any(self._broker.data_dir.glob(f"{self.name}-*")), "Kafka to remove the files", 120)
         os.sync()
 
     def _load(self, action: str, *flags: str, records: int = 0) -> Run:
-        target = [f"-bootstrap={self._broker.bootstrap}", f"-topic={self._name}", f"-records={records}"]
-        process = psutil.Process(self._broker.pid)
-        before = process.cpu_times()
+        target = [f"-bootstrap={self._broker.bootstrap}", f"-topic={self.name}", f"-records={records}"]
+        before = cpu_s(self._broker.pid)
         output = subprocess.check_output([load_program(), *target, *flags, action])
-        after = process.cpu_times()
+        broker_cpu_s = cpu_s(self._broker.pid) - before
         client = msgspec.json.decode(output, type=_ClientCost)
-        broker_cpu_s = after.user + after.system - before.user - before.system
+        process = psutil.Process(self._broker.pid)
         return Run(records, client.elapsed_s, client.cpu_s, broker_cpu_s, process.memory_info().rss)

@@ -3,6 +3,7 @@
 import os
 import random
 import socket
+from contextlib import AsyncExitStack
 
 import pytest
 import trio
@@ -25,6 +26,16 @@ async def test_an_append_wakes_a_parked_fetch(producer, consumer, replica):
     await producer.produce("t", batch_of(b"a"))
     assert [values_in(p.records) for p in (await consumer.receive(parked)).responses[0].partitions] == [[], [b"a"]]
     assert not replica.watchers
+
+
+async def test_one_record_wakes_twenty_consumers(simulated, producer, replica):
+    async with AsyncExitStack() as stack:
+        consumers = [await stack.enter_async_context(connect(simulated)) for _ in range(20)]
+        parked = {each: await each.send(fetch_request("t", {0: 0}, max_wait_ms=FOR_EVER_MS)) for each in consumers}
+        await eventually(lambda: len(replica.watchers) == 20)
+        await producer.produce("t", batch_of(b"a"))
+        for each, sent in parked.items():
+            assert values_in(only_partition(await each.receive(sent)).records) == [b"a"]
 
 
 async def test_min_bytes_is_waited_for(producer, consumer, replica):
