@@ -11,7 +11,7 @@ from logbroker.client.errors import BrokerError, UnavailableError, check, refusa
 from logbroker.client.retry import retry
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.cluster import MetadataRequest, MetadataResponse
-from logbroker.wire.schema import Request, ResponseT
+from logbroker.wire.schema import Request, ResponseT, Uuid
 
 T = TypeVar("T")
 
@@ -138,6 +138,10 @@ class Cluster:
             raise refusal(ErrorCode.LEADER_NOT_AVAILABLE, f"topic {name}")
         check(topic.error_code, f"topic {name}")
         return topic
+
+    def topic_ids(self, topics: Iterable[str]) -> dict[str, Uuid]:
+        """As last refreshed. A topic that is deleted and made again has another."""
+        return {name: self.topic(name).topic_id for name in topics}
 
     async def partitions(self, topics: Collection[str], only: int | None = None) -> list[TopicPartition]:
         """The topics' partitions as they are now, or `only` that one of each. Raises if any is missing."""

@@ -28,7 +28,7 @@ _SPOKEN: dict[type, tuple[int, int]] = {
     MetadataRequest: (4, MetadataRequest.api.newest),
     ProduceRequest: (3, 12),
     FindCoordinatorRequest: (0, 3),
-    OffsetCommitRequest: (2, 9),
+    OffsetCommitRequest: (2, 10),
     OffsetFetchRequest: (2, 7),
 }
 

@@ -8,12 +8,13 @@ import trio
 from logbroker.client.background import finishing, in_background, log
 from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.coordinator import Coordinator
-from logbroker.client.errors import BrokerError, LogbrokerError, UnavailableError
+from logbroker.client.errors import BrokerError, LogbrokerError, UnavailableError, deleted
 from logbroker.client.fetcher import Fetcher
 from logbroker.client.inbox import Inbox, Reader
 from logbroker.client.membership import MUST_REJOIN, Membership
 from logbroker.client.offsets import Offsets, find_offsets
 from logbroker.client.times import Place
+from logbroker.wire.schema import Uuid
 
 HEARTBEAT_EVERY_S = 0.5
 """Also how often progress is committed, and how soon a rebalance is noticed."""
@@ -32,6 +33,7 @@ class Member:
         self._since = since
         self._coordinator = Coordinator(cluster, group)
         self._membership = Membership(cluster, self._coordinator, topics, session_timeout_s)
+        self._topic_ids: dict[str, Uuid] = {}
         self._ends: Offsets | None = None
         self._starts: Offsets = {}
         self._committed: Offsets = {}
@@ -42,11 +44,15 @@ class Member:
 
     async def start(self, follow: bool) -> None:
         partitions = await self._cluster.partitions(self._topics)
+        self._topic_ids = self._cluster.topic_ids(self._topics)
         if not follow:
             self._ends = await find_offsets(self._cluster, partitions, "latest")
         # Found once, now: "latest" must not move on while the group rebalances.
         if self._since != "earliest":
-            self._starts = await find_offsets(self._cluster, partitions, self._since)
+            starts = await find_offsets(self._cluster, partitions, self._since)
+            # A start gets committed, and one beyond the end would skip records that are yet to be written.
+            ends = await find_offsets(self._cluster, partitions, "latest")
+            self._starts = {each: min(start, ends[each]) for each, start in starts.items()}
         await self._take_share()
 
     async def run(self) -> None:
@@ -65,7 +71,7 @@ class Member:
                 if isinstance(self._failure, UnavailableError):
                     raise self._failure  # Rather than wait out the whole time-out again.
                 try:
-                    await self._membership.commit(news)
+                    await self._membership.commit(news, self._topic_ids)
                 except BrokerError as error:
                     if error.code not in MUST_REJOIN:
                         raise
@@ -92,6 +98,9 @@ class Member:
         }
         await self._cluster.partitions(self._topics)
         starts |= await find_offsets(self._cluster, [each for each in share if each not in starts], "earliest")
+        for name, topic_id in self._cluster.topic_ids(self._topics).items():
+            if topic_id != self._topic_ids[name]:
+                raise deleted(name)  # Our starts, ends and progress mean nothing in its namesake.
         self._fetcher = self.inbox.open(self._cluster, {each: starts[each] for each in share}, self._ends)
         self.share, self._committed, self._holding = share, committed, True
 

@@ -1,14 +1,14 @@
 """Requests to the broker that coordinates a group, and the group's committed offsets."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic, checked_name
 from logbroker.client.connection import Address
-from logbroker.client.errors import LogbrokerError, check, is_transient
+from logbroker.client.errors import MISSING_TOPIC, LogbrokerError, check, deleted, is_transient
 from logbroker.client.offsets import Offsets
 from logbroker.wire.messages.groups import FindCoordinatorRequest
 from logbroker.wire.messages.offsets import OffsetCommitRequest, OffsetFetchRequest
-from logbroker.wire.schema import Request, ResponseT
+from logbroker.wire.schema import Request, ResponseT, Uuid
 
 NO_GENERATION = -1
 
@@ -49,14 +49,19 @@ class Coordinator:
             if each.committed_offset >= 0
         }
 
-    async def commit(self, offsets: Offsets, member_id: str = "", generation: int = NO_GENERATION) -> None:
-        """Without a member, it succeeds only while the group is empty."""
+    async def commit(
+        self, offsets: Offsets, ids: Mapping[str, Uuid], member_id: str = "", generation: int = NO_GENERATION
+    ) -> None:
+        """Without a member, it succeeds only while the group is empty. The `ids` keep offsets from a namesake."""
         entries = ((each, OffsetCommitRequest.Partition(each.partition, offset)) for each, offset in offsets.items())
-        topics = [OffsetCommitRequest.Topic(name, partitions=partitions) for name, partitions in by_topic(entries)]
-        await self.call(
+        topics = [OffsetCommitRequest.Topic(name, ids[name], partitions) for name, partitions in by_topic(entries)]
+        reply = await self.call(
             OffsetCommitRequest(self.group, generation, member_id, topics=topics),
-            lambda reply: [each.error_code for topic in reply.topics for each in topic.partitions],
+            lambda reply: {each.error_code for topic in reply.topics for each in topic.partitions} - MISSING_TOPIC,
         )
+        for topic in reply.topics:
+            if any(each.error_code for each in topic.partitions):
+                raise deleted(topic.name or next(name for name in ids if ids[name] == topic.topic_id))
 
     async def _find(self) -> Address:
         reply = await self._cluster.call_any(FindCoordinatorRequest(self.group))

@@ -60,6 +60,11 @@ def refusal(code: int, subject: str, message: str | None = None) -> BrokerError:
     return BrokerError(code, f"{subject}: {message or KafkaError(code).message}")
 
 
+def deleted(topic: str) -> BrokerError:
+    """For a topic that was there, though another may have its name by now."""
+    return BrokerError(ErrorCode.UNKNOWN_TOPIC_ID, f"topic {topic} was deleted")
+
+
 def is_transient(error: LogbrokerError) -> bool:
     """Whether the same request may succeed a moment later."""
     return isinstance(error, UnavailableError) or (isinstance(error, BrokerError) and error.retriable)

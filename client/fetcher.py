@@ -15,7 +15,7 @@ from logbroker.client.record import Record
 from logbroker.wire.batch import CONTROL, TRANSACTIONAL, BatchHeader, read_records, split_batches
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.fetch import FetchRequest, FetchResponse
-from logbroker.wire.schema import Spliced, Uuid
+from logbroker.wire.schema import Headers, Spliced, Uuid
 
 MAX_WAIT_MS = 500
 MAX_PARTITION_BYTES = 2**20
@@ -174,6 +174,13 @@ def _ask_for(cursor: Cursor) -> FetchRequest.Partition:
     return FetchRequest.Partition(index, fetch_offset=cursor.offset, partition_max_bytes=MAX_PARTITION_BYTES)
 
 
+def _size(key: bytes | None, value: bytes | None, headers: Headers) -> int:
+    size = len(key or b"") + len(value or b"")
+    for name, content in headers:
+        size += 1 + len(name) + len(content or b"")
+    return size
+
+
 def read_chunks(
     partition: TopicPartition,
     batches: list[tuple[BatchHeader, memoryview]],
@@ -203,7 +210,8 @@ def read_chunks(
             records += [
                 Record(topic, index, offset, time, key, value, headers) for offset, time, key, value, headers in stored
             ]
-            size += len(stored[0][3] or b"") * len(stored) if stored else 0
+            if len(records) < _CHUNK_RECORDS and header is not batches[-1][0]:  # Else the chunk ends here anyway.
+                size += sum(_size(*record[2:]) for record in stored) if header.codec else len(batch)
         if len(records) >= _CHUNK_RECORDS or size >= _CHUNK_BYTES or header is batches[-1][0]:
             yield Chunk(partition, records, min(header.next_offset, end))
             records, size = [], 0

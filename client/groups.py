@@ -105,6 +105,7 @@ async def reset(
     if not (topics := topics or sorted({each.topic for each in old})):
         raise ValueError(f"group {name} has no offsets, so a topic must be named")
     partitions = await cluster.partitions(topics, only)
+    ids = cluster.topic_ids(topics)
     wanted = await find_offsets(cluster, partitions, to)
     starts, ends = (
         await find_offsets(cluster, partitions, "earliest"),
@@ -113,7 +114,7 @@ async def reset(
     new = {each: min(max(offset, starts[each]), ends[each]) for each, offset in wanted.items()}
     if not dry_run:
         try:
-            await coordinator.commit(new)
+            await coordinator.commit(new, ids)
         except BrokerError as error:
             raise _in_use(name) if error.code == ErrorCode.UNKNOWN_MEMBER_ID else error from None
     return [OffsetChange(*each, old.get(each), offset) for each, offset in new.items()]

@@ -1,6 +1,6 @@
 """Being a member of a group, by the classic protocol: join, sync, heartbeat, leave."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 import trio
@@ -19,6 +19,7 @@ from logbroker.wire.messages.groups import (
     LeaveGroupRequest,
     SyncGroupRequest,
 )
+from logbroker.wire.schema import Uuid
 
 REBALANCE_TIMEOUT_S = 300
 """How long the group waits for a member to finish the record in its hand."""
@@ -69,8 +70,8 @@ class Membership:
             return True
         return await self._count_partitions(self._watched) == self._counts
 
-    async def commit(self, offsets: Offsets) -> None:
-        await self._coordinator.commit(offsets, self._member_id, self._generation)
+    async def commit(self, offsets: Offsets, topic_ids: Mapping[str, Uuid]) -> None:
+        await self._coordinator.commit(offsets, topic_ids, self._member_id, self._generation)
 
     async def leave(self) -> None:
         """Only a courtesy: without it, the group finds out when the session times out."""

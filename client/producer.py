@@ -110,15 +110,18 @@ class Producer:
     async def _make_way(self, topic: str, size: int) -> None:
         sender = self._sender
         await trio.lowlevel.checkpoint()
-        if topic not in sender.outboxes:
-            await sender.learn(topic)
-        while sender.buffered_bytes and sender.buffered_bytes + size > self._buffer_bytes:
-            await sender.room.park()
-        if sender.closed:
-            raise trio.ClosedResourceError("the producer's `async with` block has ended")
-        if earlier := sender.unheard:
-            sender.unheard = None
-            raise DeliveryError(str(earlier), earlier.in_doubt) from earlier.__cause__
+        while True:  # Either wait can undo what the other waited for.
+            if sender.closed:
+                raise trio.ClosedResourceError("the producer's `async with` block has ended")
+            if earlier := sender.unheard:
+                sender.unheard = None
+                raise DeliveryError(str(earlier), earlier.in_doubt) from earlier.__cause__
+            if topic not in sender.outboxes:
+                await sender.learn(topic)
+            elif sender.buffered_bytes and sender.buffered_bytes + size > self._buffer_bytes:
+                await sender.room.park()
+            else:
+                break
         self._yield_at = current_time() + YIELD_EVERY_S
 
     def _place(self, topic: str, outboxes: list[Outbox], partition: int | None, size: int) -> Outbox:

@@ -32,12 +32,14 @@ _SEQUENCE_UNKNOWN = (ErrorCode.UNKNOWN_PRODUCER_ID, ErrorCode.OUT_OF_ORDER_SEQUE
 class Sender:
     def __init__(self, cluster: Cluster, codec: Codec) -> None:
         self.outboxes: dict[str, list[Outbox]] = {}
+        """Where new records go: each known topic's, by partition."""
         self.buffered_bytes = 0
         self.room = trio.lowlevel.ParkingLot()
         self.closed = False
         self.stored = 0
         self.unheard: DeliveryError | None = None
         """A failure for which no receipt was waiting."""
+        self._every_outbox: dict[TopicPartition, Outbox] = {}
         self._cluster = cluster
         self._codec = codec
         self._dispatcher = Dispatcher(cluster, self._produce, self._give_up)
@@ -68,14 +70,13 @@ class Sender:
 
     async def drain(self) -> None:
         """Waits until each record queued so far is stored or has failed."""
-        for batch in [box.batches[-1] for boxes in self.outboxes.values() for box in boxes if box.batches]:
+        for batch in [box.batches[-1] for box in self._every_outbox.values() if box.batches]:
             await batch.settled.wait()
 
     def abandon(self) -> DeliveryError | None:
         """Fails all that is left, once `run` has ended, and returns what `take_failure` would."""
-        for outboxes in self.outboxes.values():
-            for outbox in outboxes:
-                self._give_up(outbox, UnavailableError("the producer was closed first"))
+        for outbox in self._every_outbox.values():
+            self._give_up(outbox, UnavailableError("the producer was closed first"))
         return self.take_failure()
 
     def take_failure(self) -> DeliveryError | None:
@@ -92,7 +93,8 @@ class Sender:
 
     def _add_outboxes(self, topic: str, count: int) -> None:
         outboxes = self.outboxes.setdefault(topic, [])
-        outboxes += [Outbox(TopicPartition(topic, index)) for index in range(len(outboxes), count)]
+        added = (TopicPartition(topic, index) for index in range(len(outboxes), count))
+        outboxes += [self._every_outbox.setdefault(each, Outbox(each)) for each in added]
 
     async def _produce(self, leader: Address, outboxes: list[Outbox]) -> dict[Outbox, LogbrokerError]:
         identity = self._identity or await self._new_identity()
@@ -143,6 +145,8 @@ class Sender:
         return None
 
     def _give_up(self, outbox: Outbox, cause: LogbrokerError) -> None:
+        if has_code(cause, *MISSING_TOPIC):
+            self.outboxes.pop(outbox.partition.topic, None)  # If it is made again, it may have fewer partitions.
         while outbox.has_work:
             self._fail(outbox, cause)
 

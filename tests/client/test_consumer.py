@@ -162,3 +162,41 @@ async def test_a_missing_topic_is_an_error_and_is_not_created(lb, name):
     with pytest.raises(logbroker.BrokerError, match=f"topic {name} does not exist"):
         await drained(lb, name)
     assert name not in [topic.name for topic in await lb.list_topics()]
+
+
+async def test_progress_in_a_deleted_topic_is_not_committed_to_its_namesake(lb, name):
+    await fill(lb, name, range(10))
+
+    async def commit_too_late():
+        async with lb.consumer(name, group=name, follow=False) as consumer:
+            await consumer.next_batch()
+            await lb.delete_topic(name)
+            await fill(lb, name, range(100, 120))
+            await consumer.commit()
+
+    with pytest.raises(logbroker.BrokerError, match=f"topic {name} was deleted"):
+        await commit_too_late()
+    assert await drained(lb, name) == list(range(100, 120))
+
+
+async def test_a_rebalance_does_not_carry_a_member_over_to_a_namesake(lb, name, monkeypatch):
+    monkeypatch.setattr("logbroker.client.membership.TOPIC_CHECK_EVERY_S", 0)
+    await fill(lb, name, range(10))
+
+    async def read_across():
+        async with lb.consumer(name, group=name) as consumer:
+            await consumer.next_batch()
+            await consumer.commit()
+            await lb.delete_topic(name)
+            await fill(lb, name, range(100, 140), partitions=2)
+            await consumer.next_batch()
+
+    with trio.fail_after(30), pytest.raises(logbroker.BrokerError, match=f"topic {name}"):
+        await read_across()
+
+
+async def test_a_start_beyond_the_end_commits_no_offset_that_is_yet_to_be_written(lb, name):
+    await fill(lb, name, range(3))
+    assert await drained(lb, name, since=1000) == []
+    await fill(lb, name, ["next"])
+    assert await drained(lb, name) == ["next"]

@@ -199,3 +199,18 @@ async def test_a_bad_record_is_refused_by_send_and_harms_no_other(lb, name, argu
         with pytest.raises(error, match=message):
             await producer.send(**{"topic": name, "value": "bad", **arguments})
     assert await values_of(lb, name) == ["good"]
+
+
+async def test_a_producer_recovers_when_its_topic_is_made_again_with_fewer_partitions(lb, name, monkeypatch):
+    monkeypatch.setattr("logbroker.client.dispatch.MISSING_TOPIC_PATIENCE_S", 0)
+    await lb.create_topic(name, partitions=4)
+    async with lb.producer() as producer:
+        await (await producer.send(name, "old", partition=0)).wait()
+        await lb.delete_topic(name)
+        await lb.create_topic(name, partitions=1)
+        await producer.send(name, "lost", partition=3)
+        with pytest.raises(logbroker.DeliveryError, match="1 record was not stored"):
+            await producer.flush()
+        for n in range(20):
+            await producer.send(name, n, key=str(n))
+    assert await values_of(lb, name) == list(range(20))

@@ -9,6 +9,7 @@ import logbroker
 from logbroker.client import dispatch, fetcher
 from logbroker.client.cluster import TopicPartition
 from logbroker.wire import batch
+from logbroker.wire.compression import Codec
 from logbroker.wire.messages.fetch import FetchResponse
 from tests.client.steps import FaultyNetwork, fill, replayed, until, values_of
 
@@ -102,3 +103,13 @@ def test_a_damaged_batch_is_reported_after_the_good_ones_before_it():
     assert next(chunks).next_offset == 1
     with pytest.raises(logbroker.BrokerError, match="topic t, partition 0: the batch at offset 1 cannot be read"):
         next(chunks)
+
+
+@pytest.mark.parametrize(
+    "large", [(None, bytes(2**20), ()), (bytes(2**20), None, ()), (None, None, (("h", bytes(2**20)),))], ids="vkh"
+)
+def test_large_records_are_unpacked_a_batch_at_a_time(large):
+    data = memoryview(batch.build_batch([(0, None, b"", ()), (0, *large)], Codec.ZSTD))
+    batches = [(batch.read_header(data), data) for _ in range(3)]
+    chunks = fetcher.read_chunks(TopicPartition("t", 0), batches, [], 0, fetcher.NO_END)
+    assert [len(chunk.records) for chunk in chunks] == [2, 2, 2]
