@@ -36,7 +36,8 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond the locale's characters.
     try:
         status = typer.main.get_command(app).main(sys.argv[1:] or ["--help"], "lb", standalone_mode=False)
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
     except (Exception, BaseExceptionGroup, KeyboardInterrupt) as error:
         if (status := _report(error)) is None:
             raise

@@ -80,7 +80,7 @@ def confirm(action: str, yes: bool) -> None:
     """Returns only if the user agrees to `action`, such as "delete topic orders"."""
     if yes:
         return
-    if not sys.stdin.isatty():
+    if not (sys.stdin and sys.stdin.isatty()):
         raise Failure(f"this would {action}, and there is no terminal to ask on", "Pass --yes to go ahead.")
     typer.confirm(printable(f"{action[0].upper()}{action[1:]}?"), abort=True, err=True)
 

@@ -1,10 +1,12 @@
 """`lb produce`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from logbroker.tools.failure import Failure
 from logbroker.tools.options import DEFAULT_BOOTSTRAP, DEFAULT_TIMEOUT, AsJson, Bootstrap, Timeout, run
 from logbroker.tools.terminal import counted, print_json, say
 
@@ -73,6 +75,8 @@ def produce(
     if conflict := hints.conflict():
         raise typer.BadParameter(conflict)
     path = None if str(file) == "-" else file
+    if path is None and sys.stdin is None:
+        raise Failure("no file is named, and stdin is closed")
     stored = run(bootstrap, timeout, lambda lb: load(lb, topic, path, hints))
     if as_json:
         print_json({"topic": topic, "stored": stored})

@@ -1,5 +1,6 @@
 """Runs a command's work against a broker: connects, stops cleanly on a signal, and adds advice to the errors."""
 
+import logging
 import os
 import signal
 import sys
@@ -9,11 +10,12 @@ from typing import TypeVar
 import trio
 import typer
 
-from logbroker.client.background import in_background
+from logbroker.client.background import in_background, log
 from logbroker.client.client import Client, connect
 from logbroker.client.errors import BrokerError, LogbrokerError, UnavailableError
 from logbroker.client.times import parse_duration
 from logbroker.tools.failure import Failure
+from logbroker.tools.terminal import note
 from logbroker.wire.errors import ErrorCode
 
 T = TypeVar("T")
@@ -34,8 +36,17 @@ _ADVICE: dict[int, str] = {
 _writing = trio.Lock()
 
 
+class _Warnings(logging.Handler):
+    """They quote names and brokers, which logging's own fallback would print raw."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage(), "warning")
+
+
 def run(bootstrap: str, timeout: str, work: Callable[[Client], Awaitable[T]]) -> T:
     """SIGINT or SIGTERM cancels `work`, which lets a producer flush and a consumer commit."""
+    if sys.stdout is None:
+        raise Failure("stdout is closed")
 
     async def until_signalled() -> T:
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, trio.CancelScope() as scope:
@@ -52,12 +63,15 @@ def run(bootstrap: str, timeout: str, work: Callable[[Client], Awaitable[T]]) ->
                 return await work(client)
         raise typer.Exit(128 + received[0])
 
+    log.addHandler(warnings := _Warnings())
     try:
         return trio.run(until_signalled)
     except LogbrokerError as error:
         raise Failure(str(error), advice_for(error)) from error
     except ValueError as error:  # The client's word for a bad argument.
         raise typer.BadParameter(str(error)) from error
+    finally:
+        log.removeHandler(warnings)
 
 
 def advice_for(error: BaseException | None) -> str | None:

@@ -1,15 +1,20 @@
 """`lb` in real processes, against a real broker."""
 
 import json
+import logging
 import os
 import pty
+import re
 import signal
 import socket
+import subprocess
+import sys
 
 import pytest
 import trio
 
 import logbroker
+from logbroker.tools import session
 from tests.support.waiting import wait_until
 
 
@@ -186,3 +191,21 @@ def test_a_mistake_gets_at_most_two_lines(lb, arguments, status, message):
     assert lines[0].startswith("error: ")
     assert message in lines[0]
     assert len(lines) <= 2
+
+
+def test_the_clients_warnings_are_escaped_too(lb, capsys):
+    async def warn(_):
+        logging.getLogger("logbroker.client").warning("group %s moved on", "\x1b[2J")
+
+    session.run(lb.bootstrap, "20s", warn)
+    assert capsys.readouterr().err == "warning: group \\u001b[2J moved on\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "closing"), [("topic list", ">&-"), ("topic delete t", "<&-"), ("produce t", "<&-")]
+)
+def test_a_closed_standard_stream_is_one_clear_error(lb, arguments, closing):
+    script = f'"$0" -m logbroker.tools {arguments} --bootstrap {lb.bootstrap} {closing}'
+    done = subprocess.run(["sh", "-c", script, sys.executable], capture_output=True, text=True, timeout=60, check=False)
+    assert done.returncode == 1
+    assert re.fullmatch(r"error: .*(is closed|no terminal.*\n.*)\n", done.stderr)

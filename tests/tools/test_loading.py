@@ -298,3 +298,13 @@ def test_memory_does_not_grow_with_the_file(tmp_path, name, start, row, end):
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
     finally:
         tracemalloc.stop()
+
+
+def test_a_decimal_comma_that_changes_another_column_is_noted(read, notes):
+    assert values(read("ids\tprice\n1,2\t1.234\n", "in.tsv")) == [{"ids": 1.2, "price": 1234}]
+    assert "'1.234' is read as 1234" in notes[-1]
+
+
+def test_quotes_that_swallow_a_row_of_a_tsv_are_noted(read, notes):
+    assert len(read('item\tsize\nnail\t"\nbolt\t"\n', "in.tsv")) == 1
+    assert "line 2" in notes[0]

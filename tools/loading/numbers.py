@@ -106,8 +106,10 @@ def choose_readers(
             elif shown or "," in cell or delimiter == ";":
                 problem = f"in column {quoted(column.name)}, {quoted(cell)} could be a decimal or thousands"
                 raise BadInput(line, problem, "Pass --decimal point or --decimal comma, or --text with the column.")
-        if style == "comma" and delimiter == "," and column.doubt:
-            note(f"in column {quoted(column.name)}, {quoted(column.doubt[1])} is read as a number with a decimal comma")
+        if style == "comma" and delimiter != ";" and column.doubt:
+            cell = column.doubt[1]
+            reading = cell.translate(_TO_PLAIN[style])
+            note(f"in column {quoted(column.name)}, {quoted(cell)} is read as {reading}, a number with a decimal comma")
         readers.append(_number_reader(_TO_PLAIN[style]))
     return readers
 

@@ -33,8 +33,12 @@ class Table:
         if self.delimiter == "\t":
             # Many programs write tabs and no quoting at all, so that a quote is just a character.
             try:
-                for _ in self._all_rows():
-                    pass
+                merged = None
+                for line, cells in self._all_rows():
+                    if not merged and any("\n" in cell and "\t" in cell for cell in cells):
+                        merged = line
+                if merged:
+                    note(f"line {merged} has quotes around a tab and a line end, so several lines are read as one row")
             except _BrokenQuotes:
                 self._quoting = False
                 note("the quotes in this table do not pair up, so they are kept as part of the text")
