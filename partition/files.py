@@ -35,6 +35,11 @@ class OpenFiles:
         self._open: dict[Path, Lease] = {}
         self._idle: dict[Lease, None] = {}
 
+    @property
+    def leased_share(self) -> float:
+        """How much of the capacity cannot be closed now. Whoever holds a lease across a wait must look first."""
+        return (len(self._open) - len(self._idle)) / self.capacity
+
     def lease(self, path: Path, create: bool = False) -> Lease:
         with self._lock:
             if (lease := self._open.get(path)) is None:

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 CHECKPOINT_EVERY_BYTES = 64 * 2**20
 CHECKPOINT_EVERY_S = 15
 _TAIL_LIFETIME_S = 60
+_POSTPONE_S = 0.1
 
 
 class Log:
@@ -60,7 +61,8 @@ class Log:
         self._tail_started = self._checkpoint_time = trio.current_time()
         self._checkpoint_offset = state.checkpoint_offset
         self._bytes_since_checkpoint = 0
-        self._syncs_begun = self._syncs_finished = 0
+        self._syncs_begun = self._syncs_finished = self._last_good_sync = 0
+        self._dropped: list[Segment] = []
         self._sync_finished = trio.lowlevel.ParkingLot()
         self._index_error: OSError | None = None
         self._upkeep = trio.Lock()
@@ -118,7 +120,7 @@ class Log:
         """Returns once all that was written before the call is synced. Raises OSError if it never will be."""
         awaited = self._syncs_begun + 1
         self._syncer.schedule(self, 0, self.settings.sync_always)
-        while self._syncs_finished < awaited:
+        while self._last_good_sync < awaited and not self.failure:
             await self._sync_finished.park()
         if self.failure:
             raise OSError(self.failure)
@@ -133,11 +135,13 @@ class Log:
         self._syncs_finished += 1
         self._writer.finish_sync(job)
         self._index_error = job.index_error
-        if job.sync_error:
+        if job.postponed:
+            self._syncer.schedule(self, _POSTPONE_S, self.settings.sync_always)
+        elif job.sync_error:
             # Never tried again: the kernel may have dropped the pages, and would then report success.
             self._fail(f"a sync failed ({job.sync_error.strerror})")
         elif not self.failure:
-            self.synced_offset = job.end_offset
+            self.synced_offset, self._last_good_sync = job.end_offset, self._syncs_finished
             self.on_sync()
         self._sync_finished.unpark_all()
 
@@ -155,14 +159,15 @@ class Log:
             self.forget_tail()
             self.producers.expire(now_ms)
         retained = retention.retained_from(self._segments, self.settings, now_ms, self.retention_limit())
-        if retained > self.start_offset:
-            await self.trim(retained)
+        if max(retained, self.start_offset) > self._stored_start_offset or self._dropped:
+            await self.trim(max(retained, self.start_offset))
         elif self._bytes_since_checkpoint >= CHECKPOINT_EVERY_BYTES or now - self._checkpoint_time > CHECKPOINT_EVERY_S:
             await self.checkpoint()
 
     async def checkpoint(self) -> None:
         """Syncs, and spares the next recovery from reading anything written so far. Raises OSError."""
-        if self.end_offset > self._checkpoint_offset and not self.failure:
+        stale = self.end_offset > self._checkpoint_offset or self.start_offset > self._stored_start_offset
+        if stale and not self.failure:
             async with self._upkeep:
                 await self._checkpoint()
 
@@ -187,12 +192,13 @@ class Log:
     def _fail(self, cause: str) -> None:
         self.failure = f"{cause}; this partition takes no writes until the broker is restarted"
         logger.error("%s: %s", self.folder, self.failure)
+        self.forget_tail()  # Its pages may be dropped unwritten, so every read must check.
         self.on_sync()
 
     async def _trim(self, offset: int) -> None:
         if self.failure:
             raise OSError(self.failure)
-        if offset <= self._stored_start_offset:
+        if offset <= self._stored_start_offset and not self._dropped:
             return
         if offset == self.end_offset and self._segments[-1].size:
             self._roll()  # An empty segment stays, and its name keeps the offsets from starting over.
@@ -202,18 +208,20 @@ class Log:
         del self._segments[: len(dropped)]
         for segment in dropped:
             self._writer.forget(segment)
+        self._dropped += dropped
         try:
             await self._checkpoint()
         except OSError:
             # On a full disk, the room for the checkpoint has to come from these segments.
-            await self._remove(dropped)
+            await self._remove_dropped()
             await self._checkpoint()
         else:
-            await self._remove(dropped)
+            await self._remove_dropped()
 
-    async def _remove(self, segments: list[Segment]) -> None:
-        for segment in segments:
-            await self._files.disk.offload(partial(remove_segment, self._files, segment))
+    async def _remove_dropped(self) -> None:
+        while self._dropped:
+            await self._files.disk.offload(partial(remove_segment, self._files, self._dropped[0]))
+            del self._dropped[0]
 
     async def _checkpoint(self) -> None:
         active = self._segments[-1]

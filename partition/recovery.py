@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,22 +32,29 @@ class LogState:
     checkpoint_offset: int
 
 
-def recover(files: OpenFiles, folder: Path, now_ms: int) -> LogState:
-    """Creates the folder if it is missing. Raises Damage, with every record left in place, if synced data is bad."""
-    files.disk.make_folder(folder)
+def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, now_ms: int) -> LogState:
+    """Starts a new log unless one `existed`. Raises Damage, with every record in place, if synced data is bad."""
+    if not existed:
+        files.disk.make_folder(folder)
     checkpoint = _usable_checkpoint(files, folder)
-    segments = _list_segments(files, folder)
+    try:
+        segments = _list_segments(files, folder)
+    except FileNotFoundError:
+        raise Damage(folder, 0, "is missing,") from None
     if not segments:
-        if checkpoint:
-            raise Damage(folder, checkpoint.log_start_offset, "has lost its segments")
+        if checkpoint or existed:
+            raise Damage(folder, checkpoint.log_start_offset if checkpoint else 0, "has lost its segments")
         segments = [Segment(folder, 0)]
-        files.lease(segments[0].path, create=True).release()
-        return LogState(segments, 0, Producers(), Epochs(), 0)
+    if not existed:
+        for path in (segments[0].path, segments[0].index_path):
+            files.lease(path, create=True).release()
     first = segments[0]
+    # With neither of these, nothing says how far the log was synced, so no part of it may be taken for a torn tail.
+    may_cut = checkpoint is not None or first.index_path.name in files.disk.names(folder)
     checkpoint = checkpoint or Checkpoint(first.base_offset, first.base_offset, first.start, 0, (), {})
     if first.base_offset > checkpoint.log_start_offset:
         logger.warning("%s: the segments before offset %d are gone", folder, first.base_offset)
-    recovery = _Recovery(files, checkpoint, now_ms)
+    recovery = _Recovery(files, checkpoint, may_cut, latest_epoch, now_ms)
     # Segments wholly before the log's start are what an interrupted trim left behind.
     start = max((s.base_offset for s in segments if s.base_offset <= checkpoint.log_start_offset), default=0)
     recovery.run(folder, [segment for segment in segments if segment.base_offset >= start])
@@ -90,9 +98,11 @@ def _mark_of(files: OpenFiles, segment: Segment) -> Point | None:
 
 
 class _Recovery:
-    def __init__(self, files: OpenFiles, checkpoint: Checkpoint, now_ms: int) -> None:
+    def __init__(self, files: OpenFiles, checkpoint: Checkpoint, may_cut: bool, latest_epoch: int, now_ms: int) -> None:
         self._files = files
         self._checkpoint = checkpoint
+        self._may_cut = may_cut
+        self._latest_epoch = latest_epoch
         self._now_ms = now_ms
         producers, epochs = Producers(checkpoint.producers), Epochs(checkpoint.epochs)
         self.state = LogState([], checkpoint.log_start_offset, producers, epochs, checkpoint.point.offset)
@@ -105,7 +115,9 @@ class _Recovery:
             self._load(segment)
             kept.append(segment)
         last, torn = kept[-1], segments[len(kept) :]
-        if last.end.offset < self._checkpoint.point.offset or any(_mark_of(self._files, s) for s in torn):
+        if last.end.offset < self._checkpoint.point.offset or any(
+            not self._may_cut or _mark_of(self._files, s) for s in torn
+        ):
             raise Damage(last.path, last.end.offset, "is damaged, or the next segment is missing,")
         self.state.log_start_offset = max(self.state.log_start_offset, kept[0].base_offset)
 
@@ -130,7 +142,8 @@ class _Recovery:
                 self._resume(segment, self._checkpoint.point, self._checkpoint.index_entries)
             if segment.size < size:
                 self._scan(segment, file, size, mark)
-        if segment.size > size or (mark and segment.size < mark.position):
+        synced_bytes = size if not self._may_cut else mark.position if mark else 0
+        if not synced_bytes <= segment.size <= size:
             raise Damage(segment.path, segment.end.offset, "is cut short" if segment.size >= size else "is damaged")
 
     def _resume(self, segment: Segment, point: Point, entries: int | None) -> None:
@@ -157,16 +170,17 @@ class _Recovery:
             segment.note(header, arrival_ms)
 
     def _surviving_arrivals(self, segment: Segment) -> dict[int, int]:
-        with self._files.lease(segment.index_path, create=True) as index_file:
+        with suppress(FileNotFoundError), self._files.lease(segment.index_path) as index_file:
             numbers = range(segment.stored_entries, index.count_entries(index_file))
             entries = (index.read_entry(index_file, number) for number in numbers)
             return {entry.position: entry.arrival_ms for entry in entries if entry}
+        return {}
 
     def _replay(self, header: BatchHeader, arrival_ms: int) -> bool:
         """False if the batch's epoch, which its CRC leaves out, cannot be right."""
         if header.base_offset < self._checkpoint.point.offset:
             return True
-        if header.leader_epoch < max(0, self.state.epochs.latest):
+        if not max(0, self.state.epochs.latest) <= header.leader_epoch <= self._latest_epoch:
             return False
         self.state.epochs = self.state.epochs.noting(header.leader_epoch, header.base_offset)
         self.state.producers.note(header, arrival_ms)

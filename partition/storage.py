@@ -1,15 +1,16 @@
 """All the logs of one data folder, and what they share: open files, the syncer, free space and threads."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import trio
 
 from logbroker.partition.disk import Disk
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.folder import DataFolder, PartitionId
+from logbroker.partition.inventory import Inventory
 from logbroker.partition.log import Log
 from logbroker.partition.recovery import LogState, recover
 from logbroker.partition.scanning import Damage
@@ -27,47 +28,48 @@ _DECOMPRESS_THREADS = 2
 _UPKEEP_TASKS = 4
 
 
+class WantedLog(NamedTuple):
+    settings: LogSettings
+    leader_epoch: int
+    """No stored batch can be from a later one."""
+
+
 class Storage:
+    """`open` and `remove` must not be called at the same time."""
+
     def __init__(self, disk: Disk, folder: DataFolder, wall_clock: Callable[[], int], max_open_files: int) -> None:
         self.disk = disk
         self.folder = folder
         self.wall_clock = wall_clock
         self.files = OpenFiles(disk, max_open_files)
-        self.syncer = Syncer(disk, max_unsynced_logs=max(1, max_open_files // 2))
+        self.syncer = Syncer(self.files)
         self.space = FreeSpace(disk, folder.path)
+        self._inventory = Inventory(disk, folder)
         self._logs: dict[PartitionId, Log] = {}
         self._reads = trio.CapacityLimiter(_READ_THREADS)
         self._decompressions = trio.CapacityLimiter(_DECOMPRESS_THREADS)
         self._troubled: set[Log] = set()
 
-    async def open(self, wanted: Mapping[PartitionId, LogSettings]) -> dict[PartitionId, Log | Exception]:
+    async def open(self, wanted: Mapping[PartitionId, WantedLog]) -> dict[PartitionId, Log | Exception]:
         """Recovers or creates each log. One that cannot be opened gives the reason, and spoils no other."""
-        now_ms = self.wall_clock()
-
-        def recover_one(partition: PartitionId) -> LogState | Exception:
-            try:
-                return recover(self.files, self.folder.folder_of(partition), now_ms)
-            except (OSError, Damage, NewerFormat) as error:
-                return error
-
-        states = await self.disk.offload(lambda: {partition: recover_one(partition) for partition in wanted})
         opened: dict[PartitionId, Log | Exception] = {}
-        for partition, state in states.items():
+        for partition, state in (await self.disk.offload(partial(self._recover, wanted, self.wall_clock()))).items():
             if isinstance(state, Exception):
                 opened[partition] = state
             else:
-                log = Log(
-                    self.folder.folder_of(partition), state, wanted[partition], self.files, self.syncer, self.wall_clock
-                )
+                folder, settings = self.folder.folder_of(partition), wanted[partition].settings
+                log = Log(folder, state, settings, self.files, self.syncer, self.wall_clock)
                 opened[partition] = self._logs[partition] = log
         return opened
 
-    async def remove(self, partition: PartitionId) -> None:
-        """Deletes a partition's folder. Raises OSError."""
-        if log := self._logs.pop(partition, None):
-            await log.retire()
-            self._troubled.discard(log)
-        await self.disk.offload(partial(self._remove_folder, partition))
+    async def remove(self, partitions: Sequence[PartitionId]) -> None:
+        """Deletes the partitions' folders. Raises OSError."""
+        for partition in partitions:
+            if log := self._logs.pop(partition, None):
+                await log.retire()
+                self._troubled.discard(log)
+            await self.disk.offload(partial(self._remove_folder, partition))
+        await self.disk.offload(partial(self._inventory.discard, partitions))
 
     async def read(self, work: Callable[[], T]) -> T:
         async with self._reads:
@@ -115,6 +117,21 @@ class Storage:
         async with trio.open_nursery() as nursery:
             for _ in range(min(_UPKEEP_TASKS, len(self._logs))):
                 nursery.start_soon(work_through)
+
+    def _recover(self, wanted: Mapping[PartitionId, WantedLog], now_ms: int) -> dict[PartitionId, LogState | Exception]:
+        states: dict[PartitionId, LogState | Exception] = {}
+        for partition, (_, leader_epoch) in wanted.items():
+            try:
+                folder, existed = self.folder.folder_of(partition), partition in self._inventory
+                states[partition] = recover(self.files, folder, existed, leader_epoch, now_ms)
+            except (OSError, Damage, NewerFormat) as error:
+                states[partition] = error
+        new = [p for p, state in states.items() if isinstance(state, LogState) and p not in self._inventory]
+        try:
+            self._inventory.add(new)
+        except OSError as error:
+            states |= dict.fromkeys(new, error)
+        return states
 
     def _remove_folder(self, partition: PartitionId) -> None:
         folder = self.folder.folder_of(partition)

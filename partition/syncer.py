@@ -5,8 +5,10 @@ from typing import Protocol
 
 import trio
 
-from logbroker.partition.disk import Disk
+from logbroker.partition.files import OpenFiles
 from logbroker.partition.writer import SyncJob
+
+_MAX_LEASED_SHARE = 0.75
 
 
 class Syncable(Protocol):
@@ -29,9 +31,8 @@ class _Lane:
 class Syncer:
     """Logs whose replies wait for the sync have a lane of their own, free of the others' long flushes."""
 
-    def __init__(self, disk: Disk, max_unsynced_logs: int) -> None:
-        self._disk = disk
-        self._max_unsynced_logs = max_unsynced_logs
+    def __init__(self, files: OpenFiles) -> None:
+        self._files = files
         self._awaited, self._background = self._lanes = _Lane(), _Lane()
         self._round_ended = trio.lowlevel.ParkingLot()
 
@@ -43,8 +44,8 @@ class Syncer:
             lane.wake_by(deadline)
 
     async def wait_for_room(self) -> None:
-        """Each unsynced log holds a file open, so their number is bounded. Not a checkpoint if there is room."""
-        while sum(len(lane.due) + len(lane.running) for lane in self._lanes) >= self._max_unsynced_logs:
+        """Each unsynced segment holds a file open, so their number is bounded. Not a checkpoint if there is room."""
+        while self._files.leased_share >= _MAX_LEASED_SHARE and any(lane.due or lane.running for lane in self._lanes):
             for log in self._background.due:
                 self.schedule(log, 0, awaited=False)
             await self._round_ended.park()
@@ -77,7 +78,7 @@ class Syncer:
                 job.run()
 
         with trio.CancelScope(shield=True):
-            await self._disk.offload(run_jobs)
+            await self._files.disk.offload(run_jobs)
         lane.running = {}
         for log, job in jobs.items():
             log.finish_sync(job)

@@ -39,8 +39,7 @@ def first_with_greatest(files: OpenFiles, segments: Sequence[SegmentView], start
         if header.base_offset >= start_offset:
             greatest = max(greatest, header.max_timestamp)
         else:
-            while found := _find_in(header, batch, found.offset if found else start_offset, greatest + 1):
-                greatest = found.timestamp
+            greatest = max(greatest, _greatest_in(header, batch, start_offset))
     return first_at_or_after(files, segments, start_offset, greatest)
 
 
@@ -56,6 +55,19 @@ def _candidates(
                 yield header, batch
     if reached < segment.end.offset:
         raise Damage(segment.path, reached)
+
+
+def _greatest_in(header: BatchHeader, batch: memoryview, start_offset: int) -> int:
+    if header.attributes & LOG_APPEND_TIME:
+        return header.max_timestamp
+    records = records_bytes(header, batch)
+    # Bisects the timestamp delta, in at most 64 passes of the kernel.
+    low, high = -(2**63), header.max_timestamp - header.base_timestamp
+    while low < high:
+        middle = (low + high + 1) // 2
+        deltas = kernel.find_timestamp(records, start_offset - header.base_offset, middle)
+        low, high = (deltas[1], high) if deltas else (low, middle - 1)
+    return header.base_timestamp + low
 
 
 def _find_in(header: BatchHeader, batch: memoryview, start_offset: int, timestamp: int) -> Found | None:

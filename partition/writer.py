@@ -1,5 +1,6 @@
 """A log's way to the disk: writes on the event loop, and the syncs that follow them in a thread."""
 
+import errno
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +23,11 @@ class SyncJob:
     end_offset: int
     sync_error: OSError | None = field(default=None, init=False)
     index_error: OSError | None = field(default=None, init=False)
+
+    @property
+    def postponed(self) -> bool:
+        """A folder could not even be opened. No sync has failed, so trying again is safe."""
+        return self.sync_error is not None and self.sync_error.errno in (errno.EMFILE, errno.ENFILE)
 
     def run(self) -> None:
         """Blocks."""
@@ -77,7 +83,9 @@ class Writer:
     def finish_sync(self, job: SyncJob) -> None:
         for lease in job.leases:
             lease.release()
-        if job.index_error:
+        if job.postponed:
+            self._unsynced_folders = (self._folder, self._folder.parent)
+        if job.index_error or job.postponed:
             self._unindexed = dict.fromkeys(job.views)
         elif not job.sync_error:
             for segment, view in job.views.items():

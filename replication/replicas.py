@@ -12,8 +12,7 @@ from logbroker.metadata.model import DeletedTopic, Topic
 from logbroker.metadata.setting import Layers
 from logbroker.metadata.topics import plan_files_removed
 from logbroker.partition.folder import PartitionId
-from logbroker.partition.settings import LogSettings
-from logbroker.partition.storage import Storage
+from logbroker.partition.storage import Storage, WantedLog
 from logbroker.replication.log_settings import log_settings
 from logbroker.replication.replica import Replica
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -91,8 +90,8 @@ class Replicas:
         return all(removed) and not any(isinstance(cause, OSError) for cause in self._offline.values())
 
     async def _open_missing(self) -> None:
-        missing: dict[PartitionId, LogSettings] = {}
-        described: dict[PartitionId, tuple[str, int]] = {}
+        missing: dict[PartitionId, WantedLog] = {}
+        names: dict[PartitionId, str] = {}
         for topic in self._cluster.topics.values():
             layers = settings.layers(self._cluster, topic)
             if self._applied.get(topic.id) == (topic.partitions, layers):
@@ -104,11 +103,11 @@ class Replicas:
                 if replica := self._online.get(partition):
                     replica.configure(wanted)
                 elif state.leader == self._cluster.node_id:
-                    missing[partition], described[partition] = wanted, (topic.name, state.leader_epoch)
+                    missing[partition], names[partition] = WantedLog(wanted, state.leader_epoch), topic.name
         if not missing:
             return
         for partition, log in (await self.storage.open(missing)).items():
-            name, leader_epoch = described[partition]
+            name, leader_epoch = names[partition], missing[partition].leader_epoch
             earlier = self._offline.pop(partition, None)
             if not isinstance(log, Exception):
                 self._online[partition] = Replica(self.storage, log, partition.number, leader_epoch)
@@ -128,8 +127,7 @@ class Replicas:
 
     async def _remove_files(self, topic: DeletedTopic) -> bool:
         try:
-            for index in range(topic.partitions):
-                await self.storage.remove(PartitionId(topic.id, index))
+            await self.storage.remove([PartitionId(topic.id, index) for index in range(topic.partitions)])
             await self._cluster.change(partial(plan_files_removed, self._cluster, topic))
         except (OSError, KafkaError) as error:
             logger.error("cannot finish deleting topic %s, and will try again: %s", topic.id.hex(), error)

@@ -1,6 +1,7 @@
 """`lb serve`: run a broker until it is told to stop."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -89,7 +90,6 @@ def _is_loopback(host: str) -> bool:
 def _prepare_process() -> None:
     import logging
     import resource
-    from contextlib import suppress
 
     from logbroker.tools.terminal import printable
 
@@ -130,4 +130,5 @@ async def _run(data_dir: Path, listen: tuple[str, int], advertise: tuple[str, in
 
 
 def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    with suppress(OSError):  # The log may be on the very disk that is full.
+        print(text, file=sys.stderr, flush=True)

@@ -11,6 +11,8 @@ from logbroker.wire.frames import SIZE
 
 MAX_REQUEST_BYTES = MAX_BATCH_BYTES
 STALL_TIMEOUT_S = 30
+_LOOK_EVERY_S = 1
+_LEAST_BYTES_PER_LOOK = 2**20
 _SMALL_BYTES = 16 * 1024
 _USUAL_BYTES = 2 * 2**20
 
@@ -22,6 +24,10 @@ class ByteBudget:
         self._left = total
         self._queue = trio.StrictFIFOLock()
         self._returned = trio.lowlevel.ParkingLot()
+
+    @property
+    def is_wanted(self) -> bool:
+        return self._queue.locked()
 
     async def take(self, size: int) -> None:
         if size > self._left or self._queue.locked():
@@ -91,20 +97,26 @@ class FrameReader:
         return size
 
     async def _large_frame(self, size: int) -> memoryview | None:
-        await self._memory.budget_for(size).take(size)
+        budget = self._memory.budget_for(size)
+        await budget.take(size)
         self._taken_bytes = size
         # Mapped memory costs nothing until the bytes really come.
         frame = memoryview(bytearray(size) if size <= _USUAL_BYTES else mmap.mmap(-1, size))
         filled = self._end - self._start - SIZE.size
         frame[:filled] = self._buffer[self._start + SIZE.size : self._end]
         self._start = self._end = 0
-        # It holds part of the budget, so the client must keep up a megabyte in each time-out.
-        with trio.move_on_after(STALL_TIMEOUT_S * (1 + size // 2**20)) as patience:
-            final_deadline = patience.deadline
-            while filled < size:
-                patience.deadline = min(final_deadline, trio.current_time() + STALL_TIMEOUT_S)
-                if not (received := await self._link.receive_into(frame[filled:])):
-                    return None
-                filled += received
-            return frame
-        raise Disconnect(f"a request stalled after {filled} of its {size} bytes")
+        progress_at = trio.current_time()
+        while True:
+            before = filled
+            with trio.move_on_after(_LOOK_EVERY_S):
+                while filled < size:
+                    if not (received := await self._link.receive_into(frame[filled:])):
+                        return None
+                    filled += received
+                return frame
+            if filled > before:
+                progress_at = trio.current_time()
+            # A slow sender is welcome until others wait for the memory that it holds.
+            in_the_way = budget.is_wanted and filled - before < _LEAST_BYTES_PER_LOOK
+            if in_the_way or trio.current_time() - progress_at >= STALL_TIMEOUT_S:
+                raise Disconnect(f"a request stalled after {filled} of its {size} bytes")

@@ -12,6 +12,7 @@ from logbroker.wire.schema import Spliced
 # Below this, copying costs less than the extra system calls and packets.
 SENDFILE_FROM_BYTES = 32 * 1024
 _COPY_BYTES = 256 * 1024
+_MAX_LEASED_SHARE = 0.5
 
 
 async def send_parts(link: Link, parts: Sequence[Part]) -> None:
@@ -22,15 +23,18 @@ async def send_parts(link: Link, parts: Sequence[Part]) -> None:
             pending += part
             continue
         assert isinstance(part, Slice)
-        if part.size >= SENDFILE_FROM_BYTES:
+        # A client that does not read keeps its file open, so only some may.
+        if part.size >= SENDFILE_FROM_BYTES and part.files.leased_share < _MAX_LEASED_SHARE:
             with part.open() as file:
                 await link.send(pending)
                 await link.send_stored(file, part)
             pending = bytearray()
             continue
-        pending += part.read()
-        if len(pending) >= _COPY_BYTES:
-            await link.send(pending)
-            await trio.lowlevel.checkpoint()
-            pending = bytearray()
+        for start in range(0, part.size, _COPY_BYTES):
+            with part.open() as file:
+                pending += part.read_part(file, start, min(_COPY_BYTES, part.size - start))
+            if len(pending) >= _COPY_BYTES:
+                await link.send(pending)
+                await trio.lowlevel.checkpoint()
+                pending = bytearray()
     await link.send(pending)

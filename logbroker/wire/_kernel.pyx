@@ -232,6 +232,8 @@ cdef inline int64_t put_bytes(uint8_t* out, int64_t at, bytes value) except -1:
 cdef int64_t put_body(uint8_t* out, int64_t at, tuple record, int64_t index, int64_t base_timestamp) except -1:
     cdef int64_t timestamp
     cdef tuple headers, header
+    if not isinstance(record[0], int):  # Anything else could give another number the second time.
+        raise TypeError("a timestamp must be an int")
     timestamp, key, value, headers = record
     if out:
         out[at] = 0

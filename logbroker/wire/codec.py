@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 from logbroker.wire.layout import Array, Nested, Shape, Sized, Slot, slots
 from logbroker.wire.schema import Buffer, Fixed, Message, Spliced
 
-MAX_ELEMENTS = 500_000
+MAX_ELEMENTS = 5_000_000
 """Array elements and tagged fields in one message, all told: each costs far more memory than its bytes."""
 MAX_STRING_BYTES = 2**15 - 1
 _CONVERSIONS: dict[type, str] = {str: "str({}, 'utf-8')", bytes: "bytes({})", memoryview: "{}"}
@@ -27,10 +27,17 @@ class MalformedMessage(ValueError):
     """The bytes are not the message that they claim to be."""
 
 
-def decode(message: type[MessageT], version: int, flexible: bool, data: Buffer, start: int = 0) -> MessageT:
+def decode(
+    message: type[MessageT],
+    version: int,
+    flexible: bool,
+    data: Buffer,
+    start: int = 0,
+    max_elements: int = MAX_ELEMENTS,
+) -> MessageT:
     """Reads one message from `data[start:]`. Bytes after its end are ignored, as Kafka ignores them."""
     try:
-        return cast(MessageT, _reader(cast(type, message), version, flexible)(memoryview(data), start))
+        return cast(MessageT, _reader(cast(type, message), version, flexible)(memoryview(data), start, max_elements))
     except (struct.error, IndexError):
         raise MalformedMessage(f"{message.__name__} v{version} ends early") from None
     except ValueError as error:
@@ -157,7 +164,7 @@ class _ReaderSource(_Source):
 
     def spend(self) -> None:
         self.line("allowance -= n")
-        self.line(f"if allowance < 0: raise ValueError('more than {MAX_ELEMENTS:,} elements')")
+        self.line("if allowance < 0: raise ValueError(f'more than {max_elements:,} elements')")
 
     def sized(self, shape: Sized, target: str) -> None:
         if shape.content is str:
@@ -280,9 +287,9 @@ class _WriterSource(_Source):
 
 
 @cache
-def _reader(message: type[Message], version: int, flexible: bool) -> Callable[[memoryview, int], Message]:
-    source = _ReaderSource("data, at", version, flexible)
-    source.line(f"end = len(data); allowance = {MAX_ELEMENTS}")
+def _reader(message: type[Message], version: int, flexible: bool) -> Callable[[memoryview, int, int], Message]:
+    source = _ReaderSource("data, at, max_elements", version, flexible)
+    source.line("end = len(data); allowance = max_elements")
     source.value(Nested(message, nullable=False), "message")
     source.line("return message")
     return source.finish(f"read {message.__name__}")

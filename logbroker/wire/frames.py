@@ -3,13 +3,15 @@
 import struct
 from typing import Any, NamedTuple, TypeAlias
 
-from logbroker.wire.codec import MAX_ELEMENTS, MalformedMessage, decode, encode_into, read_uvarint
+from logbroker.wire.codec import MalformedMessage, decode, encode_into, read_uvarint
 from logbroker.wire.schema import Api, Buffer, Message, Request, ResponseT, Spliced, response_type
 
 SIZE = struct.Struct(">i")
 _REQUEST_HEADER = struct.Struct(">hhih")
 _RESPONSE_START = struct.Struct(">ii")
 _API_VERSIONS_KEY = 18
+MAX_REQUEST_ELEMENTS = 200_000
+"""Enough to name every topic and partition of the largest cluster."""
 
 Part: TypeAlias = Buffer | Spliced
 
@@ -37,7 +39,7 @@ def read_request_header(frame: memoryview) -> RequestHeader:
 def read_request(request_type: type[Request[Any]], header: RequestHeader, frame: memoryview) -> Request[Any]:
     flexible = request_type.api.is_flexible(header.version)
     start = _skip_tags(frame, header.size) if flexible else header.size
-    return decode(request_type, header.version, flexible, frame, start)
+    return decode(request_type, header.version, flexible, frame, start, MAX_REQUEST_ELEMENTS)
 
 
 def write_response(api: Api, version: int, correlation_id: int, response: Message) -> list[Part]:
@@ -86,7 +88,7 @@ def _response_has_tags(api: Api, version: int) -> bool:
 def _skip_tags(frame: memoryview, at: int) -> int:
     try:
         tags, at = read_uvarint(frame, at)
-        if tags > MAX_ELEMENTS:
+        if tags > MAX_REQUEST_ELEMENTS:
             raise ValueError
         for _ in range(tags):
             _, at = read_uvarint(frame, at)

@@ -1,7 +1,7 @@
 """The store's contract, and the view built on it."""
 
 import sqlite3
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from random import Random
 
 import pytest
@@ -69,3 +69,19 @@ async def test_producer_ids_do_not_repeat_after_an_old_backup_is_restored(store,
     await cluster.change(lambda: {PRODUCER_IDS_KEY: None})
     taken.append(await ProducerIdSource(cluster, lambda: 75).take())
     assert taken == sorted(set(taken))
+
+
+async def test_no_flipped_bit_changes_what_is_loaded(tmp_path, store):
+    for value in (b"3000", b"-1"):
+        await store.swap({}, {"topics/t": value, f"topics/{value}": value})
+    expected = (await store.load()).entries
+    files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}  # As a killed process leaves them.
+    await store.aclose()
+    for name, content in files.items():
+        for at in Random(0).sample([at for at, byte in enumerate(content) if byte], 60):
+            for other, intact in files.items():
+                (tmp_path / other).write_bytes(intact)
+            (tmp_path / name).write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+            async with aclosing(SqliteStore(tmp_path / "store")) as reopened:
+                with suppress(StoreError):
+                    assert (await reopened.load()).entries == expected

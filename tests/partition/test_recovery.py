@@ -51,7 +51,9 @@ async def test_a_torn_tail_is_cut_and_said_so(caplog):
     assert "torn bytes at offset 30" in caplog.text
 
 
-@pytest.mark.parametrize("byte", [7, 11, 12, 16, 500], ids=["offset", "length", "epoch", "magic", "records"])
+@pytest.mark.parametrize(
+    "byte", [7, 11, 12, 15, 16, 500], ids=["offset", "length", "low epoch", "high epoch", "magic", "records"]
+)
 async def test_damage_to_the_last_acknowledged_batch_is_not_taken_for_a_torn_tail(byte):
     disk = await three_segments(checkpoint_after=25)
     nth(disk, ".log", 2)[1].cached[9 * BATCH_BYTES + byte] ^= 0x80
@@ -137,3 +139,25 @@ async def test_the_leader_epoch_history_survives_a_kill():
     async with hosting(disk, leader_epoch=4) as host:
         assert [host.log.epochs.end_of(epoch, 6) for epoch in range(5)] == [(0, 2), (0, 2), (0, 2), (3, 4), (4, 6)]
         assert await host.values() == [b"a", b"b"] * 3
+
+
+@pytest.mark.parametrize("folder_too", [True, False])
+async def test_a_lost_partition_does_not_start_again_from_zero(folder_too):
+    disk = await three_segments(checkpoint_after=None)
+    folder = nth(disk, ".log", 0)[0].parent
+    for path in [folder / name for name in disk.names(folder)] + [folder] * folder_too:
+        disk.remove(path)
+    with pytest.raises(Damage, match="is missing" if folder_too else "has lost its segments"):
+        await hosting(disk).__aenter__()
+
+
+async def test_with_no_record_of_what_was_synced_nothing_is_cut():
+    disk = await three_segments(checkpoint_after=None)
+    for path in disk.files(".index"):
+        disk.remove(path)
+    nth(disk, ".log", 0)[1].cached[500] ^= 1
+    before = contents(disk)
+    for _ in range(2):
+        with pytest.raises(Damage):
+            await hosting(disk).__aenter__()
+    assert contents(disk) == before

@@ -1,5 +1,10 @@
 import random
 
+import pytest
+
+from logbroker.wire import kernel
+from logbroker.wire.batch import build_batch
+from logbroker.wire.errors import KafkaError
 from tests.support.disk import SimulatedDisk
 from tests.support.local import batch_of
 from tests.support.logs import hosting
@@ -65,3 +70,33 @@ async def test_a_trim_frees_a_disk_that_has_no_room_for_its_checkpoint():
         await host.replica.trim(2)
     async with hosting(disk) as host:
         assert (host.log.start_offset, base_offsets(disk)) == (2, [2])
+
+
+@pytest.mark.parametrize("failing", [("write", ".new"), ("remove", ".log")])
+async def test_a_trim_that_failed_is_finished_unaided(failing):
+    def fail(action, path):
+        if (action, path.suffix) == failing:
+            raise OSError("no")
+
+    disk = SimulatedDisk()
+    async with hosting(disk, segment_bytes=1) as host:
+        await host.store(batch_of(b"a"))
+        await host.store(batch_of(b"b", b"c"))
+        disk.on_step = fail
+        with pytest.raises(KafkaError):
+            await host.replica.trim(2)
+        disk.on_step = None
+        await host.log.tend()
+        assert base_offsets(disk) == [1]
+    async with hosting(disk) as host:
+        assert await host.values() == [b"c"]
+
+
+async def test_the_greatest_timestamp_after_a_trim_inside_a_batch_takes_few_passes(monkeypatch):
+    passes, find = [], kernel.find_timestamp
+    monkeypatch.setattr(kernel, "find_timestamp", lambda *arguments: passes.append(1) or find(*arguments))
+    async with hosting(SimulatedDisk()) as host:
+        await host.store(build_batch([(timestamp, None, b"", ()) for timestamp in (9999, *range(1000))]))
+        await host.replica.trim(1)
+        assert await host.replica.find_by_time(None) == (1000, 999)
+    assert len(passes) < 70

@@ -1,6 +1,8 @@
 """Bad input costs its own request or connection, and stores nothing."""
 
 import random
+import select
+from contextlib import AsyncExitStack
 
 import pytest
 import trio
@@ -11,6 +13,7 @@ from logbroker.wire.compression import Codec, compress
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import SIZE, write_request
 from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
+from logbroker.wire.messages.topics import CreateTopicsRequest
 from tests.support.local import batch_of, connect, eventually, fetch_request, local_broker, produce_request
 
 
@@ -137,6 +140,7 @@ async def test_a_request_above_the_usual_size_is_served(producer):
 
 async def test_stalled_huge_requests_hold_up_nobody_and_are_dropped(simulated, producer, monkeypatch):
     monkeypatch.setattr(incoming, "STALL_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(incoming, "_LOOK_EVERY_S", 0.1)
     async with connect(simulated) as first, connect(simulated) as second, connect(simulated) as third:
         for wire in (first, second, third):
             await wire.stream.send_all(SIZE.pack(incoming.MAX_REQUEST_BYTES))
@@ -172,3 +176,21 @@ async def test_a_handlers_bug_costs_one_connection(producer, consumer, replica, 
         await consumer.fetch("t", 0)
     assert "ZeroDivisionError" in caplog.text
     assert (await producer.call(ApiVersionsRequest(), version=0)).api_keys
+
+
+async def test_senders_that_hold_the_memory_budget_give_way_to_one_that_waits(simulated, producer, monkeypatch):
+    monkeypatch.setattr(incoming, "_LOOK_EVERY_S", 0.1)
+    monkeypatch.setattr(incoming, "STALL_TIMEOUT_S", 10**6)
+    async with AsyncExitStack() as stack:
+        for _ in range(64):
+            await (await stack.enter_async_context(connect(simulated))).stream.send_all(SIZE.pack(2 * 2**20))
+        await trio.testing.wait_all_tasks_blocked(0.001)
+        assert (await producer.produce("t", batch_of(bytes(20_000)))).base_offset == 0
+
+
+async def test_a_costly_admin_request_does_not_hold_up_other_clients(producer, consumer):
+    topics = [CreateTopicsRequest.Topic(f"t{number}", 1000, 1) for number in range(200)]
+    sent = await producer.send(CreateTopicsRequest(topics, validate_only=True))
+    await consumer.call(ApiVersionsRequest(), version=0)
+    assert not select.select([producer.stream.socket], [], [], 0)[0]
+    assert {answer.error_code for answer in (await producer.receive(sent)).topics} == {0}

@@ -1,6 +1,7 @@
 """What an acknowledgement promises, while the disk is slow, full or failing."""
 
 import errno
+import itertools
 import random
 import select
 from dataclasses import replace
@@ -189,3 +190,30 @@ async def test_unsynced_partitions_do_not_pile_up_open_files(tmp_path, disk):
             assert (await wire.produce("wide", batch_of(b"a"), partition)).error_code == ErrorCode.NONE
     assert disk.most_open_files <= 64 // 4 + 2
     assert disk.open_files == 0
+
+
+async def test_a_producer_that_rolls_at_every_batch_does_not_pile_up_open_files(tmp_path, disk):
+    seconds = itertools.count(2**41, 1000)
+    async with local_broker(tmp_path, disk, max_descriptors=64, wall_clock=seconds.__next__) as broker:
+        async with connect(broker) as wire:
+            await wire.create("t", settings={"lb.sync": "interval", "flush.ms": 10**6, "segment.ms": 1})
+            for offset in range(100):
+                assert (await wire.produce("t", batch_of(b"a"))).base_offset == offset
+        assert len(disk.files(".log")) == 100
+    assert disk.most_open_files <= 64 // 4 + 2
+
+
+async def test_running_out_of_descriptors_is_not_a_failed_sync(disk, producer):
+    disk.fail_next("sync_folder", "", errno.EMFILE)
+    assert [(await producer.produce("t", numbered(sequence))).base_offset for sequence in (0, 1)] == [0, 1]
+    assert disk.on_step is None
+
+
+async def test_pages_dropped_after_a_failed_sync_are_not_served(simulated, disk, producer):
+    await producer.create("relaxed", settings={"lb.sync": "interval", "flush.ms": 0})
+    log = simulated.replicas.leader(simulated.cluster.topic("relaxed"), 0).log
+    disk.fail_next("sync", ".log")
+    await producer.produce("relaxed", batch_of(b"x" * 2000))
+    await eventually(lambda: log.failure)
+    disk.entries[log.segments()[0].path].cached[512:1024] = bytes(512)
+    assert (await producer.fetch("relaxed", 0)).error_code == ErrorCode.CORRUPT_MESSAGE

@@ -10,6 +10,8 @@ import trio
 
 from logbroker.server import outgoing
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.frames import write_request
+from logbroker.wire.messages.fetch import ListOffsetsRequest
 from logbroker.wire.messages.topics import DeleteTopicsRequest
 from tests.support.local import batch_of, connect, eventually, fetch_request, local_broker, produce_request, values_in
 
@@ -126,3 +128,30 @@ async def test_a_reply_under_way_survives_the_deletion_of_its_segment(broker, wi
         await wire.call(DeleteTopicsRequest([DeleteTopicsRequest.Topic("t")]))
         assert broker.replicas.storage.folder.partitions() == []
         assert values_in(only_partition(await slow.receive(sent)).records) == values
+
+
+async def test_clients_that_do_not_read_hold_few_files_open(tmp_path):
+    async with local_broker(tmp_path, max_descriptors=128) as broker, AsyncExitStack() as stack:
+        wire = await stack.enter_async_context(connect(broker))
+        await wire.create("t", partitions=20, settings={"max.message.bytes": 10**7, "lb.sync": "interval"})
+        value, stalled = bytes(6 * 2**20), {}
+        for partition in range(20):
+            await wire.produce("t", batch_of(value), partition)
+        await broker.replicas.storage.checkpoint()
+        for partition in range(20):
+            slow = await stack.enter_async_context(connect(broker))
+            slow.stream.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**18)
+            stalled[slow] = await slow.send(fetch_request("t", {partition: 0}))
+            await trio.lowlevel.wait_readable(slow.stream.socket)
+        assert broker.replicas.storage.files.leased_share == 0.5
+        for slow, sent in stalled.items():
+            assert values_in(only_partition(await slow.receive(sent)).records) == [value]
+
+
+async def test_a_produce_does_not_overtake_the_question_before_it(wire):
+    await wire.create("t", settings={"lb.sync": "interval"})
+    latest = ListOffsetsRequest(-1, topics=[ListOffsetsRequest.Topic("t", [ListOffsetsRequest.Partition(0, -1, -1)])])
+    await wire.stream.send_all(
+        write_request(latest, 6, 1, "") + write_request(produce_request("t", batch_of(b"a")), 9, 2, "")
+    )
+    assert (await wire.receive((ListOffsetsRequest, 6, 1))).topics[0].partitions[0].offset == 0

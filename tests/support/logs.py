@@ -8,7 +8,7 @@ import trio
 
 from logbroker.metadata.setting import Layers
 from logbroker.partition.folder import DataFolder, PartitionId
-from logbroker.partition.storage import Storage
+from logbroker.partition.storage import Storage, WantedLog
 from logbroker.replication.log_settings import log_settings
 from logbroker.replication.replica import Replica
 from logbroker.wire.batch import read_header, read_records, split_batches
@@ -33,7 +33,7 @@ class Host:
         self.replica = None
 
     async def open(self, settings, leader_epoch=0):
-        log = (await self.storage.open({PARTITION: settings}))[PARTITION]
+        log = (await self.storage.open({PARTITION: WantedLog(settings, leader_epoch)}))[PARTITION]
         if isinstance(log, Exception):
             raise log
         self.replica = Replica(self.storage, log, 0, leader_epoch)

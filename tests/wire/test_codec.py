@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kio.serial import entity_reader, entity_writer
 
-from logbroker.wire import codec, messages
+from logbroker.wire import codec, frames, messages
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.layout import Array, Nested, Sized, slots
 from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
@@ -164,13 +164,14 @@ def test_an_array_cannot_claim_more_than_the_bytes_left():
         codec.decode(MetadataRequest, 1, False, b"\x7f\xff\xff\xff")
 
 
-def test_the_elements_of_one_message_are_limited():
-    def groups(count):
-        return codec.encode(DeleteGroupsRequest([""] * count), 2, True)
+def test_the_elements_of_one_request_are_limited():
+    def read(count):
+        frame = memoryview(frames.write_request(DeleteGroupsRequest([""] * count), 2, 0, ""))[4:]
+        return frames.read_request(DeleteGroupsRequest, frames.read_request_header(frame), frame)
 
-    assert len(codec.decode(DeleteGroupsRequest, 2, True, groups(500_000)).groups_names) == 500_000
-    with pytest.raises(codec.MalformedMessage, match="more than 500,000 elements"):
-        codec.decode(DeleteGroupsRequest, 2, True, groups(500_001))
+    assert len(read(200_000).groups_names) == 200_000
+    with pytest.raises(codec.MalformedMessage, match="more than 200,000 elements"):
+        read(200_001)
 
 
 def test_batches_are_a_view_into_the_frame():

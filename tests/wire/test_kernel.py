@@ -98,6 +98,15 @@ def test_a_large_batch_is_checked_to_its_last_header(chosen):
         chosen.check_records(data.replace("é".encode(), b"\xc3\x28"), 1)
 
 
+def test_the_compiled_builder_takes_no_timestamp_that_could_change_between_its_passes():
+    class Shifting:
+        def __index__(self):
+            return 1
+
+    with pytest.raises(TypeError):
+        _kernel.build_records([(Shifting(), None, None, ())], 0)
+
+
 @either_kernel
 @given(st.binary(max_size=40))
 def test_murmur2_is_kafkas(chosen, key):

@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple
 
+import trio
 from msgspec.structs import replace
 
 from logbroker.metadata import settings, topics
@@ -63,6 +64,7 @@ def _resource(call: Call, resource_type: int, name: str) -> _Resource:
 async def describe_configs(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
     response = DescribeConfigsResponse()
     for (resource_type, name), asked in {(r.resource_type, r.resource_name): r for r in request.resources}.items():
+        await trio.lowlevel.checkpoint()
         response.results.append(answer := response.Result(0, "", resource_type, name))
         try:
             resource = _resource(call, resource_type, name)
@@ -132,6 +134,7 @@ async def _alter_each(
     times_named = Counter((asked.resource_type, asked.resource_name) for asked in request.resources)
     results: list[tuple[int, str | None, int, str]] = []
     for asked in request.resources:
+        await trio.lowlevel.checkpoint()
         named = asked.resource_type, asked.resource_name
         try:
             refuse_repeat(times_named[named])

@@ -80,28 +80,25 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
     return response
 
 
-async def list_offsets(call: Call, request: ListOffsetsRequest) -> Later[ListOffsetsResponse]:
-    async def look_up() -> ListOffsetsResponse:
-        times_named = Counter((topic.name, p.partition_index) for topic in request.topics for p in topic.partitions)
-        response = ListOffsetsResponse()
-        for topic in request.topics:
-            asked = {partition.partition_index: partition for partition in topic.partitions}
-            answers = [ListOffsetsResponse.Partition(index) for index in asked]
-            response.topics.append(ListOffsetsResponse.Topic(topic.name, answers))
-            for partition, answer in zip(asked.values(), answers, strict=True):
-                try:
-                    if times_named[topic.name, partition.partition_index] > 1:
-                        raise KafkaError(ErrorCode.INVALID_REQUEST)
-                    if partition.timestamp < 0 and call.version < _SINCE_VERSION.get(partition.timestamp, 2**15):
-                        raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
-                    replica = call.replicas.leader(call.cluster.topic(topic.name), partition.partition_index)
-                    replica.check_epoch(partition.current_leader_epoch)
-                    await _find_offset(replica, partition.timestamp, answer)
-                except KafkaError as error:
-                    answer.error_code = error.code
-        return response
-
-    return look_up
+async def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
+    times_named = Counter((topic.name, p.partition_index) for topic in request.topics for p in topic.partitions)
+    response = ListOffsetsResponse()
+    for topic in request.topics:
+        asked = {partition.partition_index: partition for partition in topic.partitions}
+        answers = [ListOffsetsResponse.Partition(index) for index in asked]
+        response.topics.append(ListOffsetsResponse.Topic(topic.name, answers))
+        for partition, answer in zip(asked.values(), answers, strict=True):
+            try:
+                if times_named[topic.name, partition.partition_index] > 1:
+                    raise KafkaError(ErrorCode.INVALID_REQUEST)
+                if partition.timestamp < 0 and call.version < _SINCE_VERSION.get(partition.timestamp, 2**15):
+                    raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
+                replica = call.replicas.leader(call.cluster.topic(topic.name), partition.partition_index)
+                replica.check_epoch(partition.current_leader_epoch)
+                await _find_offset(replica, partition.timestamp, answer)
+            except KafkaError as error:
+                answer.error_code = error.code
+    return response
 
 
 async def _find_offset(replica: Replica, timestamp: int, answer: ListOffsetsResponse.Partition) -> None:

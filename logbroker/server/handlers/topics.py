@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+import trio
+
 from logbroker.metadata import settings, topics
 from logbroker.metadata.cluster import Edit
 from logbroker.metadata.model import Topic
@@ -44,6 +46,7 @@ async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopic
     times_named = Counter(topic.name for topic in request.topics)
     response = CreateTopicsResponse()
     for name, asked in {topic.name: topic for topic in request.topics}.items():
+        await trio.lowlevel.checkpoint()
         try:
             refuse_repeat(times_named[name])
             response.topics.append(await _create(call, asked, request.validate_only))
@@ -95,6 +98,7 @@ async def create_partitions(call: Call, request: CreatePartitionsRequest) -> Cre
     times_named = Counter(topic.name for topic in request.topics)
     response = CreatePartitionsResponse()
     for name, asked in {topic.name: topic for topic in request.topics}.items():
+        await trio.lowlevel.checkpoint()
         response.results.append(answer := response.Topic(name))
         placement = None if asked.assignments is None else [assignment.broker_ids for assignment in asked.assignments]
         try:
@@ -113,6 +117,7 @@ async def delete_topics(call: Call, request: DeleteTopicsRequest) -> DeleteTopic
     response = DeleteTopicsResponse()
     times_named = Counter(asked)
     for name, topic_id in asked:
+        await trio.lowlevel.checkpoint()
         if not (times := times_named.pop((name, topic_id), 0)):
             continue
         response.responses.append(answer := response.Topic(name, topic_id))
@@ -136,6 +141,7 @@ def _plan_deletion(call: Call, topic: Topic) -> Edit:
 async def delete_records(call: Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse:
     response = DeleteRecordsResponse()
     for asked in request.topics:
+        await trio.lowlevel.checkpoint()
         answers = [response.Partition(partition.partition_index, -1) for partition in asked.partitions]
         response.topics.append(response.Topic(asked.name, answers))
         for partition, answer in zip(asked.partitions, answers, strict=True):

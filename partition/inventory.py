@@ -1,0 +1,59 @@
+"""The list of partitions that this folder must hold, so that a lost one is not mistaken for a new one."""
+
+import logging
+from collections.abc import Iterable
+
+import msgspec
+
+from logbroker.partition.disk import Disk
+from logbroker.partition.folder import FORMAT_VERSION, DataFolder, PartitionId
+from logbroker.partition.sealed import read_sealed, write_sealed
+from logbroker.wire.schema import Uuid
+
+logger = logging.getLogger(__name__)
+
+
+class _Stored(msgspec.Struct):
+    partitions: dict[Uuid, list[int]]
+
+
+class Inventory:
+    """Its methods block, and must not run at the same time."""
+
+    def __init__(self, disk: Disk, folder: DataFolder) -> None:
+        self._disk = disk
+        self._folder = folder
+        self._path = folder.path / "inventory"
+        self._listed: set[PartitionId] | None = None
+
+    def __contains__(self, partition: PartitionId) -> bool:
+        return partition in self._load()
+
+    def add(self, partitions: Iterable[PartitionId]) -> None:
+        """Makes their folders durable, and then lists them."""
+        if new := sorted(partition for partition in partitions if partition not in self):
+            for partition in new:
+                self._disk.sync_folder(self._folder.folder_of(partition))
+            self._disk.sync_folder(self._folder.folder_of(new[0]).parent)
+            self._store(self._load().union(new))
+
+    def discard(self, partitions: Iterable[PartitionId]) -> None:
+        if (left := self._load().difference(partitions)) != self._load():
+            self._store(left)
+
+    def _load(self) -> set[PartitionId]:
+        if self._listed is None:
+            try:
+                stored = read_sealed(self._disk, self._path, _Stored, FORMAT_VERSION) or _Stored({})
+            except ValueError as error:
+                logger.error("%s is damaged (%s), and will list what is found", self._path, error)
+                stored = _Stored({})
+            self._listed = {PartitionId(topic, n) for topic, numbers in stored.partitions.items() for n in numbers}
+        return self._listed
+
+    def _store(self, listed: set[PartitionId]) -> None:
+        stored = _Stored({})
+        for topic_id, number in sorted(listed):
+            stored.partitions.setdefault(topic_id, []).append(number)
+        write_sealed(self._disk, self._path, stored, FORMAT_VERSION)
+        self._listed = listed
