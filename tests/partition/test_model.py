@@ -104,11 +104,12 @@ class LogModel(RuleBasedStateMachine):
                 noise = random.Random(f"{self.epoch} {offset}")
                 records = [(timestamp, None, noise.randbytes(size), ()) for timestamp, size in shapes]
                 batch = build_batch(records, codec, PRODUCER, 0, base_sequence=offset)
-                if self.host.log.failure:
-                    with pytest.raises(KafkaError):
-                        await self.host.append(batch)
+                try:
+                    assert (await self.host.append(batch)).base_offset == offset
+                except KafkaError:
+                    assert (bool(self.host.log.failure), self.host.log.end_offset) == (True, offset)
                     return
-                assert (await self.host.append(batch)).base_offset == offset
+                assert not self.host.log.failure
                 self.written += [(offset + index, record[0], record[2]) for index, record in enumerate(records)]
                 self.batches.append((offset, batch))
                 if wait:
