@@ -1,6 +1,7 @@
 """Handing out identifiers that are never used twice."""
 
 import base64
+from collections import deque
 from collections.abc import Callable
 from random import Random
 
@@ -8,9 +9,11 @@ import trio
 
 from logbroker.metadata.cluster import Cluster, Edit
 from logbroker.metadata.model import CLUSTER_KEY, PRODUCER_IDS_KEY, ClusterIdentity, ProducerIds
+from logbroker.wire.errors import KafkaError
 from logbroker.wire.schema import Uuid
 
 _BLOCK = 1000
+_RETRY_S = 5
 
 
 def _as_text(identifier: Uuid) -> str:
@@ -25,26 +28,40 @@ def new_uuid(random: Random) -> Uuid:
 
 
 async def ensure_cluster_id(cluster: Cluster) -> str:
-    fresh = ClusterIdentity(_as_text(new_uuid(cluster.random)))
+    fresh = ClusterIdentity(_as_text(new_uuid(cluster.random)), cluster.random.randbytes(32))
     await cluster.change(lambda: {} if cluster.id else {CLUSTER_KEY: fresh})
     return cluster.id or fresh.id
 
 
 class ProducerIdSource:
-    """Reserves ids in the store a block at a time."""
+    """Reserves ids in the store a block at a time, and early, so that producers can start while the store is away."""
 
     def __init__(self, cluster: Cluster, wall_clock: Callable[[], int]) -> None:
         self._cluster = cluster
         self._wall_clock = wall_clock
-        self._block = range(0)
+        self._ids: deque[int] = deque()
+        self._taken = trio.lowlevel.ParkingLot()
         self._reserving = trio.Lock()
 
     async def take(self) -> int:
+        while not self._ids:
+            await self._top_up()
+        self._taken.unpark()
+        return self._ids.popleft()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._top_up()
+            except KafkaError:
+                await trio.sleep(_RETRY_S)
+            while len(self._ids) >= _BLOCK // 2:
+                await self._taken.park()
+
+    async def _top_up(self) -> None:
         async with self._reserving:
-            if not self._block:
-                self._block = await self._reserve()
-            taken, self._block = self._block[0], self._block[1:]
-            return taken
+            if len(self._ids) < _BLOCK // 2:
+                self._ids += await self._reserve()
 
     async def _reserve(self) -> range:
         block = range(0)

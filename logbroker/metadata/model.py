@@ -1,25 +1,45 @@
 """The values in the metadata store, and their keys."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 
 from logbroker.wire.schema import Uuid
 
 MODEL_VERSION = 1
+NOBODY = -1
 GROUPS_TOPIC = "__consumer_offsets"
 INTERNAL_TOPICS = frozenset({GROUPS_TOPIC, "__transaction_state", "__share_group_state"})
 
 
 class Broker(msgspec.Struct, frozen=True):
+    """A running process. The key is held, and so goes a few seconds after the process does."""
+
     id: int
     host: str
     port: int
     rack: str | None = None
+    incarnation: int = 0
+    """New at each start."""
+    storage_id: bytes = b""
+    stopping: bool = False
+
+
+class Node(msgspec.Struct, frozen=True):
+    """A member of the cluster, running or not."""
+
+    id: int
+    storage_id: bytes
+    """Of the data folder that the partitions' in-sync sets speak of."""
+    rack: str | None = None
+    drained: bool = False
+    """It is given no replicas."""
 
 
 class ClusterIdentity(msgspec.Struct, frozen=True):
     id: str
+    secret: bytes
+    """Brokers prove to each other that they know it."""
 
 
 class Topic(msgspec.Struct, frozen=True):
@@ -33,11 +53,46 @@ class Topic(msgspec.Struct, frozen=True):
         return self.name in INTERNAL_TOPICS
 
 
-class PartitionState(msgspec.Struct, frozen=True):
+class LogEnd(NamedTuple):
+    """Of two logs, the one with the greater end has every committed record that the other has."""
+
+    epoch: int
+    offset: int
+
+
+class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
     replicas: tuple[int, ...]
+    """The preferred leader first. During a move, the new set and then those in `removing`."""
     in_sync: tuple[int, ...]
     leader: int
     leader_epoch: int
+    incarnation: int = 0
+    """The leader's. A restarted broker does not go on with its epoch, as its log may have become shorter."""
+    eligible: tuple[int, ...] = ()
+    """Those that left the in-sync set after the high watermark had stopped, and so hold every committed record."""
+    unsure: tuple[int, ...] = ()
+    """Those that would be in sync or eligible, had they not perhaps lost unsynced records."""
+    ends: dict[int, LogEnd] = {}
+    """While nobody can lead, how far each running replica's log goes."""
+    adding: tuple[int, ...] = ()
+    removing: tuple[int, ...] = ()
+    successor: int = NOBODY
+    """Whom an admin has asked the leader to hand over to."""
+
+    @property
+    def target(self) -> tuple[int, ...]:
+        """The replicas once any move is over."""
+        return tuple(node for node in self.replicas if node not in self.removing)
+
+    @property
+    def candidates(self) -> tuple[int, ...]:
+        """Those that can lead with no loss, in the order in which they try."""
+        return tuple(node for group in (self.in_sync, self.eligible) for node in self.replicas if node in group)
+
+    def is_led_by(self, broker: Broker | None) -> bool:
+        # With no follower to differ from, a restart needs no new epoch, and so no write to the store.
+        sole = len(self.replicas) == 1
+        return broker is not None and broker.id == self.leader and (sole or broker.incarnation == self.incarnation)
 
 
 class DeletedTopic(msgspec.Struct, frozen=True):
@@ -56,13 +111,15 @@ class ProducerIds(msgspec.Struct, frozen=True):
     next: int
 
 
-Value: TypeAlias = ClusterIdentity | Topic | PartitionState | DeletedTopic | BrokerSettings | ProducerIds
+Value: TypeAlias = Broker | Node | ClusterIdentity | Topic | PartitionState | DeletedTopic | BrokerSettings | ProducerIds
 
 CLUSTER_KEY = "cluster"
 PRODUCER_IDS_KEY = "producer-ids"
 KINDS: dict[str, type[Value]] = {
     CLUSTER_KEY: ClusterIdentity,
     PRODUCER_IDS_KEY: ProducerIds,
+    "brokers": Broker,
+    "nodes": Node,
     "topics": Topic,
     "partitions": PartitionState,
     "deleted": DeletedTopic,
@@ -71,12 +128,25 @@ KINDS: dict[str, type[Value]] = {
 """The kind of value under each key's first part."""
 
 
+def broker_key(node_id: int) -> str:
+    return f"brokers/{node_id}"
+
+
+def node_key(node_id: int) -> str:
+    return f"nodes/{node_id}"
+
+
 def topic_key(name: str) -> str:
     return f"topics/{name}"
 
 
 def partition_key(topic_id: Uuid, index: int) -> str:
     return f"partitions/{topic_id.hex()}/{index}"
+
+
+def partition_of(key: str) -> tuple[Uuid, int]:
+    _, topic_id, index = key.split("/")
+    return Uuid(bytes.fromhex(topic_id)), int(index)
 
 
 def deleted_key(topic_id: Uuid) -> str:

@@ -1,7 +1,7 @@
 """The metadata store of a single node: one SQLite file."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import xor
 from pathlib import Path
@@ -11,7 +11,7 @@ import cbor2
 import trio
 from crc32c import crc32c
 
-from logbroker.metadata.store import Changes, Entry, StoreError
+from logbroker.metadata.store import Changes, Entry, StoreError, Swap
 from logbroker.wire.cbor import NewerFormat
 
 T = TypeVar("T")
@@ -38,63 +38,99 @@ def _checksum(rows: Iterable[tuple[str, bytes, int]]) -> int:
 
 
 class SqliteStore:
+    """Held keys live only in memory, so that a broker can start on a full disk."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database: sqlite3.Connection | None = None
         self._turn = trio.Lock()
-        self._unseen = Changes(0, {})
+        self._revision = 0
+        self._held: dict[str, Entry] = {}
+        self._unseen: dict[str, Entry] = {}
         self._changed = trio.Event()
 
     async def load(self) -> Changes:
-        def read(database: sqlite3.Connection) -> Changes:
+        def read(database: sqlite3.Connection) -> dict[str, Entry]:
             rows = database.execute("SELECT key, value, revision FROM entries").fetchall()
             head, checksum = database.execute("SELECT revision, checksum FROM head").fetchone() or (0, None)
             if _checksum(rows) != checksum:
                 raise sqlite3.DatabaseError("its contents do not match their checksum")
-            return Changes(head, {key: Entry(value, revision) for key, value, revision in rows})
+            self._revision = max(self._revision, head)
+            return {key: Entry(value, revision) for key, value, revision in rows}
 
-        return await self._run(read)
+        async with self._turn:
+            entries = await self._run(read)
+            self._unseen = {}
+            return Changes(self._revision, entries | self._held)
 
     async def next_changes(self) -> Changes:
-        await self._changed.wait()
-        changes, self._unseen, self._changed = self._unseen, Changes(0, {}), trio.Event()
+        while not self._unseen:
+            self._changed = trio.Event()
+            await self._changed.wait()
+        changes, self._unseen = Changes(self._revision, self._unseen), {}
         return changes
 
-    async def swap(self, expected: Mapping[str, int], values: Mapping[str, bytes | None]) -> int | None:
-        def write(database: sqlite3.Connection) -> int | None:
+    async def swap_each(self, swaps: Sequence[Swap]) -> list[int | None]:
+        def write(database: sqlite3.Connection) -> list[int | None]:
+            revision = self._revision + 1
             with database:
-                for key, revision in expected.items():
-                    row = database.execute("SELECT revision FROM entries WHERE key = ?", (key,)).fetchone()
-                    if (row[0] if row else 0) != revision:
-                        return None
-                head, checksum = database.execute("SELECT revision + 1, checksum FROM head").fetchone()
-                for key, value in values.items():
-                    checksum ^= _checksum(database.execute("SELECT * FROM entries WHERE key = ?", (key,)))
-                    if value is None:
-                        database.execute("DELETE FROM entries WHERE key = ?", (key,))
-                    else:
-                        database.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, value, head))
-                        checksum ^= _checksum([(key, value, head)])
-                database.execute("UPDATE head SET revision = ?, checksum = ?", (head, checksum))
-                return int(head)
+                database.execute("UPDATE head SET revision = ?", (revision,))
+                return [revision if self._try(database, swap, revision) else None for swap in swaps]
 
-        if (revision := await self._run(write)) is not None:
-            entries = {key: Entry(value, revision) for key, value in values.items()}
-            self._unseen = Changes(revision, self._unseen.entries | entries)
-            self._changed.set()
-        return revision
+        async with self._turn:
+            revisions = await self._run(write)
+            self._publish({k: v for swap, won in zip(swaps, revisions, strict=True) if won for k, v in swap.values.items()})
+            return revisions
+
+    async def hold(self, key: str, value: bytes, expected: int) -> int | None:
+        async with self._turn:
+            if self._held.get(key, Entry(None, 0)).revision != expected:
+                return None
+            self._publish({key: value})
+            self._held[key] = Entry(value, self._revision)
+            return self._revision
+
+    async def keep_held(self) -> None:
+        await trio.sleep_forever()
+
+    async def release(self) -> None:
+        async with self._turn:
+            self._publish(dict.fromkeys(self._held))
+            self._held = {}
 
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):
-            if self._database is not None:
-                await self._run(sqlite3.Connection.close)
+            async with self._turn:
+                if self._database is not None:
+                    await self._run(sqlite3.Connection.close)
+
+    def _try(self, database: sqlite3.Connection, swap: Swap, revision: int) -> bool:
+        for key, expected in swap.expected.items():
+            row = database.execute("SELECT value, revision FROM entries WHERE key = ?", (key,)).fetchone()
+            if (row or self._held.get(key, (None, 0)))[1] != expected:
+                return False
+        (checksum,) = database.execute("SELECT checksum FROM head").fetchone()
+        for key, value in swap.values.items():
+            checksum ^= _checksum(database.execute("SELECT * FROM entries WHERE key = ?", (key,)))
+            if value is None:
+                database.execute("DELETE FROM entries WHERE key = ?", (key,))
+            else:
+                database.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, value, revision))
+                checksum ^= _checksum([(key, value, revision)])
+        database.execute("UPDATE head SET checksum = ?", (checksum,))
+        return True
+
+    def _publish(self, values: dict[str, bytes | None]) -> None:
+        if values:
+            self._revision += 1
+            self._unseen |= {key: Entry(value, self._revision) for key, value in values.items()}
+            self._changed.set()
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        async with self._turn:
-            try:
-                return await trio.to_thread.run_sync(lambda: work(self._database or self._open()))
-            except (sqlite3.Error, UnicodeError, NewerFormat) as error:
-                raise StoreError(f"{self._path.name}: {error}") from error
+        try:
+            return await trio.to_thread.run_sync(lambda: work(self._database or self._open()))
+        except (sqlite3.Error, UnicodeError, NewerFormat) as error:
+            raise StoreError(f"{self._path.name}: {error}") from error
 
     def _open(self) -> sqlite3.Connection:
         database = self._database = sqlite3.connect(self._path, check_same_thread=False)

@@ -19,6 +19,7 @@ from logbroker.metadata.model import (
 )
 from logbroker.metadata.settings import MAX_TOPIC_PARTITIONS
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.schema import Uuid
 
 MAX_CLUSTER_PARTITIONS = 100_000
 Placement = Sequence[Sequence[int]]
@@ -88,16 +89,19 @@ def plan_deletion(cluster: Cluster, topic: Topic) -> Edit:
     refuse_internal(topic)
     indexes = range(topic.partitions)
     nodes = {node for index in indexes for node in cluster.partition(topic.id, index).replicas}
-    edit: dict[str, Value | None] = dict.fromkeys(partition_key(topic.id, index) for index in indexes)
-    edit[topic_key(topic.name)] = None
-    edit[deleted_key(topic.id)] = DeletedTopic(topic.id, topic.partitions, tuple(sorted(nodes)))
-    return edit
+    deleted = DeletedTopic(topic.id, topic.partitions, tuple(sorted(nodes)))
+    return {deleted_key(topic.id): deleted, topic_key(topic.name): None}
 
 
-def plan_files_removed(cluster: Cluster, deleted: DeletedTopic) -> Edit:
-    """Records that this broker holds nothing more of a deleted topic."""
-    others = tuple(node for node in cluster.deleted_topics[deleted.id].nodes if node != cluster.node_id)
-    return {deleted_key(deleted.id): replace(deleted, nodes=others) if others else None}
+def plan_files_removed(cluster: Cluster, topic_id: Uuid) -> Edit:
+    """Records that this broker holds nothing more of a deleted topic. The last to do so clears its keys away."""
+    deleted = cluster.deleted_topics.get(topic_id)
+    if deleted is None or cluster.node_id not in deleted.nodes:
+        return {}
+    if others := tuple(node for node in deleted.nodes if node != cluster.node_id):
+        return {deleted_key(topic_id): replace(deleted, nodes=others)}
+    keys = [partition_key(topic_id, index) for index in range(deleted.partitions)]
+    return dict.fromkeys([*filter(cluster.revision_of, keys), deleted_key(topic_id)])
 
 
 async def auto_create(cluster: Cluster, name: str) -> Topic:
@@ -128,10 +132,12 @@ def _plan_partitions(cluster: Cluster, topic: Topic, placement: Placement, copie
     total = len(placement) + sum(other.partitions for other in cluster.topics.values())
     if total > MAX_CLUSTER_PARTITIONS and not topic.internal:
         raise KafkaError(ErrorCode.POLICY_VIOLATION, f"the cluster is limited to {MAX_CLUSTER_PARTITIONS} partitions")
-    edit: dict[str, Value] = {topic_key(topic.name): grown}
+    edit: dict[str, Value] = {}
     for index, nodes in enumerate(placement, topic.partitions):
         if not nodes or len(nodes) != copies or len(cluster.brokers.keys() & nodes) != copies:
             message = f"partition {index} needs {copies or 1} of the brokers {sorted(cluster.brokers)}, not {nodes[:9]}"
             raise KafkaError(ErrorCode.INVALID_REPLICA_ASSIGNMENT, message)
-        edit[partition_key(topic.id, index)] = PartitionState(tuple(nodes), tuple(nodes), nodes[0], 0)
-    return edit
+        in_sync = tuple(node for node in nodes if node in cluster.brokers)
+        leader = cluster.brokers[in_sync[0]]
+        edit[partition_key(topic.id, index)] = PartitionState(tuple(nodes), in_sync, leader.id, 0, leader.incarnation)
+    return edit | {topic_key(topic.name): grown}
