@@ -4,8 +4,8 @@ import logging
 import resource
 import socket
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,32 +16,33 @@ import trio
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
 from logbroker.metadata import model
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.ids import ProducerIdSource, ensure_cluster_id, new_uuid
+from logbroker.metadata.ids import ProducerIdSource, new_uuid
+from logbroker.metadata.membership import Membership
 from logbroker.metadata.sqlite import SqliteStore
-from logbroker.metadata.store import Store, StoreError
+from logbroker.metadata.store import CannotServe, Store, StoreError
 from logbroker.partition.disk import Disk, LocalDisk
 from logbroker.partition.folder import DataFolder, UnusableFolder
 from logbroker.partition.storage import Storage
+from logbroker.replication import enrolment
+from logbroker.replication.hosting import Hosting
 from logbroker.replication.replicas import Replicas
+from logbroker.replication.steward import Steward
+from logbroker.replication.trust import Trust
 from logbroker.server import table
-from logbroker.server.call import Call
+from logbroker.server.call import Services
 from logbroker.server.listener import Server
 from logbroker.server.network import Address, Bound, Network, TcpNetwork
 from logbroker.wire.errors import KafkaError
 
 logger = logging.getLogger(__name__)
 
-NODE_ID = 1
 _WILDCARD_HOSTS = ("0.0.0.0", "::")
+_HANDOVER_GRACE_S = 10
+_REDIRECT_S = 0.25
 _EFFECTS_GRACE_S = 30
 _REPLIES_GRACE_S = 1
+_STORE_RETRY_S = 0.5
 _SPARE_DESCRIPTORS = 64
-
-
-class CannotStart(Exception):
-    def __init__(self, cause: str, advice: str) -> None:
-        super().__init__(cause)
-        self.advice = advice
 
 
 def _descriptor_limit() -> int:
@@ -54,6 +55,8 @@ class Config:
     data_dir: Path
     listen: Address
     advertise: Address | None = None
+    node_id: int = 1
+    rack: str | None = None
     max_descriptors: int = field(default_factory=_descriptor_limit)
     """A quarter is for the logs' files, and nearly all the rest for connections."""
 
@@ -66,6 +69,8 @@ class Seams:
     network: Network = field(default_factory=TcpNetwork)
     wall_clock: Callable[[], int] = lambda: time.time_ns() // 1_000_000
     open_store: Callable[[Path], Store] = lambda data_dir: SqliteStore(data_dir / "metadata.sqlite3")
+    open_shared_store: Callable[[], Store] | None = None
+    """With this, the broker is one of a cluster."""
     random: Random = field(default_factory=SystemRandom)
 
 
@@ -80,44 +85,35 @@ class Broker:
 
 @asynccontextmanager
 async def open_broker(config: Config, seams: Seams | None = None) -> AsyncIterator[Broker]:
-    """Runs a broker for the length of the block. Raises CannotStart.
+    """Runs a broker for the length of the block. Raises CannotServe, at the start or later.
 
-    Leaving normally finishes and answers the writes in flight. Cancellation stops it as a crash would, which loses
-    nothing that was acknowledged as synced.
+    Leaving normally hands leadership over, then finishes and answers the writes in flight. Cancellation stops the
+    broker as a crash would.
     """
     seams = seams or Seams()
     async with AsyncExitStack() as stack:
         bound = await _listen(seams.network, config.listen)
         for listener in bound.listeners:
             stack.push_async_callback(trio.aclose_forcefully, listener)
-        listening = Address(config.listen.host, bound.port)
-        advertised = config.advertise or _reachable(listening)
         try:
             folder = await seams.disk.offload(partial(DataFolder, seams.disk, config.data_dir, new_uuid(seams.random)))
-            stack.callback(folder.close)
-            store = await stack.enter_async_context(aclosing(seams.open_store(config.data_dir)))
-            cluster = Cluster(store, model.Broker(NODE_ID, *advertised), seams.random)
-            await _load_metadata(cluster, folder, seams.disk)
         except UnusableFolder as error:
-            raise CannotStart(str(error), error.advice) from None
-
-        max_files = max(8, config.max_descriptors // 4)
-        storage = Storage(seams.disk, folder, seams.wall_clock, max_files)
-        stack.callback(storage.close)
-        replicas = Replicas(cluster, storage)
-        groups = GroupCoordinator(cluster, replicas, seams.wall_clock, seams.random)
-        new_call = partial(Call, cluster, replicas, groups, ProducerIdSource(cluster, seams.wall_clock), table.ROUTES)
-        server = Server(storage, new_call, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(cluster.run)
-            nursery.start_soon(storage.run)
-            await nursery.start(replicas.run)
-            await nursery.start(groups.run)
-            nursery.start_soon(server.run, bound.listeners)
-            yield Broker(listening, advertised, cluster, replicas, groups)
-            await _finish_writes(server, storage)
-            nursery.cancel_scope.cancel()
+            raise CannotServe(str(error), error.advice) from None
+        stack.callback(folder.close)
+        enrolment.check_flags(folder, config.node_id, shared_store=seams.open_shared_store is not None)
+        store = seams.open_shared_store() if seams.open_shared_store else seams.open_store(config.data_dir)
+        parts = _Parts(config, seams, bound, folder, await stack.enter_async_context(aclosing(store)))
+        stack.callback(parts.storage.close)
+        try:
+            async with trio.open_nursery() as nursery:
+                yield await parts.start(nursery)
+                await parts.stop()
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            cause: BaseException | None = group.subgroup(CannotServe)
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            raise cause or group from None
 
 
 async def _listen(network: Network, address: Address) -> Bound:
@@ -125,35 +121,94 @@ async def _listen(network: Network, address: Address) -> Bound:
         return await network.listen(address)
     except OSError as error:
         cause = f"cannot listen on {address}: {(error.strerror or str(error)).lower()}"
-        raise CannotStart(cause, "Stop whatever uses that address, or pass another --listen.") from None
+        raise CannotServe(cause, "Stop whatever uses that address, or pass another --listen.") from None
 
 
 def _reachable(listening: Address) -> Address:
     return Address(socket.gethostname(), listening.port) if listening.host in _WILDCARD_HOSTS else listening
 
 
-async def _load_metadata(cluster: Cluster, folder: DataFolder, disk: Disk) -> None:
-    """Also ties a new folder to its cluster, and refuses metadata that is not the folder's own."""
-    try:
-        await cluster.load()
-        if folder.identity.cluster_id is None:
+class _Parts:
+    def __init__(self, config: Config, seams: Seams, bound: Bound, folder: DataFolder, store: Store) -> None:
+        self._config, self._seams, self._bound, self._folder = config, seams, bound, folder
+        self._listening = Address(config.listen.host, bound.port)
+        self._advertised = config.advertise or _reachable(self._listening)
+        incarnation, max_files = seams.random.randrange(1, 2**63), max(8, config.max_descriptors // 4)
+        me = model.Broker(config.node_id, *self._advertised, config.rack, incarnation, folder.identity.storage_id)
+        cluster = self._cluster = Cluster(store, me, seams.random)
+        self.storage = Storage(seams.disk, folder, seams.wall_clock, max_files)
+        self._membership = Membership(cluster)
+        self._trust = Trust(cluster, seams.disk, folder)
+        self._replicas = Replicas(cluster, self.storage, seams.network.connect)
+        self._steward = Steward(cluster, self._replicas, self._membership)
+        groups = GroupCoordinator(cluster, self._replicas, seams.wall_clock, seams.random)
+        self._services = Services(
+            cluster, self._replicas, groups, ProducerIdSource(cluster, seams.wall_clock), table.ROUTES
+        )
+        self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
+        self._in_cluster = trio.CancelScope()
+
+    async def start(self, nursery: trio.Nursery) -> Broker:
+        cluster, seams = self._cluster, self._seams
+        await self._with_store(cluster.load)
+        nursery.start_soon(cluster.run)
+        open_local = partial(seams.open_store, self._config.data_dir) if seams.open_shared_store else None
+        await self._with_store(partial(enrolment.enrol, cluster, seams.disk, self._folder, open_local))
+        await self._trust.check_store()
+        nursery.start_soon(self.storage.run)
+        await nursery.start(self._take_part)
+        await nursery.start(self._services.groups.run)
+        nursery.start_soon(self._services.producer_ids.run)
+        nursery.start_soon(self._server.run, self._bound.listeners)
+        return Broker(self._listening, self._advertised, cluster, self._replicas, self._services.groups)
+
+    async def stop(self) -> None:
+        if len(self._cluster.brokers) > 1:
+            await self._hand_over()
+        with trio.move_on_after(_EFFECTS_GRACE_S):
+            await self._server.stop_taking_requests()
+        await self.storage.checkpoint()
+        # What is still unanswered after this is a member waiting for its group, or a client that does not read.
+        with trio.move_on_after(_REPLIES_GRACE_S):
+            await self._server.all_answered()
+        self._in_cluster.cancel()
+        await self.storage.checkpoint()
+        with suppress(OSError):
+            if self.storage.is_all_synced() and not self._replicas.offline:
+                await self._trust.note_all_synced()
+        with trio.move_on_after(_REPLIES_GRACE_S), suppress(StoreError):
+            await self._cluster.store.release()
+
+    async def _take_part(self, task_status: trio.TaskStatus[None]) -> None:
+        with self._in_cluster:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(cluster.run)
-                cluster_id = await ensure_cluster_id(cluster)
-                nursery.cancel_scope.cancel()
-            await disk.offload(partial(folder.bind, cluster_id))
-    except* (StoreError, KafkaError, OSError) as errors:
-        advice = "Upgrade logbroker if the format is newer; else check the disk, or restore the folder from a backup."
-        raise UnusableFolder(folder.path, str(errors.exceptions[0]), advice) from None
-    if cluster.id != folder.identity.cluster_id:
-        cause = f"its metadata is missing, or is not that of cluster {folder.identity.cluster_id}"
-        raise UnusableFolder(folder.path, cause, "Restore metadata.sqlite3 from a backup; no records were touched.")
+                # First, so that a broker with another's node id stops before it has changed anything.
+                await nursery.start(self._membership.run)
+                await self._with_store(self._trust.confess)
+                await nursery.start(Hosting(self._cluster, self._replicas, self._trust).run)
+                nursery.start_soon(self._replicas.peers.run)
+                nursery.start_soon(self._steward.run)
+                task_status.started()
 
+    async def _with_store(self, step: Callable[[], Awaitable[None]]) -> None:
+        """A shared store is waited for. A local one that fails will not get better."""
+        told = False
+        while True:
+            try:
+                return await step()
+            except (StoreError, KafkaError, OSError) as error:
+                if isinstance(error, OSError) or not self._seams.open_shared_store:
+                    advice = "Upgrade logbroker if the format is newer; else check the disk, or restore from a backup."
+                    raise CannotServe(f"cannot use {self._folder.path}: {error}", advice) from None
+                if not told:
+                    logger.warning("waiting for etcd: %s", error)
+                told = True
+            await trio.sleep(_STORE_RETRY_S)
 
-async def _finish_writes(server: Server, storage: Storage) -> None:
-    with trio.move_on_after(_EFFECTS_GRACE_S):
-        await server.stop_taking_requests()
-    await storage.checkpoint()
-    # What is still unanswered after this is a member waiting for its group, or a client that does not read.
-    with trio.move_on_after(_REPLIES_GRACE_S):
-        await server.all_answered()
+    async def _hand_over(self) -> None:
+        with trio.move_on_after(_HANDOVER_GRACE_S):
+            await self._membership.announce_stopping()
+            while self._steward.has_duties():
+                with trio.move_on_after(_REDIRECT_S):
+                    await self._cluster.changed()
+            await trio.sleep(_REDIRECT_S)  # Clients that still write here are told where to go, and not cut off.

@@ -23,6 +23,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
     """How many of that segment's index entries lie before `point`."""
     epochs: tuple[EpochStart, ...]
     producers: dict[int, ProducerState]
+    committed_offset: int = 0
+    """The high watermark was at least this."""
 
 
 def read_checkpoint(disk: Disk, folder: Path) -> Checkpoint | None:

@@ -58,6 +58,9 @@ class Disk(Protocol):
     def space(self, folder: Path) -> tuple[int, int]:
         """Total and free bytes."""
 
+    def boot_id(self) -> str:
+        """Changes whenever writes that were not synced may have been lost. It does not block."""
+
     async def offload(self, work: Callable[[], T]) -> T:
         """Runs blocking work off the event loop. Once begun, it is not abandoned on cancellation."""
 
@@ -104,6 +107,13 @@ class LocalDisk:
     def __init__(self) -> None:
         # Callers bound their own share, so that a sync never queues behind reads or a host program's threads.
         self._threads = trio.CapacityLimiter(64)
+        try:
+            self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        except OSError:
+            self._boot_id = os.urandom(16).hex()  # Then every crash counts as a power cut.
+
+    def boot_id(self) -> str:
+        return self._boot_id
 
     def open(self, path: Path, create: bool = False) -> LocalFile:
         return LocalFile(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o640))

@@ -25,6 +25,9 @@ class Epochs(NamedTuple):
         """The history after a batch of `epoch` at `offset`."""
         return self if epoch == self.latest else Epochs((*self.starts, EpochStart(epoch, offset)))
 
+    def before(self, offset: int) -> tuple[EpochStart, ...]:
+        return tuple(start for start in self.starts if start.offset < offset)
+
     def at(self, offset: int) -> tuple[int, int]:
         """The epoch that wrote `offset`, and the offset at which the next epoch begins."""
         after = bisect_right(self.starts, offset, key=lambda start: start.offset)

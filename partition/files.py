@@ -72,6 +72,12 @@ class OpenFiles:
             with self._lock:
                 self._open.pop(path, None)
 
+    def rename(self, source: Path, target: Path) -> None:
+        with self._lock:
+            self.disk.rename(source, target)
+            if lease := self._open.get(source):
+                self._drop(lease)
+
     def close(self) -> None:
         with self._lock:
             for lease in list(self._open.values()):

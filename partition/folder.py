@@ -31,6 +31,9 @@ class PartitionId(NamedTuple):
 class Identity(msgspec.Struct, frozen=True):
     storage_id: bytes
     cluster_id: str | None = None
+    node_id: int = 1
+    shared_store: bool = False
+    """The metadata is in etcd, and any metadata.sqlite3 here is out of date."""
 
 
 class DataFolder:
@@ -56,9 +59,8 @@ class DataFolder:
     def close(self) -> None:
         self._lock.close()
 
-    def bind(self, cluster_id: str) -> None:
-        """Records which cluster the data belongs to."""
-        self.identity = self._write_identity(Identity(self.identity.storage_id, cluster_id))
+    def bind(self, identity: Identity) -> None:
+        self.identity = self._write_identity(identity)
 
     def folder_of(self, partition: PartitionId) -> Path:
         return self._partitions / f"{partition.topic_id.hex()}-{partition.number}"

@@ -64,8 +64,8 @@ def keep_entries(index: File, count: int) -> None:
     index.truncate((count + 1) * SLOT_BYTES)
 
 
-def search(index: File, count: int, not_past: Callable[[Point], bool]) -> Point | None:
-    """The last entry that is `not_past` the target, which must hold for a prefix of the entries."""
+def search(index: File, count: int, not_past: Callable[[Point], bool]) -> tuple[int, Point | None]:
+    """How many entries are `not_past` a target, which must hold for a prefix of them, and the last of those."""
     low, high, found = 0, count, None
     while low < high:
         middle = (low + high) // 2
@@ -74,4 +74,4 @@ def search(index: File, count: int, not_past: Callable[[Point], bool]) -> Point 
             low, found = middle + 1, entry
         else:
             high = middle
-    return found
+    return low, found

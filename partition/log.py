@@ -2,17 +2,20 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
 from logbroker.partition import retention
 from logbroker.partition.checkpoint import Checkpoint, write_checkpoint
 from logbroker.partition.files import OpenFiles
-from logbroker.partition.reading import ColdReader, HotReader, Tail
+from logbroker.partition.reading import ColdReader, Era, HotReader, Tail
 from logbroker.partition.recovery import LogState, remove_segment
+from logbroker.partition.rewinding import Prefix
+from logbroker.partition.scanning import checked_headers
 from logbroker.partition.segment import Segment, SegmentView
 from logbroker.partition.settings import LogSettings
 from logbroker.partition.syncer import Syncer
@@ -50,8 +53,13 @@ class Log:
         """Why the log takes no more writes. What was synced can still be read."""
         self.on_sync: Callable[[], None] = lambda: None
         """Called when `synced_offset` or `failure` may have changed."""
-        self.retention_limit: Callable[[], int] = lambda: self.synced_offset
-        """The offset from which retention must leave everything."""
+        self.on_failure: Callable[[], None] = lambda: None
+        self.on_trim: Callable[[], None] = lambda: None
+        self.committed_offset = self._stored_committed_offset = max(state.committed_offset, self.start_offset)
+        """The high watermark, as far as it is known here. Retention leaves everything from there on."""
+        self.applies_retention = False
+        """Only the leader's log does. The others follow its start, and so stay the same as it."""
+        self.era = Era()
         self._segments = state.segments
         self._files = files
         self._syncer = syncer
@@ -71,6 +79,16 @@ class Log:
     def size(self) -> int:
         return sum(segment.size for segment in self._segments)
 
+    @property
+    def first_offset(self) -> int:
+        """Where the first segment begins, which a trim may have left before the log's start."""
+        return self._segments[0].base_offset
+
+    @property
+    def safe_offset(self) -> int:
+        """What lies before it is as safe here as `lb.sync` promises."""
+        return self.synced_offset if self.settings.sync_always or self.failure else self.end_offset
+
     def configure(self, settings: LogSettings) -> None:
         self.settings = settings
         if self.synced_offset < self.end_offset:
@@ -78,35 +96,31 @@ class Log:
 
     def append(self, header: BatchHeader, batch: memoryview, leader_epoch: int) -> None:
         """Writes a checked batch, giving it its offsets in `header` too. On KafkaError it is not stored."""
-        if self.failure:
-            raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, self.failure)
-        settings, now_ms = self.settings, self._wall_clock()
-        self._syncer.schedule(self, 0 if settings.sync_always else settings.flush_ms / 1000, settings.sync_always)
+        now_ms = self._wall_clock()
         place(header, batch, self.end_offset, leader_epoch)
-        try:
-            if retention.should_roll(self._segments[-1], len(batch), settings, now_ms):
-                self._roll()
-            self._writer.write(self._segments[-1], batch)
-        except OSError as error:
-            raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"the broker cannot write: {error.strerror}") from error
-        except UnknownContents as error:
-            self._fail(f"a write failed and could not be taken back ({error})")
-            raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, self.failure) from error
-        active = self._segments[-1]
-        active.note(header, now_ms)
-        self.producers.note(header, now_ms)
-        self.epochs = self.epochs.noting(leader_epoch, header.base_offset)
-        self.end_offset = header.next_offset
-        self._tail.note(self.end_offset, active.size)
-        self._bytes_since_checkpoint += len(batch)
+        self._write(batch, retention.should_roll(self._segments[-1], len(batch), self.settings, now_ms))
+        self._note(header, now_ms)
+
+    def append_copies(
+        self, batches: memoryview, leader_epoch: int, arrivals: Sequence[tuple[int, int]], starts_segment: bool
+    ) -> None:
+        """Writes the leader's next batches as they are. On KafkaError none is stored."""
+        headers = checked_headers(batches, self.end_offset, self.epochs.latest, leader_epoch)
+        self._write(batches, roll=starts_segment and self._segments[-1].size > 0)
+        for header in headers:
+            at = bisect_right(arrivals, header.next_offset - 1, key=lambda arrival: arrival[0])
+            self._note(header, arrivals[max(0, at - 1)][1])
+
+    def prefix(self, offset: int) -> Prefix:
+        return Prefix(offset, self.epochs.before(offset), self.producers.before(offset))
 
     def reader(self, offset: int, stop_offset: int) -> HotReader | ColdReader:
         """For the batches from the one that holds `offset` up to `stop_offset`, a later boundary between batches.
 
         The reader can be used from any thread, and must be used off the event loop if it `blocks`.
         """
-        return self._tail.reader(self._files, offset, stop_offset) or ColdReader(
-            self._files, self._segments[self._segment_number(offset)].view(), self.epochs, offset, stop_offset
+        return self._tail.reader(self._files, self.era, offset, stop_offset) or ColdReader(
+            self._files, self.era, self._segments[self._segment_number(offset)].view(), self.epochs, offset, stop_offset
         )
 
     def forget_tail(self) -> None:
@@ -124,6 +138,10 @@ class Log:
             await self._sync_finished.park()
         if self.failure:
             raise OSError(self.failure)
+
+    async def next_sync(self) -> None:
+        """Waits for a sync that is due anyway, or for the log to close."""
+        await self._sync_finished.park()
 
     def begin_sync(self) -> SyncJob:
         self._syncs_begun += 1
@@ -145,10 +163,10 @@ class Log:
             self.on_sync()
         self._sync_finished.unpark_all()
 
-    async def trim(self, offset: int) -> None:
+    async def trim(self, offset: int, may_roll: bool = True) -> None:
         """Drops the records before `offset`, durably. Raises OSError if that could not be made durable."""
         async with self._upkeep:
-            await self._trim(offset)
+            await self._trim(offset, may_roll)
 
     async def tend(self) -> None:
         """Does whatever upkeep is due: retention, and a checkpoint. Not a trio checkpoint if none is."""
@@ -158,29 +176,58 @@ class Log:
         if now - self._tail_started > _TAIL_LIFETIME_S:
             self.forget_tail()
             self.producers.expire(now_ms)
-        retained = retention.retained_from(self._segments, self.settings, now_ms, self.retention_limit())
-        if max(retained, self.start_offset) > self._stored_start_offset or self._dropped:
-            await self.trim(max(retained, self.start_offset))
+        retained = self.start_offset
+        if self.applies_retention:
+            retained = max(
+                retained, retention.retained_from(self._segments, self.settings, now_ms, self.committed_offset)
+            )
+        if retained > self._stored_start_offset or self._dropped:
+            await self.trim(retained, may_roll=self.applies_retention)
         elif self._bytes_since_checkpoint >= CHECKPOINT_EVERY_BYTES or now - self._checkpoint_time > CHECKPOINT_EVERY_S:
             await self.checkpoint()
 
     async def checkpoint(self) -> None:
         """Syncs, and spares the next recovery from reading anything written so far. Raises OSError."""
-        stale = self.end_offset > self._checkpoint_offset or self.start_offset > self._stored_start_offset
-        if stale and not self.failure:
+        stored = self._checkpoint_offset, self._stored_start_offset, self._stored_committed_offset
+        if (self.end_offset, self.start_offset, self.committed_offset) != stored and not self.failure:
             async with self._upkeep:
                 await self._checkpoint()
 
     async def retire(self) -> None:
-        """Returns once nothing will touch the log's files again, so that they can be removed."""
+        """Returns once nothing will touch the log's files again, so that they can be changed."""
         async with self._upkeep:
-            self.close("the partition was deleted")
+            self.close("the log is closed")
             while self._syncs_finished < self._syncs_begun:
                 await self._sync_finished.park()
 
     def close(self, reason: str) -> None:
         self.failure = reason
         self._writer.abandon()
+        self._sync_finished.unpark_all()
+
+    def _write(self, batches: memoryview, roll: bool) -> None:
+        if self.failure:
+            raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, self.failure)
+        settings = self.settings
+        self._syncer.schedule(self, 0 if settings.sync_always else settings.flush_ms / 1000, settings.sync_always)
+        try:
+            if roll:
+                self._roll()
+            self._writer.write(self._segments[-1], batches)
+        except OSError as error:
+            raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"the broker cannot write: {error.strerror}") from error
+        except UnknownContents as error:
+            self._fail(f"a write failed and could not be taken back ({error})")
+            raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, self.failure) from error
+        self._bytes_since_checkpoint += len(batches)
+
+    def _note(self, header: BatchHeader, arrival_ms: int) -> None:
+        active = self._segments[-1]
+        active.note(header, arrival_ms)
+        self.producers.note(header, arrival_ms)
+        self.epochs = self.epochs.noting(header.leader_epoch, header.base_offset)
+        self.end_offset = header.next_offset
+        self._tail.note(active.end)
 
     def _segment_number(self, offset: int) -> int:
         return max(0, bisect_right(self._segments, offset, key=lambda segment: segment.base_offset) - 1)
@@ -194,13 +241,14 @@ class Log:
         logger.error("%s: %s", self.folder, self.failure)
         self.forget_tail()  # Its pages may be dropped unwritten, so every read must check.
         self.on_sync()
+        self.on_failure()
 
-    async def _trim(self, offset: int) -> None:
+    async def _trim(self, offset: int, may_roll: bool) -> None:
         if self.failure:
             raise OSError(self.failure)
         if offset <= self._stored_start_offset and not self._dropped:
             return
-        if offset == self.end_offset and self._segments[-1].size:
+        if may_roll and offset == self.end_offset and self._segments[-1].size:
             self._roll()  # An empty segment stays, and its name keeps the offsets from starting over.
         await self.flush()
         self.start_offset = max(self.start_offset, offset)
@@ -209,6 +257,8 @@ class Log:
         for segment in dropped:
             self._writer.forget(segment)
         self._dropped += dropped
+        self.committed_offset = max(self.committed_offset, self.start_offset)
+        self.on_trim()
         try:
             await self._checkpoint()
         except OSError:
@@ -239,6 +289,7 @@ class Log:
         await self.flush()
         if self._index_error:
             raise self._index_error
+        checkpoint = replace(checkpoint, committed_offset=min(self.committed_offset, checkpoint.point.offset))
 
         def store() -> None:
             for path in indexes:
@@ -248,3 +299,4 @@ class Log:
 
         await self._files.disk.offload(store)
         self._checkpoint_offset, self._stored_start_offset = checkpoint.point.offset, checkpoint.log_start_offset
+        self._stored_committed_offset = checkpoint.committed_offset

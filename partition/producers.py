@@ -32,6 +32,20 @@ class Producers:
     def snapshot(self) -> dict[int, ProducerState]:
         return self._states.copy()
 
+    def before(self, offset: int) -> dict[int, ProducerState]:
+        """The states without the batches from `offset` on.
+
+        Only batches in flight can be cut off, at most five, so any that may be retried is still remembered. A
+        producer with none left keeps an empty one, which says where its sequence goes on.
+        """
+        states = self.snapshot()
+        for producer_id, state in states.items():
+            if state.batches[-1].base_offset >= offset:
+                kept = tuple(batch for batch in state.batches if batch.base_offset < offset)
+                placeholder = StoredBatch(state.batches[0].base_sequence, 0, -1, -1)
+                states[producer_id] = state._replace(batches=kept or (placeholder,))
+        return states
+
     def find_duplicate(self, header: BatchHeader) -> StoredBatch | None:
         state = self._states.get(header.producer_id)
         if state is not None and state.epoch == header.producer_epoch:

@@ -10,6 +10,7 @@ from typing import ClassVar
 from logbroker.partition.disk import File
 from logbroker.partition.epochs import Epochs
 from logbroker.partition.files import Lease, OpenFiles
+from logbroker.partition.index import Point
 from logbroker.partition.scanning import CHUNK_BYTES, Damage, header_at
 from logbroker.partition.segment import INDEX_EVERY_BYTES, Segment, SegmentView
 from logbroker.wire import kernel
@@ -19,10 +20,18 @@ _TAIL_BATCHES = 256
 
 
 @dataclass(slots=True)
+class Era:
+    """Ends when a log is rewound, after which a place in its files may hold other records."""
+
+    ended: bool = False
+
+
+@dataclass(slots=True)
 class Slice(Spliced):
     """Whole batches in a segment file, freshly written or freshly checked, and so in the page cache."""
 
     files: OpenFiles
+    era: Era
     path: Path
     position: int
     size: int
@@ -41,9 +50,13 @@ class Slice(Spliced):
 
     def read_part(self, file: File, start: int, size: int) -> bytes:
         data = file.read(self.position + start, size)
-        if len(data) < size:
-            raise OSError(f"{self.path} has become shorter")
+        self.check(whole=len(data) == size)
         return data
+
+    def check(self, whole: bool) -> None:
+        """Call after reading, and before the last of what was read is passed on."""
+        if self.era.ended or not whole:
+            raise FileNotFoundError(f"{self.path} was cut while it was being read")
 
 
 @dataclass(slots=True)
@@ -52,16 +65,24 @@ class HotReader:
 
     blocks: ClassVar[bool] = False
     files: OpenFiles
+    era: Era
     path: Path
     offsets: Sequence[int]
     positions: Sequence[int]
+    arrivals_ms: Sequence[int]
 
     def find(self, max_bytes: int, at_least_one: bool) -> Slice | None:
         start = self.positions[0]
         last = max(bisect_right(self.positions, start + max_bytes) - 1, at_least_one)
         if last == 0:
             return None
-        return Slice(self.files, self.path, start, self.positions[last] - start, self.offsets[last])
+        return Slice(self.files, self.era, self.path, start, self.positions[last] - start, self.offsets[last])
+
+    def arrivals(self, found: Slice) -> list[tuple[int, int]]:
+        """When the batches arrived: offsets, each with the time from there on."""
+        times = self.arrivals_ms
+        changes = (at for at in range(self.offsets.index(found.next_offset)) if not at or times[at] != times[at + 1])
+        return [(self.offsets[at], times[at + 1]) for at in changes]
 
 
 class Tail:
@@ -69,20 +90,22 @@ class Tail:
 
     def __init__(self, segment: Segment) -> None:
         self._path = segment.path
-        self._offsets = array("q", [segment.end.offset])
-        self._positions = array("q", [segment.size])
+        self._offsets, self._positions, self._arrivals_ms = self._columns = array("q"), array("q"), array("q")
+        self.note(segment.end)
 
-    def note(self, next_offset: int, end_position: int) -> None:
+    def note(self, end: Point) -> None:
         if len(self._offsets) > _TAIL_BATCHES:
-            del self._offsets[: _TAIL_BATCHES // 2], self._positions[: _TAIL_BATCHES // 2]
-        self._offsets.append(next_offset)
-        self._positions.append(end_position)
+            for column in self._columns:
+                del column[: _TAIL_BATCHES // 2]
+        self._offsets.append(end.offset)
+        self._positions.append(end.position)
+        self._arrivals_ms.append(end.arrival_ms)
 
-    def reader(self, files: OpenFiles, offset: int, stop_offset: int) -> HotReader | None:
+    def reader(self, files: OpenFiles, era: Era, offset: int, stop_offset: int) -> HotReader | None:
         if offset < self._offsets[0]:
             return None
         span = slice(bisect_right(self._offsets, offset) - 1, bisect_right(self._offsets, stop_offset))
-        return HotReader(files, self._path, self._offsets[span], self._positions[span])
+        return HotReader(files, era, self._path, self._offsets[span], self._positions[span], self._arrivals_ms[span])
 
 
 @dataclass(slots=True)
@@ -91,6 +114,7 @@ class ColdReader:
 
     blocks: ClassVar[bool] = True
     files: OpenFiles
+    era: Era
     segment: SegmentView
     epochs: Epochs
     offset: int
@@ -106,7 +130,13 @@ class ColdReader:
             end, next_offset = self._walk(file, start, base_offset, limit, self.stop_offset, CHUNK_BYTES)
         if end == start:
             raise Damage(self.segment.path, base_offset)
-        return Slice(self.files, self.segment.path, start, end - start, next_offset)
+        return Slice(self.files, self.era, self.segment.path, start, end - start, next_offset)
+
+    def arrivals(self, found: Slice) -> list[tuple[int, int]]:
+        """As `HotReader.arrivals`, to within a second, and such that they give a copy the same index."""
+        end, entries = self.segment.end, self.segment.entries_between(self.files, self.offset, found.next_offset)
+        arrivals = [(entry.offset, entry.arrival_ms) for entry in entries] or [(self.offset, end.arrival_ms)]
+        return [*arrivals, (end.offset - 1, end.arrival_ms)]
 
     def _seek(self, file: File, target: int) -> tuple[int, int, int]:
         """The position, base offset and size of the batch that holds `target`."""

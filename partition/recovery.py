@@ -30,6 +30,7 @@ class LogState:
     producers: Producers
     epochs: Epochs
     checkpoint_offset: int
+    committed_offset: int
 
 
 def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, now_ms: int) -> LogState:
@@ -105,7 +106,9 @@ class _Recovery:
         self._latest_epoch = latest_epoch
         self._now_ms = now_ms
         producers, epochs = Producers(checkpoint.producers), Epochs(checkpoint.epochs)
-        self.state = LogState([], checkpoint.log_start_offset, producers, epochs, checkpoint.point.offset)
+        self.state = LogState(
+            [], checkpoint.log_start_offset, producers, epochs, checkpoint.point.offset, checkpoint.committed_offset
+        )
 
     def run(self, folder: Path, segments: list[Segment]) -> None:
         kept = self.state.segments

@@ -6,6 +6,7 @@ from pathlib import Path
 from logbroker.partition.disk import File
 from logbroker.wire import kernel
 from logbroker.wire.batch import HEADER_BYTES, MAX_BATCH_BYTES, BatchHeader, read_header
+from logbroker.wire.errors import ErrorCode, KafkaError
 
 CHUNK_BYTES = 256 * 1024
 _ANY_OFFSET = 2**63 - 1
@@ -26,6 +27,21 @@ def header_at(file: File, position: int, end_position: int) -> BatchHeader | Non
         return None
     header = read_header(data)
     return header if HEADER_BYTES <= header.size <= min(end_position - position, MAX_BATCH_BYTES) else None
+
+
+def checked_headers(data: memoryview, offset: int, least_epoch: int, greatest_epoch: int) -> list[BatchHeader]:
+    """Of batches from another log, which must be intact, go on from `offset`, and have rising epochs in that range."""
+    headers, at = [], 0
+    while at < len(data):
+        epoch = read_header(data, at).leader_epoch if len(data) - at >= HEADER_BYTES else -1
+        size, offset = kernel.walk_batches(data[at:], offset, _ANY_OFFSET, epoch)
+        if not size or not max(0, least_epoch) <= epoch <= greatest_epoch:
+            raise KafkaError(ErrorCode.CORRUPT_MESSAGE, f"the batch for offset {offset} is damaged or out of place")
+        least_epoch, end = epoch, at + size
+        while at < end:
+            headers.append(header := read_header(data, at))
+            at += header.size
+    return headers
 
 
 def intact_batches(

@@ -1,6 +1,7 @@
 """One file of batches, and what is known of it without reading it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,9 +81,20 @@ class SegmentView:
                 return entry
         try:
             with files.lease(self.index_path) as file:
-                return index.search(file, self.stored_entries, not_past) or self.start
+                return index.search(file, self.stored_entries, not_past)[1] or self.start
         except FileNotFoundError:
             return self.start
+
+    def entries_between(self, files: OpenFiles, offset: int, stop_offset: int) -> list[Point]:
+        """From the last entry that is not past `offset`."""
+        entries = []
+        with suppress(FileNotFoundError), files.lease(self.index_path) as file:
+            first, _ = index.search(file, self.stored_entries, lambda entry: entry.offset <= offset)
+            for number in range(max(0, first - 1), self.stored_entries):
+                if (entry := index.read_entry(file, number)) and entry.offset >= stop_offset:
+                    break
+                entries += [entry] if entry else []
+        return entries + [entry for entry in self.unstored_entries if entry.offset < stop_offset]
 
     def store_index(self, files: OpenFiles) -> None:
         """Call only once the segment is synced up to `end`: recovery takes the mark as proof of that."""

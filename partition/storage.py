@@ -2,17 +2,21 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import trio
 
+from logbroker.partition import rewinding
 from logbroker.partition.disk import Disk
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.folder import DataFolder, PartitionId
 from logbroker.partition.inventory import Inventory
 from logbroker.partition.log import Log
 from logbroker.partition.recovery import LogState, recover
+from logbroker.partition.rewinding import Prefix
 from logbroker.partition.scanning import Damage
 from logbroker.partition.settings import LogSettings
 from logbroker.partition.space import FreeSpace
@@ -35,7 +39,7 @@ class WantedLog(NamedTuple):
 
 
 class Storage:
-    """`open` and `remove` must not be called at the same time."""
+    """The calls that open, close, rewind or remove logs must not run at the same time."""
 
     def __init__(self, disk: Disk, folder: DataFolder, wall_clock: Callable[[], int], max_open_files: int) -> None:
         self.disk = disk
@@ -62,14 +66,57 @@ class Storage:
                 opened[partition] = self._logs[partition] = log
         return opened
 
+    async def close_log(self, partition: PartitionId) -> None:
+        if log := self._logs.pop(partition, None):
+            await log.retire()
+            self._troubled.discard(log)
+
     async def remove(self, partitions: Sequence[PartitionId]) -> None:
         """Deletes the partitions' folders. Raises OSError."""
         for partition in partitions:
-            if log := self._logs.pop(partition, None):
-                await log.retire()
-                self._troubled.discard(log)
+            await self.close_log(partition)
             await self.disk.offload(partial(self._remove_folder, partition))
-        await self.disk.offload(partial(self._inventory.discard, partitions))
+        if partitions:
+            await self.disk.offload(partial(self._inventory.discard, partitions))
+
+    async def truncate(self, partition: PartitionId, offset: int) -> None:
+        """Like the two calls below, it closes the log, for `open` to recover. Raises OSError and Damage."""
+        log = self._logs[partition]
+        if offset < log.first_offset:  # Only an election with loss goes back that far.
+            logger.warning(
+                "%s lies wholly past the leader's log, and is now %s", log.folder, await self.set_aside(partition)
+            )
+            return
+        await self._close_for_change(partition)
+        segments, kept = log.segments(), log.prefix(offset)
+        await self.disk.offload(
+            partial(rewinding.truncate, self.files, segments, kept, log.start_offset, log.committed_offset)
+        )
+
+    async def skip_to(self, partition: PartitionId, skipped: Prefix) -> None:
+        await self._close_for_change(partition)
+        await self.disk.offload(partial(rewinding.skip_to, self.files, self.folder.folder_of(partition), skipped))
+
+    async def set_aside(self, partition: PartitionId) -> Path:
+        """Returns where the files are now. The log starts again as a new one."""
+        with suppress(OSError):
+            await self._close_for_change(partition)
+        folder = self.folder.folder_of(partition)
+        place = self.folder.path / "set-aside" / f"{folder.name}-{self.wall_clock()}"
+        await self.disk.offload(partial(rewinding.set_aside, self.files, folder, place))
+        await self.disk.offload(partial(self._inventory.discard, [partition]))
+        return place
+
+    def is_all_synced(self) -> bool:
+        return all(log.synced_offset == log.end_offset and not log.failure for log in self._logs.values())
+
+    async def _close_for_change(self, partition: PartitionId) -> None:
+        if log := self._logs.get(partition):
+            log.era.ended = True
+            try:
+                await log.flush()
+            finally:
+                await self.close_log(partition)
 
     async def read(self, work: Callable[[], T]) -> T:
         async with self._reads:

@@ -1,5 +1,6 @@
-"""Partitions as this broker hosts them: who leads, and what is committed. It knows nothing of groups.
+"""Partitions as this broker hosts them: who leads, who follows, and what is committed. It knows nothing of groups.
 
-`replica` is one partition and `replicas` keeps the set of them in step with the metadata. A partition has one
-replica, which leads, so a record is committed once this broker's own copy is.
+Start at `rules`, which is pure and holds every change that a partition's state can undergo; `steward` proposes them.
+`replicas` is the set of partitions here, and `leader` one that takes writes. Records travel from a `feed` on the leader
+to a `follower`. `docs/guarantees.md` says what all this promises.
 """

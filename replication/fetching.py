@@ -10,7 +10,7 @@ import trio
 from logbroker.partition.reading import ColdReader, HotReader, Slice
 from logbroker.partition.scanning import Damage
 from logbroker.partition.storage import Storage
-from logbroker.replication.replica import Replica
+from logbroker.replication.leader import Leader
 from logbroker.wire.errors import KafkaError
 
 _REMEMBERED_TURNS = 20_000
@@ -20,12 +20,13 @@ _REMEMBERED_TURNS = 20_000
 class Wanted:
     """One partition of a fetch, and the answer for it."""
 
-    replica: Replica
+    replica: Leader
     offset: int
     max_bytes: int
     high_watermark: int = -1
     records: Slice | None = None
     error: KafkaError | None = None
+    read_error: OSError | Damage | None = None
 
 
 class Fetcher:
@@ -69,7 +70,9 @@ class Fetcher:
         if any(reader.blocks for reader in readers):
             await self._storage.read(partial(_share_out, behind, readers, max_bytes))
             for part in behind:
-                _in_range(part)  # Retention may have passed it meanwhile.
+                # Retention may have passed it meanwhile.
+                if _in_range(part) and part.read_error:
+                    part.error = part.replica.report_read_error(part.read_error)
         else:
             _share_out(behind, readers, max_bytes)
         return (
@@ -118,7 +121,7 @@ def _share_out(parts: Sequence[Wanted], readers: Sequence[HotReader | ColdReader
             if budget or nothing_yet:
                 part.records = reader.find(budget, nothing_yet)
         except (OSError, Damage) as error:
-            part.error = part.replica.read_errors.report(error)
+            part.read_error = error
         if part.records:
             max_bytes -= part.records.size
             nothing_yet = False

@@ -1,8 +1,16 @@
 """Turns a topic's settings, which are text, into what its logs go by."""
 
 from logbroker.metadata import settings
-from logbroker.metadata.setting import Layers, Setting, list_items
+from logbroker.metadata.cluster import Cluster
+from logbroker.metadata.model import Topic
+from logbroker.metadata.setting import Layers, Setting, Source, list_items
 from logbroker.partition.settings import LogSettings
+
+
+def min_in_sync_setting(cluster: Cluster, topic: Topic) -> int | None:
+    """None where nobody has set it, which means a majority of the replicas."""
+    in_force = settings.layers(cluster, topic).of(settings.MIN_IN_SYNC)[0]
+    return None if in_force.source == Source.DEFAULT else int(in_force.value)
 
 
 def log_settings(layers: Layers) -> LogSettings:

@@ -1,54 +1,79 @@
-"""The replicas on this broker, kept in step with the metadata."""
+"""The replicas on this broker. Each takes its role in the same step as the view of the metadata changes."""
 
-import logging
-import math
+from collections.abc import Iterable
 from functools import partial
 
 import trio
 
-from logbroker.metadata import settings
+from logbroker.metadata import model, settings
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import DeletedTopic, Topic
-from logbroker.metadata.setting import Layers
-from logbroker.metadata.topics import plan_files_removed
+from logbroker.metadata.model import NOBODY, PartitionState, Topic
 from logbroker.partition.folder import PartitionId
-from logbroker.partition.storage import Storage, WantedLog
-from logbroker.replication.log_settings import log_settings
+from logbroker.partition.rewinding import Prefix
+from logbroker.partition.scanning import Damage
+from logbroker.partition.storage import Storage
+from logbroker.replication.attention import Attention
+from logbroker.replication.feed import Feed, Throttle
+from logbroker.replication.follower import Follower
+from logbroker.replication.leader import Leader, Surroundings
+from logbroker.replication.peer_calls import HEARTBEAT_S
+from logbroker.replication.peer_connection import Dial
+from logbroker.replication.peers import Peers
 from logbroker.replication.replica import Replica
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
 
-logger = logging.getLogger(__name__)
-
-_RETRY_S = 5
 _SETTLE_TIMEOUT_S = 30
 
 
 class Replicas:
-    def __init__(self, cluster: Cluster, storage: Storage) -> None:
+    """`hosting` does the slow work of opening, rewinding and removing logs, which it finds in `chores`."""
+
+    def __init__(self, cluster: Cluster, storage: Storage, dial: Dial) -> None:
         self.storage = storage
+        self.hosted: dict[tuple[Uuid, int], Replica] = {}
+        self.offline: dict[tuple[Uuid, int], Exception] = {}
+        self.attention = Attention()
+        self.chores: dict[PartitionId, int | Prefix | Damage | None] = {}
+        """For each: where to rewind to, damage to repair, or None to see whether it belongs here."""
+        self.has_chores = trio.Event()
+        self.peers = Peers(
+            cluster, lambda node: Follower(node, cluster, dial, storage.space, self._rewind, self.attention.wake)
+        )
         self._cluster = cluster
-        self._online: dict[tuple[Uuid, int], Replica] = {}
-        self._offline: dict[tuple[Uuid, int], Exception] = {}
-        self._applied: dict[Uuid, tuple[int, Layers]] = {}
+        self._feeds: dict[int, Feed] = {}
+        self._throttle = Throttle(lambda: int(settings.layers(cluster).value(settings.MOVE_RATE)))
         self._revision = -1
         self._changed = trio.Event()
+        cluster.observers.append(self._observe)
 
-    def leader(self, topic: Topic, index: int) -> Replica:
+    def leader(self, topic: Topic, index: int) -> Leader:
         """Raises KafkaError unless this broker leads the partition."""
-        if replica := self._online.get((topic.id, index)):
-            return replica
+        replica = self.hosted.get((topic.id, index))
+        if replica and replica.leader and not replica.leader.closed:
+            return replica.leader
         if not 0 <= index < topic.partitions:
             raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"topic {topic.name!r} has no partition {index}")
-        if cause := self._offline.get((topic.id, index)):
+        if (cause := self.offline.get((topic.id, index))) and self.who_leads(topic, index)[0] == self._cluster.node_id:
             raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"{topic.name}-{index} is offline: {cause}")
         raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
 
-    def led(self, topic: Topic) -> list[Replica]:
-        return [replica for index in range(topic.partitions) if (replica := self._online.get((topic.id, index)))]
+    def who_leads(self, topic: Topic, index: int) -> tuple[int, int]:
+        """The leader, or NOBODY, and the leader epoch. A follower's word can be newer than our view."""
+        replica = self.hosted.get((topic.id, index))
+        if replica and replica.leader and replica.leader.deposed_by:
+            return replica.leader.deposed_by
+        state = self._cluster.partition(topic.id, index)
+        return state.leader if self._cluster.leader_of(state) else NOBODY, state.leader_epoch
+
+    def of_topic(self, topic: Topic) -> list[Replica]:
+        return [replica for index in range(topic.partitions) if (replica := self.hosted.get((topic.id, index)))]
+
+    def led(self, topic: Topic) -> list[Leader]:
+        return [replica.leader for replica in self.of_topic(topic) if replica.leader and not replica.leader.closed]
 
     def is_offline(self, topic: Topic, index: int) -> bool:
-        return (topic.id, index) in self._offline
+        return (topic.id, index) in self.offline
 
     async def changed(self) -> None:
         await self._changed.wait()
@@ -60,76 +85,99 @@ class Replicas:
             while self._revision < revision:
                 await self.changed()
 
-    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Has started once every partition is recovered."""
-        await self._warn_of_strays()
-        done = await self._reconcile()
-        task_status.started()
-        while True:
-            with trio.move_on_after(math.inf if done else _RETRY_S):
-                await self._cluster.reach(self._revision + 1)
-            done = await self._reconcile()
-
-    async def _warn_of_strays(self) -> None:
-        known = self._cluster.topics_by_id.keys() | self._cluster.deleted_topics.keys()
-        for partition in await self.storage.disk.offload(self.storage.folder.partitions):
-            if partition.topic_id not in known:
-                logger.warning("%s belongs to no topic, and is left alone", self.storage.folder.folder_of(partition))
-
-    async def _reconcile(self) -> bool:
-        """False if something failed that is worth trying again."""
-        revision = self._cluster.revision
-        deleted = [topic for topic in self._cluster.deleted_topics.values() if self._cluster.node_id in topic.nodes]
-        for topic in deleted:
-            self._close(topic)
-        await self._open_missing()
-        removed = [await self._remove_files(topic) for topic in deleted]
-        self._revision = revision
+    def announce(self, settled_revision: int = -1) -> None:
+        self._revision = max(self._revision, settled_revision)
         self._changed.set()
         self._changed = trio.Event()
-        return all(removed) and not any(isinstance(cause, OSError) for cause in self._offline.values())
 
-    async def _open_missing(self) -> None:
-        missing: dict[PartitionId, WantedLog] = {}
-        names: dict[PartitionId, str] = {}
-        for topic in self._cluster.topics.values():
-            layers = settings.layers(self._cluster, topic)
-            if self._applied.get(topic.id) == (topic.partitions, layers):
-                continue
-            self._applied[topic.id] = topic.partitions, layers
-            wanted = log_settings(layers)
-            for index in range(topic.partitions):
-                partition, state = PartitionId(topic.id, index), self._cluster.partition(topic.id, index)
-                if replica := self._online.get(partition):
-                    replica.configure(wanted)
-                elif state.leader == self._cluster.node_id:
-                    missing[partition], names[partition] = WantedLog(wanted, state.leader_epoch), topic.name
-        if not missing:
-            return
-        for partition, log in (await self.storage.open(missing)).items():
-            name, leader_epoch = names[partition], missing[partition].leader_epoch
-            earlier = self._offline.pop(partition, None)
-            if not isinstance(log, Exception):
-                self._online[partition] = Replica(self.storage, log, partition.number, leader_epoch)
-                continue
-            self._offline[partition] = log
-            if str(log) != str(earlier):
-                logger.error("%s-%d is offline, and its files are left as they are: %s", name, partition.number, log)
-            if isinstance(log, OSError):
-                self._applied.pop(partition.topic_id, None)
+    def open_feed(self, node: int) -> Feed:
+        if earlier := self._feeds.get(node):
+            earlier.close()  # What is still on its way over that connection is out of date.
+        feed = self._feeds[node] = Feed(node, self._leader_of, self.storage, self._throttle)
+        return feed
 
-    def _close(self, topic: DeletedTopic) -> None:
-        self._applied.pop(topic.id, None)
-        for index in range(topic.partitions):
-            self._offline.pop((topic.id, index), None)
-            if replica := self._online.pop((topic.id, index), None):
-                replica.close()
+    def add(self, replica: Replica) -> None:
+        self.hosted[replica.partition] = replica
+        replica.log.on_failure = partial(self.attention.now, replica)
+        self._take_role(replica, replica.state)
 
-    async def _remove_files(self, topic: DeletedTopic) -> bool:
-        try:
-            await self.storage.remove([PartitionId(topic.id, index) for index in range(topic.partitions)])
-            await self._cluster.change(partial(plan_files_removed, self._cluster, topic))
-        except (OSError, KafkaError) as error:
-            logger.error("cannot finish deleting topic %s, and will try again: %s", topic.id.hex(), error)
-            return False
-        return True
+    def drop(self, partition: PartitionId) -> None:
+        self.offline.pop(partition, None)
+        if replica := self.hosted.pop(partition, None):
+            self._end_role(replica, replica.state)
+            replica.log.on_failure = lambda: None
+            self.attention.forget(replica)
+
+    def ask_for(self, partition: PartitionId, chore: int | Prefix | Damage | None = None) -> None:
+        if chore is not None or partition not in self.chores:
+            self.chores[partition] = chore
+        self.has_chores.set()
+
+    def _leader_of(self, partition: PartitionId) -> Leader | None:
+        replica = self.hosted.get(partition)
+        return replica.leader if replica else None
+
+    def _rewind(self, replica: Replica, to: int | Prefix) -> None:
+        self.drop(replica.partition)
+        self.ask_for(replica.partition, to)
+
+    def _observe(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            if key.startswith("partitions/"):
+                self._observe_partition(PartitionId(*model.partition_of(key)), self._cluster.get(key, PartitionState))
+            elif key.startswith(("brokers/", "settings/")):
+                for replica in self.hosted.values():
+                    self.attention.now(replica)
+        self.attention.wake()
+        self.has_chores.set()
+        self.announce()
+
+    def _observe_partition(self, partition: PartitionId, state: PartitionState | None) -> None:
+        replica = self.hosted.get(partition)
+        if replica and state and self._cluster.node_id in state.replicas:
+            self._take_role(replica, state)
+            if replica.damage:
+                self.ask_for(partition, replica.damage)
+        elif replica or (state and self._cluster.node_id in state.replicas) or partition in self.offline:
+            if replica:
+                replica.state = state or replica.state
+                self.drop(partition)
+            self.ask_for(partition)
+
+    def _take_role(self, replica: Replica, state: PartitionState) -> None:
+        leads = state.is_led_by(self._cluster.this_broker)
+        if state.leader_epoch != replica.state.leader_epoch or leads != (replica.leader is not None):
+            self._end_role(replica, state)
+        replica.state = state
+        if replica.leader:
+            replica.leader.update(state, replica.minimum)
+        elif leads:
+            around = self._surroundings(replica)
+            replica.leader = Leader(self.storage, replica.log, replica.partition.number, state, replica.minimum, around)
+            around.has_news()
+        elif replica.following == NOBODY and state.leader not in (NOBODY, self._cluster.node_id):
+            replica.following = state.leader
+            self.peers[state.leader].follow(replica)
+        self.attention.now(replica)
+
+    def _end_role(self, replica: Replica, now_known: PartitionState) -> None:
+        if replica.leader:
+            replica.leader.close()
+        if replica.following != NOBODY:
+            self.peers[replica.following].leave(replica, now_known)
+        replica.leader, replica.following, replica.leaderless_since = None, NOBODY, None
+
+    def _surroundings(self, replica: Replica) -> Surroundings:
+        def has_news() -> None:
+            self.attention.soon(replica)
+            for feed in self._feeds.values():
+                feed.poke(replica.partition)
+
+        def is_heard(node: int) -> bool:
+            return node in self._feeds and trio.current_time() - self._feeds[node].heard_at < 3 * HEARTBEAT_S
+
+        def is_damaged(damage: Damage) -> None:
+            replica.damage = damage
+            self.ask_for(replica.partition, damage)
+
+        return Surroundings(has_news, partial(self.attention.now, replica), is_heard, is_damaged, self.announce)

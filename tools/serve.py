@@ -111,7 +111,8 @@ async def _run(data_dir: Path, listen: tuple[str, int], advertise: tuple[str, in
 
     import trio
 
-    from logbroker.broker import CannotStart, Config, open_broker
+    from logbroker.broker import Config, open_broker
+    from logbroker.metadata.store import CannotServe
     from logbroker.server.network import Address
     from logbroker.wire import kernel
 
@@ -124,7 +125,7 @@ async def _run(data_dir: Path, listen: tuple[str, int], advertise: tuple[str, in
                 gc.freeze()  # The collector need never walk what start-up built.
                 _say(f"logbroker is listening on {broker.listening} with its data in {data_dir}")
                 await anext(signals)
-    except CannotStart as error:
+    except CannotServe as error:
         raise Failure(str(error), error.advice) from None
     _say("stopped")
 

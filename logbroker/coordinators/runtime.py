@@ -15,7 +15,7 @@ from logbroker.coordinators.state_log import StateLog
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import Broker, Topic
 from logbroker.metadata.topics import ensure_internal
-from logbroker.replication.replica import Replica
+from logbroker.replication.leader import Leader
 from logbroker.replication.replicas import Replicas
 from logbroker.wire.errors import ErrorCode, KafkaError
 
@@ -46,14 +46,10 @@ class Service(Generic[MachineT]):
 class _Term(Generic[MachineT]):
     """This broker's leadership of one partition, for one leader epoch."""
 
-    replica: Replica
-    leader_epoch: int
+    replica: Leader
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     tried_loading: trio.Event = field(default_factory=trio.Event)
     shard: Shard[MachineT] | None = None
-
-    def is_of(self, replica: Replica) -> bool:
-        return replica is self.replica and replica.leader_epoch == self.leader_epoch
 
 
 class Runtime(Generic[MachineT]):
@@ -79,8 +75,9 @@ class Runtime(Generic[MachineT]):
         """The broker that hosts each name, if one does. Creates the topic if need be, or raises KafkaError."""
         topic = await ensure_internal(self._cluster, self._service.topic, self._service.partitions)
         await self._catch_up()
-        leaders = [self._cluster.partition(topic.id, index).leader for index in range(topic.partitions)]
-        return [self._cluster.brokers.get(leaders[partition_for(name, topic.partitions)]) for name in names]
+        leaders = [self._replicas.who_leads(topic, index)[0] for index in range(topic.partitions)]
+        brokers = self._cluster.known_brokers()
+        return [brokers.get(leaders[partition_for(name, topic.partitions)]) for name in names]
 
     def submit(self, name: str, event: Event[MachineT, T]) -> Reply[T]:
         """Runs the event on the name's machine before returning. Every KafkaError comes through the reply."""
@@ -113,7 +110,7 @@ class Runtime(Generic[MachineT]):
         if topic := self._topic:
             # By the metadata, so that a partition which is offline here is an error and not a gap.
             for index in range(topic.partitions):
-                if self._cluster.partition(topic.id, index).leader == self._cluster.node_id:
+                if self._replicas.who_leads(topic, index)[0] == self._cluster.node_id:
                     replies.append(Reply[list[T]]())
                     self._shard(topic, index).survey(view, replies[-1])
                     await trio.lowlevel.checkpoint()
@@ -131,11 +128,11 @@ class Runtime(Generic[MachineT]):
         try:
             replica = self._replicas.leader(topic, index)
         except KafkaError as error:
-            ours = self._cluster.partition(topic.id, index).leader == self._cluster.node_id
+            ours = self._replicas.who_leads(topic, index)[0] == self._cluster.node_id
             code = ErrorCode.COORDINATOR_NOT_AVAILABLE if ours else ErrorCode.NOT_COORDINATOR
             raise KafkaError(code, error.message) from None
         term = self._terms.get(index)
-        if term is None or term.shard is None or not term.is_of(replica):
+        if term is None or term.shard is None or term.replica is not replica:
             raise KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
         return term.shard
 
@@ -150,11 +147,11 @@ class Runtime(Generic[MachineT]):
     def _follow_leadership(self) -> None:
         led = {replica.index: replica for replica in self._replicas.led(self._topic)} if self._topic else {}
         for index, term in list(self._terms.items()):
-            if index not in led or not term.is_of(led[index]):
+            if term.replica is not led.get(index):
                 self._terms.pop(index).scope.cancel()
         for index, replica in led.items():
             if index not in self._terms:
-                self._terms[index] = _Term(replica, replica.leader_epoch)
+                self._terms[index] = _Term(replica)
                 self._nursery.start_soon(self._lead, self._terms[index])
 
     async def _lead(self, term: _Term[MachineT]) -> None:
@@ -202,7 +199,7 @@ class Runtime(Generic[MachineT]):
         return doubt
 
 
-async def _all_committed(replica: Replica) -> None:
+async def _all_committed(replica: Leader) -> None:
     while replica.high_watermark < replica.log_end_offset:
         try:
             await replica.committed(replica.log_end_offset)

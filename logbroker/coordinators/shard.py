@@ -11,7 +11,7 @@ from logbroker.coordinators.deadlines import Deadlines
 from logbroker.coordinators.machine import Event, MachineT, Restore, T, Ticket, Turn
 from logbroker.coordinators.replies import Gate, Reply
 from logbroker.coordinators.state_log import StateLog
-from logbroker.replication.replica import Replica
+from logbroker.replication.leader import Leader
 from logbroker.wire.errors import ErrorCode, KafkaError
 
 MAX_MACHINES = 10_000
@@ -31,7 +31,7 @@ class _Hosted(Generic[MachineT]):
 
 class Shard(Generic[MachineT]):
     def __init__(
-        self, replica: Replica, log: StateLog, restore: Restore[MachineT], wall_clock: Callable[[], int], writable: bool
+        self, replica: Leader, log: StateLog, restore: Restore[MachineT], wall_clock: Callable[[], int], writable: bool
     ) -> None:
         self._replica = replica
         self._log = log

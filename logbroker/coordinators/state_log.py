@@ -6,7 +6,7 @@ import trio
 
 from logbroker.coordinators.machine import Key, Stored
 from logbroker.coordinators.records import decode_record, encode_key, encode_value
-from logbroker.replication.replica import Replica
+from logbroker.replication.leader import Leader
 from logbroker.wire.batch import HEADER_BYTES, build_batch, read_records, split_batches
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import NewRecord
@@ -21,7 +21,7 @@ _CHUNK_BYTES = 2**15
 class StateLog:
     """Holds the live records in memory too. They are the machines' own immutable values, so that costs little."""
 
-    def __init__(self, replica: Replica, wall_clock: Callable[[], int]) -> None:
+    def __init__(self, replica: Leader, wall_clock: Callable[[], int]) -> None:
         self._replica = replica
         self._wall_clock = wall_clock
         self._live: dict[str, dict[Key, tuple[Stored, int]]] = {}

@@ -45,6 +45,12 @@ class Cluster:
         identity = self.get(model.CLUSTER_KEY, model.ClusterIdentity)
         return identity.id if identity else None
 
+    @property
+    def secret(self) -> bytes:
+        identity = self.get(model.CLUSTER_KEY, model.ClusterIdentity)
+        assert identity is not None
+        return identity.secret
+
     def get(self, key: str, kind: type[ValueT]) -> ValueT | None:
         value, _ = self._values.get(key, (None, 0))
         return value if isinstance(value, kind) else None
@@ -69,6 +75,10 @@ class Cluster:
         if (state := self.get(model.partition_key(topic_id, index), PartitionState)) is None:
             raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"the topic has no partition {index}")
         return state
+
+    def known_brokers(self) -> dict[int, Broker]:
+        """Those to tell clients of, which is this one even if its entry has lapsed."""
+        return self.brokers if self.node_id in self.brokers else self.brokers | {self.node_id: self.this_broker}
 
     def leader_of(self, state: PartitionState) -> Broker | None:
         broker = self.this_broker if state.leader == self.node_id else self.brokers.get(state.leader)
@@ -114,7 +124,24 @@ class Cluster:
                     return None
                 except StoreError as error:
                     cause = str(error)
-        raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, f"the metadata store may not have made the change: {cause}")
+        raise _uncertain(cause)
+
+    async def change_each(self, plans: Mapping[str, Callable[[], Value | None]]) -> list[str]:
+        """As `change`, for keys that stand alone. A plan gives None to leave its key. Returns the keys stored."""
+        waiting, stored = dict(plans), []
+        cause = "it did not answer in time"
+        with trio.move_on_after(CHANGE_TIMEOUT_S):
+            try:
+                while edit := {key: value for key, plan in waiting.items() if (value := plan()) is not None}:
+                    planned_at = self.revision
+                    for key in await self.propose(edit):
+                        del waiting[key]
+                        stored.append(key)
+                    await self.reach(planned_at + 1)
+                return stored
+            except StoreError as error:
+                cause = str(error)
+        raise _uncertain(cause)
 
     async def propose(self, edit: Edit) -> list[str]:
         """Tries each key's change once, on its own, and returns the keys that were stored. Raises StoreError.
@@ -176,6 +203,10 @@ class Cluster:
                 self.brokers[value.id] = value
             case Node():
                 self.nodes[value.id] = value
+
+
+def _uncertain(cause: str) -> KafkaError:
+    return KafkaError(ErrorCode.REQUEST_TIMED_OUT, f"the metadata store may not have made the change: {cause}")
 
 
 def encode(value: Value) -> bytes:

@@ -19,8 +19,8 @@ _RETRY_S = 0.5
 
 class Membership:
     def __init__(self, cluster: Cluster) -> None:
-        self.joined_at = math.inf
-        """When the entry was last made."""
+        self.rejoined_at = -math.inf
+        """When the entry was last made again after it had lapsed."""
         self._cluster = cluster
         self._key = broker_key(cluster.node_id)
         self._writing = trio.Lock()
@@ -52,13 +52,15 @@ class Membership:
                 with trio.move_on_after(TAKEN_PATIENCE_S):
                     seen = self._cluster.revision
                     try:
-                        revision = await self._cluster.store.hold(self._key, encode(me), self._cluster.revision_of(self._key))
+                        revision = await self._cluster.store.hold(
+                            self._key, encode(me), self._cluster.revision_of(self._key)
+                        )
                     except StoreError:
                         await trio.sleep(_RETRY_S)
                     else:
                         await self._cluster.reach(revision or seen + 1)
-                if entry is None or first:
-                    self.joined_at = trio.current_time()
+                if entry is None and not first:
+                    self.rejoined_at = trio.current_time()
 
     def _is_ours(self, entry: Broker, first: bool) -> bool:
         me = self._cluster.this_broker

@@ -111,7 +111,9 @@ class ProducerIds(msgspec.Struct, frozen=True):
     next: int
 
 
-Value: TypeAlias = Broker | Node | ClusterIdentity | Topic | PartitionState | DeletedTopic | BrokerSettings | ProducerIds
+Value: TypeAlias = (
+    Broker | Node | ClusterIdentity | Topic | PartitionState | DeletedTopic | BrokerSettings | ProducerIds
+)
 
 CLUSTER_KEY = "cluster"
 PRODUCER_IDS_KEY = "producer-ids"

@@ -62,6 +62,11 @@ TIMESTAMP_AFTER_MAX_MS = Setting(
     meaning="How far ahead of the broker's clock a timestamp may be.",
 )  # fmt: skip
 
+MIN_IN_SYNC = Setting(
+    "min.insync.replicas", Kind.INT, "1", "min.insync.replicas", least=1,
+    meaning="With fewer replicas in sync, nothing is committed. Unless it is set, a majority of the topic's replicas.",
+)  # fmt: skip
+
 _CODECS = ("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd")
 _GZIP_LEVELS = r"-1|\+?0*[1-9]", "-1, or from 1 to 9"
 _REPLICAS = r"\*?|[0-9]+:[0-9]+(,[0-9]+:[0-9]+)*", "* or a list of PARTITION:BROKER"
@@ -82,7 +87,6 @@ _TOPIC_WITHOUT_EFFECT = (
     Setting("max.compaction.lag.ms", Kind.LONG, _NEVER, "log.cleaner.max.compaction.lag.ms", least=1),
     Setting("min.cleanable.dirty.ratio", Kind.DOUBLE, "0.5", "log.cleaner.min.cleanable.ratio"),
     Setting("min.compaction.lag.ms", Kind.LONG, "0", "log.cleaner.min.compaction.lag.ms", least=0),
-    Setting("min.insync.replicas", Kind.INT, "1", "min.insync.replicas", least=1),
     Setting("preallocate", Kind.BOOLEAN, "false", "log.preallocate"),
     Setting("remote.copy.lag.bytes", Kind.LONG, "-1", "log.remote.copy.lag.bytes", least=-1),
     Setting("remote.copy.lag.ms", Kind.LONG, "0", "log.remote.copy.lag.ms", least=-1),
@@ -98,7 +102,8 @@ TOPIC_SETTINGS = {
     setting.name: setting
     for setting in (
         SYNC, FLUSH_MS, CLEANUP_POLICY, RETENTION_MS, RETENTION_BYTES, SEGMENT_BYTES, SEGMENT_MS, MAX_MESSAGE_BYTES,
-        MAX_DECOMPRESSED, TIMESTAMP_TYPE, TIMESTAMP_BEFORE_MAX_MS, TIMESTAMP_AFTER_MAX_MS, *_TOPIC_WITHOUT_EFFECT,
+        MAX_DECOMPRESSED, TIMESTAMP_TYPE, TIMESTAMP_BEFORE_MAX_MS, TIMESTAMP_AFTER_MAX_MS, MIN_IN_SYNC,
+        *_TOPIC_WITHOUT_EFFECT,
     )
 }  # fmt: skip
 
@@ -111,6 +116,15 @@ NUM_PARTITIONS = Setting(
     meaning="The partitions of a topic that is created without a count.",
 )  # fmt: skip
 
+AUTO_LEADER_REBALANCE = Setting(
+    "auto.leader.rebalance.enable", Kind.BOOLEAN, "true",
+    meaning="Whether leadership returns by itself to a partition's first replica, once that is in sync.",
+)  # fmt: skip
+MOVE_RATE = Setting(
+    "leader.replication.throttled.rate", Kind.LONG, "50000000", least=1,
+    meaning="The bytes a second that a broker sends to replicas that a move is adding.",
+)  # fmt: skip
+
 _BROKER_WITHOUT_EFFECT = (
     Setting("background.threads", Kind.INT, "10", least=1),
     Setting("log.cleaner.threads", Kind.INT, "1", least=0),
@@ -120,7 +134,10 @@ _BROKER_WITHOUT_EFFECT = (
     Setting("num.replica.fetchers", Kind.INT, "1", least=1),
 )
 _TOPIC_DEFAULTS = [replace(s, name=s.broker_name, broker_name=None) for s in TOPIC_SETTINGS.values() if s.broker_name]
-BROKER_SETTINGS = {s.name: s for s in (AUTO_CREATE, NUM_PARTITIONS, *_BROKER_WITHOUT_EFFECT, *_TOPIC_DEFAULTS)}
+BROKER_SETTINGS = {
+    s.name: s
+    for s in (AUTO_CREATE, NUM_PARTITIONS, AUTO_LEADER_REBALANCE, MOVE_RATE, *_BROKER_WITHOUT_EFFECT, *_TOPIC_DEFAULTS)
+}
 
 
 def layers(cluster: Cluster, topic: Topic | None = None) -> Layers:

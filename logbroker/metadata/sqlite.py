@@ -79,7 +79,9 @@ class SqliteStore:
 
         async with self._turn:
             revisions = await self._run(write)
-            self._publish({k: v for swap, won in zip(swaps, revisions, strict=True) if won for k, v in swap.values.items()})
+            self._publish(
+                {k: v for swap, won in zip(swaps, revisions, strict=True) if won for k, v in swap.values.items()}
+            )
             return revisions
 
     async def hold(self, key: str, value: bytes, expected: int) -> int | None:

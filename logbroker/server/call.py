@@ -2,14 +2,16 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.ids import ProducerIdSource
 from logbroker.replication.fetching import Fetcher
+from logbroker.replication.peer_session import PeerSession
 from logbroker.replication.replicas import Replicas
 from logbroker.server.refusals import Refusals
+from logbroker.wire.own import OwnCall, OwnResponse
 from logbroker.wire.schema import Message, Request
 
 T = TypeVar("T")
@@ -21,8 +23,17 @@ class Disconnect(Exception):
     """Ends the connection, once the replies to earlier requests are out."""
 
 
+class Services(NamedTuple):
+    cluster: Cluster
+    replicas: Replicas
+    groups: GroupCoordinator
+    producer_ids: ProducerIdSource
+    routes: Sequence["Route"]
+
+
 @dataclass(slots=True)
 class Call:
+    # The broker's `Services`:
     cluster: Cluster
     replicas: Replicas
     groups: GroupCoordinator
@@ -32,6 +43,7 @@ class Call:
     client_host: str
     fetcher: Fetcher
     refusals: Refusals
+    peer: PeerSession
     # Of the request:
     client_id: str
     version: int
@@ -50,3 +62,12 @@ class Route:
     overlaps: bool = False
     """Whether it may take effect while earlier requests still wait for their replies."""
     advertised_oldest: int | None = None
+
+
+@dataclass(frozen=True)
+class OwnRoute:
+    """As `Route`, for one of our own calls."""
+
+    call_type: type[OwnCall[Any]]
+    handler: Callable[[Call, Any], Awaitable[OwnResponse | Later[OwnResponse] | None]]
+    max_body_bytes: int = 4096

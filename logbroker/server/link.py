@@ -70,8 +70,8 @@ class TcpLink(Link):
         while position < end:
             await trio.lowlevel.wait_writable(self._descriptor)
             with suppress(BlockingIOError):
-                if not (sent := os.sendfile(self._descriptor, source, position, min(end - position, _STEP_BYTES))):
-                    raise OSError(f"{part.path} has become shorter")
+                sent = os.sendfile(self._descriptor, source, position, min(end - position, _STEP_BYTES))
+                part.check(whole=sent > 0)
                 position += sent
         return None
 

@@ -2,14 +2,14 @@
 
 import errno
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import trio
 
-from logbroker.partition.storage import Storage
 from logbroker.replication.fetching import Fetcher
-from logbroker.server.call import Call
+from logbroker.replication.peer_session import PeerSession
+from logbroker.server.call import Call, Services
 from logbroker.server.connection import Connection
 from logbroker.server.incoming import RequestMemory
 from logbroker.server.link import link_over
@@ -23,11 +23,8 @@ SWEEP_EVERY_S = 30
 
 
 class Server:
-    def __init__(
-        self, storage: Storage, new_call: Callable[[str, Fetcher, Refusals, str, int], Call], max_connections: int
-    ) -> None:
-        self._storage = storage
-        self._new_call = new_call
+    def __init__(self, services: Services, max_connections: int) -> None:
+        self._services = services
         self._max_connections = max_connections
         self._memory = RequestMemory()
         self._connections: dict[Connection, Fetcher] = {}
@@ -78,17 +75,19 @@ class Server:
                     await trio.aclose_forcefully(stream)
                     continue
                 self._was_full = False
-                link, fetcher = link_over(stream), Fetcher(self._storage)
+                services, link = self._services, link_over(stream)
+                fetcher, peer = Fetcher(services.replicas.storage), PeerSession(services.cluster, services.replicas)
                 connection = Connection(
-                    link, self._memory, partial(self._new_call, link.peer_host, fetcher, Refusals())
+                    link, self._memory, partial(Call, *services, link.peer_host, fetcher, Refusals(), peer)
                 )
                 self._connections[connection] = fetcher
-                connections.start_soon(self._serve, connection, stream)
+                connections.start_soon(self._serve, connection, stream, peer)
 
-    async def _serve(self, connection: Connection, stream: trio.abc.Stream) -> None:
+    async def _serve(self, connection: Connection, stream: trio.abc.Stream, peer: PeerSession) -> None:
         try:
             await connection.run()
         finally:
+            peer.close()
             del self._connections[connection]
             self._connection_ended.unpark_all()
             await trio.aclose_forcefully(stream)

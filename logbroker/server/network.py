@@ -23,6 +23,9 @@ class Network(Protocol):
     async def listen(self, address: Address) -> Bound:
         """Port 0 picks a free one. Raises OSError."""
 
+    async def connect(self, host: str, port: int) -> trio.abc.Stream:
+        """Raises ConnectionRefusedError only if nothing listens there, and otherwise any OSError."""
+
 
 class TcpNetwork:
     async def listen(self, address: Address) -> Bound:
@@ -34,3 +37,12 @@ class TcpNetwork:
                 await listener.aclose()
             return await self.listen(Address(address.host, port))
         return Bound(listeners, port)
+
+    async def connect(self, host: str, port: int) -> trio.abc.Stream:
+        try:
+            return await trio.open_tcp_stream(host, port)
+        except OSError as error:
+            attempts = error.__cause__
+            if isinstance(attempts, BaseExceptionGroup) and attempts.split(ConnectionRefusedError)[1] is None:
+                raise ConnectionRefusedError(*error.args) from error
+            raise

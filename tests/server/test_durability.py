@@ -141,7 +141,7 @@ async def test_a_new_producers_second_batch_does_not_overtake_its_refused_first(
 
 async def test_a_stored_batchs_retry_is_not_refused_by_a_limit_lowered_since(producer, replica):
     await producer.produce("t", numbered(0, bytes(5000)))
-    replica.configure(replace(replica.log.settings, max_batch_bytes=100))
+    replica.log.configure(replace(replica.log.settings, max_batch_bytes=100))
     assert (await producer.produce("t", numbered(0, bytes(5000)))).base_offset == 0
     assert (await producer.produce("t", numbered(1, bytes(5000)))).error_code == ErrorCode.MESSAGE_TOO_LARGE
 

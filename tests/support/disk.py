@@ -100,6 +100,7 @@ class SimulatedDisk:
     def __init__(self, capacity=2**40):
         self.capacity = capacity
         self.on_step = None
+        self.boots = 0
         self.entries = {Path("/"): None}
         """Each path's inode, or None for a folder."""
         self.open_files = self.most_open_files = 0
@@ -135,6 +136,7 @@ class SimulatedDisk:
             if random.random() < 0.5:
                 self._apply(change, entries)
         disk = SimulatedDisk(self.capacity)
+        disk.boots = self.boots + 1
         for path, inode in sorted(entries.items()):
             if path.parent in disk.entries:
                 disk.entries[path] = inode and inode.after_power_cut(random)
@@ -190,6 +192,9 @@ class SimulatedDisk:
     def remove(self, path):
         if path in self.entries:
             self._change("remove", {path: ...})
+
+    def boot_id(self):
+        return f"boot {self.boots}"
 
     def space(self, folder):
         return self.capacity, self.free_bytes

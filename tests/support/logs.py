@@ -6,14 +6,16 @@ from pathlib import Path
 
 import trio
 
+from logbroker.metadata.model import PartitionState
 from logbroker.metadata.setting import Layers
 from logbroker.partition.folder import DataFolder, PartitionId
 from logbroker.partition.storage import Storage, WantedLog
+from logbroker.replication.leader import Leader, Surroundings
 from logbroker.replication.log_settings import log_settings
-from logbroker.replication.replica import Replica
 from logbroker.wire.batch import read_header, read_records, split_batches
 
 PARTITION = PartitionId(b"t" * 16, 0)
+NO_SURROUNDINGS = Surroundings(*[lambda *_: None] * len(Surroundings._fields))
 START_MS = 1_800_000_000_000
 
 
@@ -36,7 +38,7 @@ class Host:
         log = (await self.storage.open({PARTITION: WantedLog(settings, leader_epoch)}))[PARTITION]
         if isinstance(log, Exception):
             raise log
-        self.replica = Replica(self.storage, log, 0, leader_epoch)
+        self.replica = Leader(self.storage, log, 0, PartitionState((1,), (1,), 1, leader_epoch), 1, NO_SURROUNDINGS)
 
     @property
     def log(self):

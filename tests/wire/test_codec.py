@@ -26,7 +26,7 @@ from logbroker.wire.schema import Request, response_type
 for module in pkgutil.iter_modules(messages.__path__, f"{messages.__name__}."):
     importlib.import_module(module.name)
 
-REQUESTS = sorted(Request.__subclasses__(), key=lambda request: request.api.key)
+REQUESTS = sorted((r for r in Request.__subclasses__() if messages.__name__ in r.__module__), key=lambda r: r.api.key)
 EVERY_VERSION = [
     (message, version, request.api.is_flexible(version))
     for request in REQUESTS

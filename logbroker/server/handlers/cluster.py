@@ -52,7 +52,9 @@ async def describe_cluster(call: Call, request: DescribeClusterRequest) -> Descr
     return DescribeClusterResponse(
         cluster_id=call.cluster.id or "",
         controller_id=call.cluster.node_id,
-        brokers=[DescribeClusterResponse.Broker(b.id, b.host, b.port, b.rack) for b in call.cluster.brokers.values()],
+        brokers=[
+            DescribeClusterResponse.Broker(b.id, b.host, b.port, b.rack) for b in call.cluster.known_brokers().values()
+        ],
         cluster_authorized_operations=ALL_CLUSTER_OPERATIONS if asked else NO_OPERATIONS,
     )
 
@@ -62,9 +64,9 @@ async def describe_log_dirs(call: Call, request: DescribeLogDirsRequest) -> Desc
     topics = []
     for name, topic in sorted(call.cluster.topics.items()):
         partitions = [
-            DescribeLogDirsResponse.Partition(replica.index, replica.log.size)
-            for replica in call.replicas.led(topic)
-            if request.topics is None or (name, replica.index) in asked
+            DescribeLogDirsResponse.Partition(replica.partition.number, replica.log.size)
+            for replica in call.replicas.of_topic(topic)
+            if request.topics is None or (name, replica.partition.number) in asked
         ]
         if partitions:
             topics.append(DescribeLogDirsResponse.Topic(name, partitions))

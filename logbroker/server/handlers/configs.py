@@ -98,7 +98,7 @@ def _describe(setting: Setting, resource: _Resource, request: DescribeConfigsReq
 
 
 def _fixed_at_start(call: Call, with_synonyms: bool) -> list[DescribeConfigsResponse.Config]:
-    broker = call.cluster.brokers[call.cluster.node_id]
+    broker = call.cluster.this_broker
     facts = (
         ("advertised.listeners", f"PLAINTEXT://{Address(broker.host, broker.port)}", Kind.LIST),
         ("broker.id", str(broker.id), Kind.INT),

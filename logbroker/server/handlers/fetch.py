@@ -5,8 +5,9 @@ from functools import partial
 
 from logbroker.partition.epochs import NO_EPOCH
 from logbroker.replication.fetching import Wanted
-from logbroker.replication.replica import Replica
+from logbroker.replication.leader import Leader
 from logbroker.server.call import Call, Later, Route
+from logbroker.server.handlers.hints import leader_hint
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.fetch import (
     FetchRequest,
@@ -20,6 +21,8 @@ from logbroker.wire.messages.fetch import (
 MAX_FETCH_BYTES = 55 * 2**20
 MAX_FETCH_WAIT_S = 300
 _TOPIC_IDS_SINCE_VERSION = 13
+_HINTS_SINCE_VERSION = 16
+_NOT_AVAILABLE_SINCE_VERSION = 5
 _READ_COMMITTED = 1
 _NOT_FOUND = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID
 
@@ -43,7 +46,7 @@ async def fetch(call: Call, request: FetchRequest) -> Later[FetchResponse]:
 
 async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
     response = FetchResponse()
-    parts: dict[Replica, tuple[Wanted, FetchResponse.Partition]] = {}
+    parts: dict[Leader, tuple[Wanted, FetchResponse.Partition]] = {}
     max_wait_s = min(request.max_wait_ms / 1000, MAX_FETCH_WAIT_S)
     by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
     for asked in request.topics:
@@ -77,7 +80,20 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
         answer.log_start_offset = wanted.replica.log_start_offset
         answer.aborted_transactions = [] if request.isolation_level == _READ_COMMITTED else None
         answer.records = wanted.records or b""
+    if call.version >= _HINTS_SINCE_VERSION:
+        _add_hints(call, response)
     return response
+
+
+def _add_hints(call: Call, response: FetchResponse) -> None:
+    brokers = {}
+    for answered in response.responses:
+        topic = call.cluster.topics_by_id.get(answered.topic_id)
+        for answer in answered.partitions:
+            if answer.error_code and (hint := leader_hint(call, topic, answer.partition_index, answer.error_code)):
+                brokers[hint[0].id] = hint[0]
+                answer.current_leader = FetchResponse.CurrentLeader(hint[0].id, hint[1])
+    response.node_endpoints = [FetchResponse.NodeEndpoint(b.id, b.host, b.port, b.rack) for b in brokers.values()]
 
 
 async def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
@@ -97,12 +113,16 @@ async def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsRe
                 replica.check_epoch(partition.current_leader_epoch)
                 await _find_offset(replica, partition.timestamp, answer)
             except KafkaError as error:
-                answer.error_code = error.code
+                unheard_of = (
+                    error.code == ErrorCode.OFFSET_NOT_AVAILABLE and call.version < _NOT_AVAILABLE_SINCE_VERSION
+                )
+                answer.error_code = ErrorCode.LEADER_NOT_AVAILABLE if unheard_of else error.code
     return response
 
 
-async def _find_offset(replica: Replica, timestamp: int, answer: ListOffsetsResponse.Partition) -> None:
+async def _find_offset(replica: Leader, timestamp: int, answer: ListOffsetsResponse.Partition) -> None:
     if timestamp == _LATEST:
+        replica.check_caught_up()
         answer.offset, answer.leader_epoch = replica.high_watermark, replica.leader_epoch
         return
     if timestamp in (_EARLIEST, _EARLIEST_LOCAL):
@@ -129,8 +149,7 @@ async def offset_for_leader_epoch(call: Call, request: OffsetForLeaderEpochReque
                 answer.error_code = error.code
                 continue
             if NO_EPOCH < partition.leader_epoch <= replica.leader_epoch:
-                epochs = replica.log.epochs.noting(replica.leader_epoch, replica.log_end_offset)
-                answer.leader_epoch, answer.end_offset = epochs.end_of(partition.leader_epoch, replica.log_end_offset)
+                answer.leader_epoch, answer.end_offset = replica.end_of_epoch(partition.leader_epoch)
     return response
 
 

@@ -1,7 +1,7 @@
 """Which topics exist, and who leads their partitions."""
 
 from logbroker.metadata import settings, topics
-from logbroker.metadata.model import INTERNAL_TOPICS, Topic
+from logbroker.metadata.model import INTERNAL_TOPICS, NOBODY, Topic
 from logbroker.server.call import Call, Route
 from logbroker.server.handlers.cluster import ALL_CLUSTER_OPERATIONS
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -42,7 +42,7 @@ async def metadata(call: Call, request: MetadataRequest) -> MetadataResponse:
             partitions = [_partition(call, topic, index) for index in range(topic.partitions)]
             described.append(MetadataResponse.Topic(0, topic.name, topic.id, topic.internal, partitions, operations))
     return MetadataResponse(
-        brokers=[MetadataResponse.Broker(b.id, b.host, b.port, b.rack) for b in cluster.brokers.values()],
+        brokers=[MetadataResponse.Broker(b.id, b.host, b.port, b.rack) for b in cluster.known_brokers().values()],
         cluster_id=cluster.id,
         controller_id=cluster.node_id,  # There is no controller: any broker takes an admin's requests.
         topics=described,
@@ -64,7 +64,9 @@ async def _auto_create(call: Call, names: list[str], request: MetadataRequest) -
         try:
             await topics.auto_create(call.cluster, name)
         except KafkaError as error:
-            refused[name] = error.code
+            refused[name] = ErrorCode.LEADER_NOT_AVAILABLE if error.retriable else error.code
+            if error.retriable:
+                break  # The store is away, and each further try would wait for it too.
     await call.replicas.settled()
     return refused
 
@@ -76,10 +78,11 @@ def _by_name(call: Call, name: str) -> Topic:
 
 def _partition(call: Call, topic: Topic, index: int) -> MetadataResponse.Partition:
     state = call.cluster.partition(topic.id, index)
-    offline = [call.cluster.node_id] if call.replicas.is_offline(topic, index) else []
-    return MetadataResponse.Partition(
-        ErrorCode.NONE, index, state.leader, state.leader_epoch, list(state.replicas), list(state.in_sync), offline
-    )
+    leader, epoch = call.replicas.who_leads(topic, index)
+    offline = [node for node in state.replicas if node not in call.cluster.known_brokers()]
+    offline += [call.cluster.node_id] if call.replicas.is_offline(topic, index) else []
+    code = ErrorCode.LEADER_NOT_AVAILABLE if leader == NOBODY else ErrorCode.NONE
+    return MetadataResponse.Partition(code, index, leader, epoch, list(state.replicas), list(state.in_sync), offline)
 
 
 async def describe_topic_partitions(
@@ -104,13 +107,13 @@ async def describe_topic_partitions(
         indexes = range(cursor.partition_index if name == cursor.topic_name else 0, topic.partitions)
         partitions = [
             page.Partition(
-                0,
+                p.error_code,
                 p.partition_index,
                 p.leader_id,
                 p.leader_epoch,
                 p.replica_nodes,
                 p.isr_nodes,
-                [],
+                list(call.cluster.partition(topic.id, p.partition_index).eligible),
                 [],
                 p.offline_replicas,
             )

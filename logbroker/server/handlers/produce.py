@@ -1,5 +1,6 @@
 """Writing records."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ import trio
 
 from logbroker.metadata.topics import refuse_internal
 from logbroker.partition.validation import RecordsRefused, read_sole_header
-from logbroker.replication.replica import Replica
+from logbroker.replication.leader import Leader
 from logbroker.server.call import Call, Disconnect, Later, Route
+from logbroker.server.handlers.hints import leader_hint
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.produce import (
@@ -30,7 +32,7 @@ _WITHOUT_LOG_START = {
 
 
 class _Uncommitted(NamedTuple):
-    replica: Replica
+    replica: Leader
     next_offset: int
     answer: ProduceResponse.Partition
 
@@ -49,8 +51,9 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
                 replica, next_offset = await _append(call, request, topic, partition, answer)
             except KafkaError as error:
                 _refuse(answer, refusal := error)
+                _hint(call, topic, answer, response)
             else:
-                if replica.high_watermark < next_offset:
+                if (replica.safe_offset if request.acks == 1 else replica.high_watermark) < next_offset:
                     uncommitted.append(_Uncommitted(replica, next_offset, answer))
             if (batches := batches + 1) % _YIELD_EVERY_BATCHES == 0:
                 await trio.lowlevel.checkpoint()
@@ -58,9 +61,14 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
         if refusal:
             raise Disconnect(f"a batch sent with acks=0 was refused: {refusal}")
         return None
+    if not uncommitted:
+        return response
+    timeout_s = request.timeout_ms / 1000
     # Kafka spends the request's time-out on other replicas only, so a short one must not cut off our own sync.
-    deadline = trio.current_time() + max(request.timeout_ms / 1000, _ONE_REPLICA_TIMEOUT_S)
-    return partial(_once_committed, response, uncommitted, deadline) if uncommitted else response
+    if request.acks == 1 or not any(wait.replica.followers.progress for wait in uncommitted):
+        timeout_s = max(timeout_s, _ONE_REPLICA_TIMEOUT_S)
+    wait_for = Leader.safe_here if request.acks == 1 else Leader.committed
+    return partial(_once_committed, response, uncommitted, wait_for, trio.current_time() + timeout_s)
 
 
 async def _append(
@@ -69,7 +77,7 @@ async def _append(
     asked: ProduceRequest.Topic,
     partition: ProduceRequest.Partition,
     answer: ProduceResponse.Partition,
-) -> tuple[Replica, int]:
+) -> tuple[Leader, int]:
     batch = memoryview(partition.records or b"")
     destination = asked.name, asked.topic_id, partition.index
     try:
@@ -78,7 +86,9 @@ async def _append(
         if header.codec == Codec.ZSTD and call.version < _ZSTD_SINCE_VERSION:
             raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce")
         answer.log_start_offset = replica.log_start_offset
-        stored = await replica.append(header, batch, call.refusals.first_refused(destination, header))
+        stored = await replica.append(
+            header, batch, call.refusals.first_refused(destination, header), request.acks == -1
+        )
     except KafkaError:
         call.refusals.note_refused(destination, batch)
         raise
@@ -89,7 +99,7 @@ async def _append(
     return replica, stored.base_offset + stored.record_count
 
 
-def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> Replica:
+def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> Leader:
     by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
     topic = call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.name)
     replica = call.replicas.leader(topic, index)
@@ -99,18 +109,35 @@ def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, i
     return replica
 
 
-async def _once_committed(response: ProduceResponse, waits: list[_Uncommitted], deadline: float) -> ProduceResponse:
-    with trio.move_on_at(deadline):
-        while waits:
-            try:
-                await waits[-1].replica.committed(waits[-1].next_offset)
-            except KafkaError as error:
-                _refuse(waits[-1].answer, error)
-            waits.pop()
+async def _once_committed(
+    response: ProduceResponse,
+    waits: list[_Uncommitted],
+    wait_for: Callable[[Leader, int], Awaitable[None]],
+    deadline: float,
+) -> ProduceResponse:
     for replica, next_offset, answer in waits:
-        if replica.high_watermark < next_offset:
-            _refuse(answer, KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the records are written, but not yet on disk"))
+        try:
+            # A wait that is already over has no checkpoint, and so is not cut off by the deadline.
+            with trio.move_on_at(deadline) as patience:
+                await wait_for(replica, next_offset)
+            if patience.cancelled_caught:
+                raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the records are written, but not yet committed")
+        except KafkaError as error:
+            _refuse(answer, error)
     return response
+
+
+def _hint(
+    call: Call, asked: ProduceRequest.Topic, answer: ProduceResponse.Partition, response: ProduceResponse
+) -> None:
+    topic = call.cluster.topics_by_id.get(asked.topic_id) or call.cluster.topics.get(asked.name)
+    if hint := leader_hint(call, topic, answer.index, answer.error_code):
+        broker, epoch = hint
+        answer.current_leader = ProduceResponse.CurrentLeader(broker.id, epoch)
+        if (
+            endpoint := response.NodeEndpoint(broker.id, broker.host, broker.port, broker.rack)
+        ) not in response.node_endpoints:
+            response.node_endpoints.append(endpoint)
 
 
 def _refuse(answer: ProduceResponse.Partition, error: KafkaError) -> None:

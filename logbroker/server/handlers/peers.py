@@ -1,0 +1,39 @@
+"""Calls from other brokers."""
+
+from logbroker.replication.peer_calls import Hello, Nudge, Prove, Replicate
+from logbroker.server.call import Call, Later, OwnRoute
+from logbroker.wire.own import OwnResponse, respond
+
+
+async def hello(call: Call, body: Hello) -> OwnResponse:
+    return respond(call.peer.hello(body))
+
+
+async def prove(call: Call, body: Prove) -> OwnResponse:
+    call.peer.prove(body)
+    return respond(None)
+
+
+async def replicate(call: Call, body: Replicate) -> Later[OwnResponse]:
+    feed = call.peer.feed
+    feed.take(body)
+
+    async def answer() -> OwnResponse:
+        answers, slices = await feed.answers()
+        response = respond(answers)
+        response.batches += slices
+        return response
+
+    return answer
+
+
+async def nudge(call: Call, body: Nudge) -> None:
+    call.peer.feed.nudge()
+
+
+OWN_ROUTES = [
+    OwnRoute(Hello, hello),
+    OwnRoute(Prove, prove),
+    OwnRoute(Replicate, replicate, max_body_bytes=2**20),
+    OwnRoute(Nudge, nudge),
+]

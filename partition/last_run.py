@@ -1,0 +1,32 @@
+"""What the next start must know of this run, however it ends."""
+
+import logging
+
+import msgspec
+
+from logbroker.partition.disk import Disk
+from logbroker.partition.folder import FORMAT_VERSION, DataFolder
+from logbroker.partition.sealed import read_sealed, write_sealed
+from logbroker.wire.schema import Uuid
+
+logger = logging.getLogger(__name__)
+
+
+class LastRun(msgspec.Struct, frozen=True):
+    boot_id: str = ""
+    relaxed_topics: tuple[Uuid, ...] | None = ()
+    """Those that may have had records acknowledged and not yet synced. None is any."""
+    revision: int = 0
+    """The metadata store had got at least this far."""
+
+
+def read_last_run(disk: Disk, folder: DataFolder) -> LastRun:
+    try:
+        return read_sealed(disk, folder.path / "last-run", LastRun, FORMAT_VERSION) or LastRun()
+    except ValueError as error:
+        logger.error("%s is damaged (%s); assuming a power cut", folder.path / "last-run", error)
+        return LastRun(relaxed_topics=None)
+
+
+def write_last_run(disk: Disk, folder: DataFolder, run: LastRun) -> None:
+    write_sealed(disk, folder.path / "last-run", run, FORMAT_VERSION)

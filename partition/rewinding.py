@@ -1,0 +1,87 @@
+"""Changing a closed log's files to agree with its leader's. Everything here blocks, and recovery comes next.
+
+A crash at any step leaves a log that is whole: the old one, a prefix of it, or the new one.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from logbroker.partition import index
+from logbroker.partition.checkpoint import Checkpoint, write_checkpoint
+from logbroker.partition.epochs import EpochStart
+from logbroker.partition.files import OpenFiles
+from logbroker.partition.index import Point
+from logbroker.partition.producers import ProducerState
+from logbroker.partition.scanning import Damage, intact_batches
+from logbroker.partition.segment import Segment, SegmentView
+
+
+class Prefix(msgspec.Struct, frozen=True):
+    """What a log knows of its records before `offset`, without those records."""
+
+    offset: int
+    epochs: tuple[EpochStart, ...]
+    producers: dict[int, ProducerState]
+
+
+def truncate(files: OpenFiles, segments: Sequence[SegmentView], kept: Prefix, start: int, committed: int) -> None:
+    """Cuts off all from `kept.offset`, a boundary between batches. The segments must be synced."""
+    folder, offset = segments[0].path.parent, kept.offset
+    count = max(1, sum(segment.start.offset < offset for segment in segments))
+    last = segments[count - 1]
+    point = _point_at(files, last, offset)
+    with files.lease(last.index_path, create=True) as index_file:
+        entries, _ = index.search(index_file, last.stored_entries, lambda entry: entry.offset < offset)
+        checkpoint = Checkpoint(
+            min(start, offset), last.start.offset, point, entries, kept.epochs, kept.producers, min(committed, offset)
+        )
+        write_checkpoint(files.disk, folder, checkpoint)
+        for segment in reversed(segments[count:]):
+            for path in (segment.index_path, segment.path):  # The mark first, or the loss would look like damage.
+                files.remove(path)
+                files.disk.sync_folder(folder)
+        index.write_mark(index_file, point)
+        index.keep_entries(index_file, entries)
+        index_file.sync()
+    with files.lease(last.path) as file:
+        file.truncate(point.position)
+        file.sync()
+
+
+def skip_to(files: OpenFiles, folder: Path, skipped: Prefix) -> None:
+    """Makes the log an empty one that starts at `skipped.offset`, which lies past its end."""
+    segment = Segment(folder, skipped.offset)
+    files.lease(segment.path, create=True).release()
+    files.disk.sync_folder(folder)
+    offset = skipped.offset
+    write_checkpoint(
+        files.disk, folder, Checkpoint(offset, offset, segment.start, 0, skipped.epochs, skipped.producers)
+    )
+
+
+def set_aside(files: OpenFiles, folder: Path, destination: Path) -> None:
+    """Moves whatever is in the folder to a new one, for an admin to inspect."""
+    disk = files.disk
+    disk.make_folder(folder)
+    for made in (destination.parent, destination):
+        disk.make_folder(made)
+        disk.sync_folder(made.parent)
+    for name in reversed(disk.names(folder)):
+        files.rename(folder / name, destination / name)
+    disk.sync_folder(destination)
+    disk.sync_folder(folder)
+
+
+def _point_at(files: OpenFiles, segment: SegmentView, offset: int) -> Point:
+    point = segment.search(files, lambda entry: entry.offset < offset)
+    with files.lease(segment.path) as file:
+        for header, _ in intact_batches(file, point.position, point.offset, segment.end.position):
+            if header.next_offset > offset:
+                break
+            max_timestamp = max(point.max_timestamp, header.max_timestamp)
+            point = Point(header.next_offset, point.position + header.size, max_timestamp, point.arrival_ms)
+    if point.offset != offset:
+        raise Damage(segment.path, point.offset)
+    return point

@@ -1,0 +1,236 @@
+"""Keeps the logs on disk in step with the metadata: opening, configuring, rewinding, repairing and removing them."""
+
+import logging
+import math
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import trio
+
+from logbroker.metadata import settings
+from logbroker.metadata.cluster import Cluster
+from logbroker.metadata.model import PartitionState, Topic, partition_key
+from logbroker.metadata.setting import Layers
+from logbroker.metadata.topics import plan_files_removed
+from logbroker.partition.folder import PartitionId
+from logbroker.partition.rewinding import Prefix
+from logbroker.partition.scanning import Damage
+from logbroker.partition.settings import LogSettings
+from logbroker.partition.storage import WantedLog
+from logbroker.replication import rules
+from logbroker.replication.log_settings import log_settings, min_in_sync_setting
+from logbroker.replication.replica import Replica
+from logbroker.replication.replicas import Replicas
+from logbroker.replication.trust import Trust
+from logbroker.wire.errors import KafkaError
+from logbroker.wire.schema import Uuid
+
+logger = logging.getLogger(__name__)
+
+_RETRY_S = 2
+_NOTE_EVERY_S = 5
+
+
+class Hosting:
+    def __init__(self, cluster: Cluster, replicas: Replicas, trust: Trust) -> None:
+        self._cluster = cluster
+        self._replicas = replicas
+        self._storage = replicas.storage
+        self._trust = trust
+        self._applied: dict[Uuid, tuple[int, Layers]] = {}
+        self._settings: dict[Uuid, LogSettings] = {}
+        self._failed: dict[PartitionId, Damage | None] = {}
+        self._retry_at = self._note_at = math.inf
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Has started once every partition is recovered."""
+        for partition in await self._storage.disk.offload(self._storage.folder.partitions):
+            if partition.topic_id in self._cluster.topics_by_id.keys() | self._cluster.deleted_topics.keys():
+                self._replicas.ask_for(partition)
+            else:
+                logger.warning("%s belongs to no topic, and is left alone", self._storage.folder.folder_of(partition))
+        await self._work()
+        task_status.started()
+        while True:
+            with trio.move_on_at(min(self._retry_at, self._note_at)):
+                await self._replicas.has_chores.wait()
+            await self._work()
+
+    async def _work(self) -> None:
+        replicas, revision = self._replicas, self._cluster.revision
+        replicas.has_chores = trio.Event()
+        if trio.current_time() >= self._retry_at:
+            replicas.chores, self._failed, self._retry_at = self._failed | replicas.chores, {}, math.inf
+        await self._apply_settings()
+        chores, replicas.chores = replicas.chores, {}
+        for partition, chore in chores.items():
+            if isinstance(chore, int | Prefix):
+                await self._rewind(partition, chore)
+            elif chore:
+                await self._repair(partition, chore)
+        await self._remove([partition for partition in chores if not self._belongs(partition)])
+        await self._open([partition for partition in chores if self._belongs(partition)])
+        await self._finish_deletions()
+        replicas.announce(revision)
+        if trio.current_time() >= self._note_at:
+            self._note_at = math.inf
+            with suppress(OSError):
+                await self._trust.note()
+        elif self._storage.folder.identity.shared_store:
+            self._note_at = min(self._note_at, trio.current_time() + _NOTE_EVERY_S)
+
+    def _state(self, partition: PartitionId) -> PartitionState | None:
+        topic = self._cluster.topics_by_id.get(partition.topic_id)
+        return (
+            self._cluster.get(partition_key(*partition), PartitionState)
+            if topic and partition.number < topic.partitions
+            else None
+        )
+
+    def _belongs(self, partition: PartitionId) -> bool:
+        state = self._state(partition)
+        return state is not None and self._cluster.node_id in state.replicas
+
+    def _try_again(self, partition: PartitionId | None = None, damage: Damage | None = None) -> None:
+        if partition:
+            self._failed[partition] = damage
+        self._retry_at = min(self._retry_at, trio.current_time() + _RETRY_S)
+
+    async def _apply_settings(self) -> None:
+        for topic_id in [topic_id for topic_id in self._applied if topic_id not in self._cluster.topics_by_id]:
+            del self._settings[topic_id]
+            for index in range(self._applied.pop(topic_id)[0]):
+                self._replicas.drop(partition := PartitionId(topic_id, index))
+                self._replicas.ask_for(partition)
+        for topic in list(self._cluster.topics.values()):
+            layers = settings.layers(self._cluster, topic)
+            if self._applied.get(topic.id) != (topic.partitions, layers):
+                self._applied[topic.id] = topic.partitions, layers
+                await self._configure(topic, log_settings(layers))
+
+    async def _configure(self, topic: Topic, wanted: LogSettings) -> None:
+        if not (wanted.sync_always or self._trust.is_noted(topic.id)):
+            try:
+                await self._trust.note([topic.id])
+            except OSError as error:
+                logger.error(
+                    "%s is synced at every write until this broker can record that it is not: %s", topic.name, error
+                )
+                wanted, self._applied[topic.id] = (
+                    replace(wanted, sync_always=True),
+                    (topic.partitions, Layers({}, {}, {})),
+                )
+                self._try_again()
+        self._settings[topic.id], setting = wanted, min_in_sync_setting(self._cluster, topic)
+        for partition in (PartitionId(topic.id, index) for index in range(topic.partitions)):
+            if replica := self._replicas.hosted.get(partition):
+                replica.configure(wanted, setting)
+                self._replicas.attention.now(replica)
+            elif self._belongs(partition):
+                self._replicas.ask_for(partition)
+
+    async def _open(self, partitions: list[PartitionId]) -> None:
+        replicas, wanted = self._replicas, {}
+        for partition in partitions:
+            state, cause = self._state(partition), replicas.offline.get(partition)
+            if isinstance(cause, Damage):
+                await self._give_way(partition, cause)
+            elif state and partition not in replicas.hosted and partition.topic_id in self._settings:
+                wanted[partition] = WantedLog(self._settings[partition.topic_id], state.leader_epoch)
+        for partition, log in (await self._storage.open(wanted) if wanted else {}).items():
+            earlier, state = replicas.offline.pop(partition, None), self._state(partition)
+            if state is None or not self._belongs(partition):
+                replicas.ask_for(partition)
+                continue
+            topic = self._cluster.topics_by_id[partition.topic_id]
+            title = f"{topic.name}-{partition.number}"
+            if not isinstance(log, Exception):
+                replicas.add(
+                    Replica(partition, title, topic.internal, log, state, min_in_sync_setting(self._cluster, topic))
+                )
+                continue
+            replicas.offline[partition] = log
+            if str(log) != str(earlier):
+                logger.error("%s is offline here, and its files are left as they are: %s", title, log)
+            self._try_again(partition)
+        for partition in wanted:
+            if cause := replicas.offline.get(partition):
+                await self._give_way(partition, cause)
+
+    async def _give_way(self, partition: PartitionId, cause: Exception) -> None:
+        """For a log that will not open, so that the partition goes on elsewhere."""
+        if isinstance(cause, Damage) and await self._repair(partition, cause):
+            return
+
+        def plan() -> PartitionState | None:
+            state = self._state(partition)
+            if state is None or len(state.replicas) == 1 or self._cluster.node_id not in state.in_sync:
+                return None
+            setting = min_in_sync_setting(self._cluster, self._cluster.topics_by_id[partition.topic_id])
+            return rules.step_aside(state, self._cluster.node_id, rules.minimum_in_sync(state, setting))
+
+        try:
+            await self._cluster.change_each({partition_key(*partition): plan})
+        except KafkaError:
+            self._try_again(partition)
+
+    async def _repair(self, partition: PartitionId, damage: Damage) -> bool:
+        """Sets the damaged log aside to copy it again, but only while another broker has every committed record."""
+
+        def plan() -> PartitionState | None:
+            state, me = self._state(partition), self._cluster.node_id
+            if state and me in state.replicas and (self._cluster.brokers.keys() - {me}).intersection(state.candidates):
+                return rules.disqualify(state, me)
+            return None
+
+        try:
+            if not await self._cluster.change_each({partition_key(*partition): plan}):
+                return False
+            self._replicas.drop(partition)
+            place = await self._storage.set_aside(partition)
+        except (KafkaError, OSError):
+            self._try_again(partition, damage)
+            return False
+        logger.error("%s; the partition will be copied again, and its old files are in %s", damage, place)
+        self._replicas.offline.pop(partition, None)
+        self._replicas.ask_for(partition)
+        return True
+
+    async def _rewind(self, partition: PartitionId, to: int | Prefix) -> None:
+        folder = self._storage.folder.folder_of(partition)
+        try:
+            if isinstance(to, Prefix):
+                logger.info("%s: the leader's log now starts at %d, so this copy starts there too", folder, to.offset)
+                await self._storage.skip_to(partition, to)
+            else:
+                logger.info("%s: cutting off the records from offset %d, which the leader does not have", folder, to)
+                await self._storage.truncate(partition, to)
+        except Damage as damage:
+            self._replicas.offline[partition] = damage
+        except OSError as error:
+            logger.error("%s: cannot follow the leader, and will try again: %s", folder, error)
+            await trio.sleep(_RETRY_S / 10)
+
+    async def _remove(self, partitions: list[PartitionId]) -> None:
+        """Deletes files only where the metadata says in so many words that they are no longer wanted."""
+        doomed = [p for p in partitions if self._state(p) or p.topic_id in self._cluster.deleted_topics]
+        for partition in partitions:
+            self._replicas.drop(partition)
+            await self._storage.close_log(partition)
+        try:
+            await self._storage.remove(doomed)
+        except OSError as error:
+            logger.error("cannot remove replicas that are no longer wanted, and will try again: %s", error)
+            for partition in doomed:
+                self._try_again(partition)
+
+    async def _finish_deletions(self) -> None:
+        for topic in list(self._cluster.deleted_topics.values()):
+            if self._cluster.node_id in topic.nodes and topic.id not in self._applied:
+                try:
+                    await self._storage.remove([PartitionId(topic.id, index) for index in range(topic.partitions)])
+                    await self._cluster.change(partial(plan_files_removed, self._cluster, topic.id))
+                except (OSError, KafkaError) as error:
+                    logger.error("cannot finish deleting topic %s, and will try again: %s", topic.id.hex(), error)
+                    self._try_again()

@@ -1,0 +1,313 @@
+"""One partition for one epoch of this broker's leadership: appends, the high watermark, and those who wait for it."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import trio
+
+from logbroker.metadata.model import PartitionState
+from logbroker.partition import timestamps, validation
+from logbroker.partition.log import Log
+from logbroker.partition.producers import StoredBatch
+from logbroker.partition.scanning import Damage
+from logbroker.partition.segment import SegmentView
+from logbroker.partition.storage import Storage
+from logbroker.partition.timestamps import Found
+from logbroker.replication import rules
+from logbroker.replication.progress import Followers
+from logbroker.replication.read_errors import ReadErrors
+from logbroker.wire.batch import BatchHeader, read_header
+from logbroker.wire.compression import OutputTooLarge
+from logbroker.wire.errors import ErrorCode, KafkaError
+
+# Up to these sizes a check takes about a millisecond at most, and is cheaper than the trip to a thread.
+_INLINE_BATCH_BYTES = 2 * 2**20
+_INLINE_DECOMPRESSED_BYTES = 256 * 1024
+
+
+HANDOVER_PAUSE_S = 1.5
+_FOLLOWERS_TIMEOUT_S = 20
+
+
+class Surroundings(NamedTuple):
+    """What a leader asks of the rest of its broker."""
+
+    has_news: Callable[[], None]
+    """For the followers."""
+    needs_review: Callable[[], None]
+    is_heard: Callable[[int], bool]
+    """Whether that broker has just now been following this one."""
+    is_damaged: Callable[[Damage], None]
+    is_deposed: Callable[[], None]
+
+
+class Leader:
+    """Once closed, its high watermark stays put: a waiting write cannot succeed through another epoch's records."""
+
+    def __init__(
+        self, storage: Storage, log: Log, index: int, state: PartitionState, minimum: int, around: Surroundings
+    ) -> None:
+        self.log = log
+        self.index = index
+        self.state = state
+        self.leader_epoch = state.leader_epoch
+        self.epoch_start_offset = log.end_offset
+        self.high_watermark = log.committed_offset
+        self.safe_offset = log.safe_offset
+        """How far this broker's own copy has got, which is what `acks=1` waits for."""
+        self.followers = Followers(state.leader, state, trio.current_time())
+        self.handover_began: float | None = None
+        """For a moment from then, writes are refused, so that those in flight can finish."""
+        self.deposed_by: tuple[int, int] | None = None
+        self.closed = False
+        self.watchers: dict[Callable[[], None], None] = {}
+        """Each is called when the high watermark moves, or when a wait for that should end."""
+        self._own_watchers: dict[Callable[[], None], None] = {}
+        self._read_errors = ReadErrors()
+        self._storage = storage
+        self._minimum = minimum
+        self._around = around
+        log.on_sync, log.on_trim, log.applies_retention = self._advance, around.has_news, True
+        self._advance()
+
+    @property
+    def log_start_offset(self) -> int:
+        return self.log.start_offset
+
+    @property
+    def log_end_offset(self) -> int:
+        return self.log.end_offset
+
+    def update(self, state: PartitionState, minimum: int) -> None:
+        """Call at each write to the partition's state within this epoch."""
+        self.state = state
+        self.followers.update(state, trio.current_time())
+        self.reconsider(minimum)
+
+    def reconsider(self, minimum: int) -> None:
+        self._minimum = minimum
+        self._advance()
+        self._wake()
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed, self.log.applies_retention = True, False
+            self.log.on_sync = self.log.on_trim = lambda: None
+            self._wake()
+
+    def hear_of(self, leader: int, leader_epoch: int) -> None:
+        """Takes a follower's word for a later epoch, which this broker may be cut off from learning of."""
+        if leader_epoch > self.leader_epoch:
+            self.deposed_by = leader, leader_epoch
+            self.close()
+            self._around.is_deposed()
+
+    def note_position(self, node: int, position: int, log_start_offset: int) -> None:
+        if (progress := self.followers.progress.get(node)) is None:
+            return
+        trimmed = log_start_offset > progress.log_start_offset
+        progress.position, progress.log_start_offset = position, log_start_offset
+        self._advance()
+        if trimmed:
+            self._wake()
+        if node not in self.state.in_sync or position < 0:
+            self._around.needs_review()
+
+    def review_followers(self, available: Collection[int], now: float, listening_since: float) -> set[int]:
+        must_have = max(self.high_watermark, self.epoch_start_offset)
+        members = self.followers.review(self.log.end_offset, must_have, available, now, listening_since)
+        self._advance()
+        return members
+
+    def end_of_epoch(self, epoch: int) -> tuple[int, int]:
+        """As `Epochs.end_of`, counting this epoch even if it has no records yet."""
+        epochs = self.log.epochs.noting(self.leader_epoch, self.log.end_offset)
+        return epochs.end_of(epoch, self.log.end_offset)
+
+    def check_caught_up(self) -> None:
+        """A new leader's high watermark may trail what the old one showed, so it must not be given as the end."""
+        if self.high_watermark < self.epoch_start_offset:
+            raise KafkaError(ErrorCode.OFFSET_NOT_AVAILABLE)
+
+    def report_read_error(self, error: OSError | Damage) -> KafkaError:
+        if self.closed:  # The files may have been changed under the read.
+            return KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        refusal = self._read_errors.report(error)
+        if isinstance(error, Damage) and len(self.state.replicas) > 1:
+            self._around.is_damaged(error)
+            if len(self.state.in_sync) > 1:
+                return KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, "this copy is damaged, and another will take over")
+        return refusal
+
+    def check_epoch(self, client_epoch: int) -> None:
+        """Fences a client whose idea of the leader epoch, if it has one, is not ours."""
+        if client_epoch not in (-1, self.leader_epoch):
+            behind = client_epoch < self.leader_epoch
+            raise KafkaError(ErrorCode.FENCED_LEADER_EPOCH if behind else ErrorCode.UNKNOWN_LEADER_EPOCH)
+
+    async def append(
+        self, header: BatchHeader, batch: memoryview, refused_sequence: int | None, acks_all: bool = True
+    ) -> StoredBatch:
+        """Checks and stores a client's batch, or finds the copy that is stored. Wait for `committed` either way."""
+        # Before any limit: refusing the retry of a stored batch would tell the producer that it was not stored.
+        if duplicate := self.log.producers.find_duplicate(header):
+            validation.check_crc(header, batch)
+            return duplicate
+        await self._check(header, batch)
+        await self._storage.syncer.wait_for_room()
+        # Nothing below waits. The same batch may have come in on another connection meanwhile.
+        if self.closed:
+            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        if header.producer_id >= 0:
+            if duplicate := self.log.producers.find_duplicate(header):
+                return duplicate
+            self.log.producers.check_order(header, refused_sequence)
+        self._storage.space.take(len(batch))
+        self._write(header, batch, acks_all)
+        return StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
+
+    def append_own(self, batch: bytearray) -> int:
+        """Stores a batch that the broker built, and returns the offset after it. It may use the disk reserve."""
+        self._write(read_header(batch), memoryview(batch), acks_all=True)
+        return self.log.end_offset
+
+    async def committed(self, next_offset: int) -> None:
+        """Waits until all before `next_offset` is committed. On KafkaError it may or may not be stored."""
+        while self.high_watermark < next_offset:
+            if len(self.state.in_sync) < self._minimum and not self.closed:
+                raise KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND, self._too_few())
+            await self._wait(self.watchers)
+
+    async def safe_here(self, next_offset: int) -> None:
+        """As `committed`, for this broker's copy alone."""
+        while self.safe_offset < next_offset:
+            await self._wait(self._own_watchers)
+
+    async def read(self, offset: int, max_bytes: int) -> bytes:
+        """Whole committed batches from the one that holds `offset`, at least one if there is any."""
+        self.check_in_range(offset)
+        if offset >= self.high_watermark:
+            return b""
+        reader = self.log.reader(offset, self.high_watermark)
+
+        def read() -> bytes:
+            found = reader.find(max_bytes, at_least_one=True)
+            return found.read() if found else b""
+
+        try:
+            return await self._storage.read(read)
+        except (OSError, Damage) as error:
+            self.check_in_range(offset)
+            raise self.report_read_error(error) from error
+
+    def check_in_range(self, offset: int) -> None:
+        if self.closed:
+            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        if offset > self.log.end_offset and not all(map(self._around.is_heard, self._rivals())):
+            raise KafkaError(ErrorCode.OFFSET_NOT_AVAILABLE)  # A later leader may well have that offset.
+        if not self.log.start_offset <= offset <= self.log.end_offset:
+            message = f"offset {offset} is outside {self.log.start_offset} to {self.high_watermark}"
+            raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, message)
+
+    async def find_by_time(self, timestamp: int | None) -> Found | None:
+        """The first committed record at or after `timestamp`; with None, the one with the greatest timestamp."""
+        self.check_caught_up()
+        while True:
+            start_offset, segments = self.log.start_offset, self.log.segments()
+            try:
+                found = await self._storage.decompress(partial(self._search, segments, start_offset, timestamp))
+            except (OSError, Damage) as error:
+                if start_offset == self.log.start_offset:
+                    raise self.report_read_error(error) from error
+            else:
+                return await self._once_committed(found)
+
+    async def trim(self, offset: int) -> None:
+        """Drops the committed records before `offset`, durably."""
+        if not 0 <= offset <= self.high_watermark:
+            message = f"cannot trim to offset {offset}: the partition ends at {self.high_watermark}"
+            raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, message)
+        try:
+            await self.log.trim(offset)
+        except OSError as error:
+            raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"the trim failed: {error.strerror or error}") from error
+        # Or the records would come back with the next leader.
+        with trio.move_on_after(_FOLLOWERS_TIMEOUT_S):
+            while any(follower.log_start_offset < offset for follower in self.followers.counted):
+                await self._wait(self.watchers)
+            return
+        raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the trim has not reached every in-sync replica")
+
+    async def _once_committed(self, found: Found | None) -> Found | None:
+        with trio.move_on_after(1), suppress(KafkaError):
+            await self.committed(found.offset + 1 if found else 0)
+            return found
+        raise KafkaError(ErrorCode.OFFSET_NOT_AVAILABLE)
+
+    async def _wait(self, watchers: dict[Callable[[], None], None]) -> None:
+        if self.closed or self.log.failure:
+            cause = "the partition is no longer led here" if self.closed else self.log.failure
+            raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, f"the records may or may not be stored: {cause}")
+        moved = trio.Event()
+        watchers[moved.set] = None
+        try:
+            await moved.wait()
+        finally:
+            del watchers[moved.set]
+
+    def _rivals(self) -> list[int]:
+        return [node for node in self.state.candidates if node != self.state.leader]
+
+    def _too_few(self) -> str:
+        return f"only brokers {list(self.state.in_sync)} are in sync, and min.insync.replicas is {self._minimum}"
+
+    def _search(self, segments: list[SegmentView], start_offset: int, timestamp: int | None) -> Found | None:
+        if timestamp is None:
+            return timestamps.first_with_greatest(self._storage.files, segments, start_offset)
+        return timestamps.first_at_or_after(self._storage.files, segments, start_offset, timestamp)
+
+    async def _check(self, header: BatchHeader, batch: memoryview) -> None:
+        limit = self.log.settings.max_decompressed_bytes
+        check = partial(validation.check_batch, header, batch, self.log.settings, self._storage.wall_clock())
+        try:
+            if len(batch) <= (_INLINE_DECOMPRESSED_BYTES if header.codec else _INLINE_BATCH_BYTES):
+                with suppress(OutputTooLarge):
+                    return check(min(limit, _INLINE_DECOMPRESSED_BYTES))
+            await self._storage.decompress(partial(check, limit))
+        except OutputTooLarge:
+            message = f"the batch decompresses to more than this topic's max.decompressed.message.bytes ({limit})"
+            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE, message) from None
+
+    def _write(self, header: BatchHeader, batch: memoryview, acks_all: bool) -> None:
+        began = self.handover_began
+        if self.closed or (began is not None and trio.current_time() - began < HANDOVER_PAUSE_S):
+            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        if acks_all and len(self.state.in_sync) < self._minimum:
+            raise KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS, self._too_few())
+        self.log.append(header, batch, self.leader_epoch)
+        if self.followers.progress:
+            self._around.has_news()
+        if not self.log.settings.sync_always:
+            self._advance()
+
+    def _advance(self) -> None:
+        if self.closed:
+            return
+        log = self.log
+        if log.safe_offset > self.safe_offset:
+            self.safe_offset = log.safe_offset
+            for watcher in self._own_watchers:
+                watcher()
+        positions = [log.safe_offset, *(follower.position for follower in self.followers.counted)]
+        reached = rules.high_watermark(self.state, self._minimum, positions, self.high_watermark)
+        if reached > self.high_watermark or log.failure:
+            self.high_watermark = log.committed_offset = reached
+            self._wake()
+            if self.handover_began is not None and reached == log.end_offset:
+                self._around.needs_review()
+
+    def _wake(self) -> None:
+        for watcher in (*self.watchers, *self._own_watchers):
+            watcher()

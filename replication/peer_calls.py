@@ -1,0 +1,88 @@
+"""What brokers say to each other."""
+
+import hmac
+
+import msgspec
+
+from logbroker.metadata.model import LogEnd
+from logbroker.partition.rewinding import Prefix
+from logbroker.wire.own import OwnCall
+from logbroker.wire.schema import Uuid
+
+HEARTBEAT_S = 0.5
+"""The longest that a `Replicate` call is kept waiting."""
+NONCE_BYTES = 16
+
+
+class Challenge(msgspec.Struct):
+    nonce: bytes
+    proof: bytes
+
+
+class Hello(OwnCall[Challenge]):
+    name = "peer.hello"
+    node_id: int
+    nonce: bytes
+
+
+class Prove(OwnCall[None]):
+    name = "peer.prove"
+    proof: bytes
+
+
+def proof(secret: bytes, role: bytes, hello: Hello, answerer: int, answerer_nonce: bytes) -> bytes:
+    """Shows knowledge of the secret, for this connection alone, without giving it away."""
+    facts = b"%s %d %d %s %s" % (role, hello.node_id, answerer, hello.nonce.hex().encode(), answerer_nonce)
+    return hmac.digest(secret, facts, "sha256")
+
+
+class Position(msgspec.Struct, array_like=True, gc=False):
+    """How far a follower has got. It stands until an answer brings batches or a correction, or the follower leaves."""
+
+    topic_id: Uuid
+    index: int
+    leader_epoch: int
+    end: LogEnd
+    log_start_offset: int
+
+
+class Left(msgspec.Struct, array_like=True, gc=False):
+    """The follower no longer follows this partition here, and knows of this leader and epoch."""
+
+    topic_id: Uuid
+    index: int
+    leader: int
+    leader_epoch: int
+
+
+class Answer(msgspec.Struct, omit_defaults=True, gc=False):
+    topic_id: Uuid
+    index: int
+    leader_epoch: int
+    offset: int
+    """Of the position that this answers."""
+    high_watermark: int
+    log_start_offset: int
+    first_offset: int
+    """Where the leader's first segment begins."""
+    diverges: LogEnd | None = None
+    """The follower has records that the leader lacks. This is the leader's end of the last epoch that they share."""
+    skip: Prefix | None = None
+    """The leader no longer has the records that the follower needs next."""
+    arrivals: list[tuple[int, int]] | None = None
+    """Present if the response has batches for this answer: the arrival time from each of some offsets on."""
+    starts_segment: bool = False
+
+
+class Replicate(OwnCall[list[Answer]]):
+    """Carries only what has changed since the last call on this connection, so idle partitions cost nothing."""
+
+    name = "peer.replicate"
+    positions: list[Position]
+    left: list[Left]
+
+
+class Nudge(OwnCall[None]):
+    """Ends the wait of the `Replicate` call before it. It gets no reply."""
+
+    name = "peer.nudge"

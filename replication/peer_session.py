@@ -1,0 +1,39 @@
+"""An incoming connection's standing as another broker's."""
+
+import hmac
+
+from logbroker.metadata.cluster import Cluster
+from logbroker.replication.feed import Feed
+from logbroker.replication.peer_calls import NONCE_BYTES, Challenge, Hello, Prove, proof
+from logbroker.replication.replicas import Replicas
+from logbroker.wire.errors import ErrorCode, KafkaError
+
+
+class PeerSession:
+    def __init__(self, cluster: Cluster, replicas: Replicas) -> None:
+        self._cluster = cluster
+        self._replicas = replicas
+        self._awaited: tuple[int, bytes] | None = None
+        self._feed: Feed | None = None
+
+    @property
+    def feed(self) -> Feed:
+        """Raises KafkaError unless the connection has proved the cluster's secret."""
+        if self._feed is None:
+            raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, "only this cluster's brokers may make this call")
+        return self._feed
+
+    def hello(self, hello: Hello) -> Challenge:
+        secret, me, nonce = self._cluster.secret, self._cluster.node_id, self._cluster.random.randbytes(NONCE_BYTES)
+        self._awaited = hello.node_id, proof(secret, b"caller", hello, me, nonce)
+        return Challenge(nonce, proof(secret, b"answerer", hello, me, nonce))
+
+    def prove(self, prove: Prove) -> None:
+        awaited, self._awaited = self._awaited, None
+        if self._feed or awaited is None or not hmac.compare_digest(prove.proof, awaited[1]):
+            raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, "that does not prove the cluster's secret")
+        self._feed = self._replicas.open_feed(awaited[0])
+
+    def close(self) -> None:
+        if self._feed:
+            self._feed.close()
