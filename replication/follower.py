@@ -42,8 +42,7 @@ class Follower:
         self.node = node
         self.refused_incarnation: int | None = None
         """The process whose port was last found closed."""
-        self.waiting_since: float | None = None
-        """Since when the other broker has owed us a sign of life."""
+        self._waiting_since: float | None = None
         self._cluster = cluster
         self._dial = dial
         self._space = space
@@ -69,6 +68,16 @@ class Follower:
         self._left[replica.partition] = Left(*replica.partition, now_known.leader, now_known.leader_epoch)
         self._has_news.set()
 
+    def silence_s(self, broker: Broker, listening_since: float) -> float:
+        """For how long that process has owed us a sign of life."""
+        if (
+            self._waiting_since is None
+            or not self._connected_to
+            or self._connected_to.incarnation != broker.incarnation
+        ):
+            return 0
+        return trio.current_time() - max(self._waiting_since, listening_since)
+
     def notice_restart(self) -> None:
         """After a power cut nothing closes the old connection, so the metadata must."""
         broker, known = self._cluster.brokers.get(self.node), self._connected_to
@@ -82,7 +91,7 @@ class Follower:
                 while (broker := self._cluster.brokers.get(self.node)) is None:
                     await self._cluster.changed()
                 if self._connected_to is None or self._connected_to.incarnation != broker.incarnation:
-                    self.waiting_since, retry_s = None, _FIRST_RETRY_S
+                    self._waiting_since, retry_s = None, _FIRST_RETRY_S
                 self._connected_to, started = broker, trio.current_time()
                 await self._connect_and_follow(broker)
                 lasted = trio.current_time() - started > _LAST_RETRY_S
@@ -110,21 +119,21 @@ class Follower:
             pass  # The steward says so if it lasts.
         except* (KafkaError, MalformedMessage) as errors:
             logger.error("cannot follow broker %d at %s:%d: %r", self.node, broker.host, broker.port, errors.exceptions)
-            self.waiting_since = -float("inf")
+            self._waiting_since = -float("inf")
 
     def _expect_bytes(self) -> None:
         now = trio.current_time()
-        self.waiting_since = now if self.waiting_since is None else self.waiting_since
+        self._waiting_since = now if self._waiting_since is None else self._waiting_since
         self._patience.deadline = now + _GIVE_UP_S
 
     def _heard(self) -> None:
-        self.waiting_since = None
+        self._waiting_since = None
         self._expect_bytes()
 
     async def _follow(self, connection: PeerConnection) -> None:
         self._unreported = dict.fromkeys(self._followed)
         while True:
-            self.waiting_since, self._patience.deadline, self._parked = None, float("inf"), False
+            self._waiting_since, self._patience.deadline, self._parked = None, float("inf"), False
             call = await self._next_call()
             self._expect_bytes()
             await connection.send(call)

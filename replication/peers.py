@@ -1,5 +1,6 @@
 """The other brokers, as this one can reach them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import trio
 
 from logbroker.metadata.cluster import Cluster
 from logbroker.replication.follower import Follower
+from logbroker.replication.peer_calls import HEARTBEAT_S
 
 SILENCE_S = 3
 
@@ -34,17 +36,17 @@ class Peers:
         return self._followers[node]
 
     def liveness(self, listening_since: float) -> Liveness:
-        cluster, now = self._cluster, trio.current_time()
+        cluster = self._cluster
         brokers = cluster.brokers | {cluster.node_id: cluster.this_broker}
         others = {node: self[node] for node in brokers if node != cluster.node_id}
         running = brokers.keys() - {n for n, f in others.items() if f.refused_incarnation == brokers[n].incarnation}
-        silent = {
-            node
-            for node, follower in others.items()
-            if follower.waiting_since is not None and now - max(follower.waiting_since, listening_since) > SILENCE_S
-        }
+        silent = {n for n, f in others.items() if f.silence_s(brokers[n], listening_since) > SILENCE_S}
         available = {node for node in running if not brokers[node].stopping}
         return Liveness(frozenset(running), frozenset(available), frozenset(silent & running))
+
+    def answers_promptly(self, node: int) -> bool:
+        broker = self._cluster.brokers.get(node)
+        return broker is not None and self[node].silence_s(broker, -math.inf) < 2 * HEARTBEAT_S
 
     async def run(self) -> None:
         started = {self._cluster.node_id}

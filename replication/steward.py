@@ -180,7 +180,8 @@ class Steward:
         if not rules.may_lead(state, me.id):
             return None if rivals or not gone else self._plan_without_candidate(replica)
         # A leader that merely seems silent may be fine, and we the ones who are cut off.
-        if not gone and len(reachable.intersection(state.replicas)) < replica.minimum:
+        allies = [node for node in state.replicas if node != me.id and self._replicas.peers.answers_promptly(node)]
+        if not gone and 1 + len(allies) < max(replica.minimum, min(2, len(state.replicas) - 1)):
             return None
         order = [node for node in state.candidates if node in rivals or node == me.id]
         if self._now - replica.leaderless_since < STAGGER_S * (order.index(me.id) if me.id in order else len(order)):

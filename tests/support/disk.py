@@ -101,6 +101,8 @@ class SimulatedDisk:
         self.capacity = capacity
         self.on_step = None
         self.boots = 0
+        self.delay = None
+        """If set, gives how long each piece of off-loop work takes."""
         self.entries = {Path("/"): None}
         """Each path's inode, or None for a folder."""
         self.open_files = self.most_open_files = 0
@@ -201,6 +203,8 @@ class SimulatedDisk:
 
     async def offload(self, work):
         await self._resumed.wait()
+        if self.delay:
+            await trio.sleep(self.delay())
         result = work()
         await trio.lowlevel.cancel_shielded_checkpoint()  # What is written now came too late for that work.
         return result
