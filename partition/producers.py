@@ -23,6 +23,14 @@ class ProducerState(NamedTuple):
     last_arrival_ms: int
     batches: tuple[StoredBatch, ...]
 
+    @property
+    def has_no_batch(self) -> bool:
+        return self.batches[-1].record_count == 0
+
+    def expecting(self, epoch: int, sequence: int) -> "ProducerState":
+        """The state of a producer whose remembered batches were all cut off."""
+        return ProducerState(epoch, self.last_arrival_ms, (StoredBatch(sequence, 0, -1, -1),))
+
 
 class Producers:
     def __init__(self, states: dict[int, ProducerState] | None = None) -> None:
@@ -35,15 +43,14 @@ class Producers:
     def before(self, offset: int) -> dict[int, ProducerState]:
         """The states without the batches from `offset` on.
 
-        Only batches in flight can be cut off, at most five, so any that may be retried is still remembered. A
-        producer with none left keeps an empty one, which says where its sequence goes on.
+        A producer retries only its last five batches, so each one that it may retry is still remembered.
         """
         states = self.snapshot()
         for producer_id, state in states.items():
             if state.batches[-1].base_offset >= offset:
                 kept = tuple(batch for batch in state.batches if batch.base_offset < offset)
-                placeholder = StoredBatch(state.batches[0].base_sequence, 0, -1, -1)
-                states[producer_id] = state._replace(batches=kept or (placeholder,))
+                emptied = state.expecting(state.epoch, state.batches[0].base_sequence)
+                states[producer_id] = state._replace(batches=kept) if kept else emptied
         return states
 
     def find_duplicate(self, header: BatchHeader) -> StoredBatch | None:

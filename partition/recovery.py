@@ -62,6 +62,11 @@ def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, no
     for segment in segments:
         if segment.base_offset < start:
             remove_segment(files, segment)
+    if existed:
+        # A killed process may have made a cut that is not durable, and which a power cut must not undo later.
+        with files.lease(recovery.state.segments[-1].path) as file:
+            file.sync()
+        files.disk.sync_folder(folder)
     return recovery.state
 
 

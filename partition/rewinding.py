@@ -32,10 +32,11 @@ def truncate(files: OpenFiles, segments: Sequence[SegmentView], kept: Prefix, st
     count = max(1, sum(segment.start.offset < offset for segment in segments))
     last = segments[count - 1]
     point = _point_at(files, last, offset)
+    producers = _with_next_sequences(files, segments[count - 1 :], point, kept.producers)
     with files.lease(last.index_path, create=True) as index_file:
         entries, _ = index.search(index_file, last.stored_entries, lambda entry: entry.offset < offset)
         checkpoint = Checkpoint(
-            min(start, offset), last.start.offset, point, entries, kept.epochs, kept.producers, min(committed, offset)
+            min(start, offset), last.start.offset, point, entries, kept.epochs, producers, min(committed, offset)
         )
         write_checkpoint(files.disk, folder, checkpoint)
         for segment in reversed(segments[count:]):
@@ -72,6 +73,22 @@ def set_aside(files: OpenFiles, folder: Path, destination: Path) -> None:
         files.rename(folder / name, destination / name)
     disk.sync_folder(destination)
     disk.sync_folder(folder)
+
+
+def _with_next_sequences(
+    files: OpenFiles, segments: Sequence[SegmentView], cut: Point, producers: dict[int, ProducerState]
+) -> dict[int, ProducerState]:
+    """A producer that is left with no remembered batch goes on from its first batch after the cut."""
+    emptied = {producer_id: state for producer_id, state in producers.items() if state.has_no_batch}
+    found = {}
+    for segment, start in zip(segments, [cut, *(later.start for later in segments[1:])], strict=True):
+        with files.lease(segment.path) as file:
+            for header, _ in intact_batches(file, start.position, start.offset, segment.end.position):
+                if not emptied:
+                    break
+                if state := emptied.pop(header.producer_id, None):
+                    found[header.producer_id] = state.expecting(header.producer_epoch, header.base_sequence)
+    return producers | found
 
 
 def _point_at(files: OpenFiles, segment: SegmentView, offset: int) -> Point:

@@ -11,13 +11,13 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from logbroker.partition import reading, recovery, segment, writer
+from logbroker.partition import reading, segment, storage, writer
 from logbroker.partition.scanning import Damage
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import KafkaError
 from tests.support.disk import SimulatedDisk, SimulatedFile
-from tests.support.logs import START_MS, Host, settings_with
+from tests.support.logs import PARTITION, START_MS, Host, settings_with
 
 PRODUCER = 7
 seeds = st.integers(0, 2**32)
@@ -40,7 +40,7 @@ class LogModel(RuleBasedStateMachine):
         self.batches = []
         self.promised_end = self.promised_start = self.asked_start = 0
         self.host = self.cut = None
-        self.epoch = 0
+        self.epoch = self.remembered_from = 0
 
     def run(self, step):
         async def main():
@@ -123,7 +123,8 @@ class LogModel(RuleBasedStateMachine):
     @rule(back=st.integers(1, 5))
     def retry(self, back):
         async def step():
-            for offset, batch in self.batches[-back:][:1]:
+            # A truncation takes the place of as many remembered batches as it cuts off.
+            for offset, batch in [each for each in self.batches[-back:][:1] if each[0] >= self.remembered_from]:
                 assert (await self.host.append(batch)).base_offset == offset
                 assert self.host.log.end_offset == len(self.written)
 
@@ -140,6 +141,38 @@ class LogModel(RuleBasedStateMachine):
                 self.promised_start = max(self.promised_start, offset)
 
         self.run(step)
+
+    @rule(back=st.integers(1, 6))
+    def truncate(self, back):
+        """As a follower does, to agree with a new leader."""
+
+        async def step():
+            offsets = [offset for offset, _ in self.batches[-back:] if offset >= self.host.log.start_offset]
+            if offsets and not self.host.log.failure:
+                self.remembered_from = max(self.remembered_from, self.batches[-5:][0][0])
+                self.host.replica.close()
+                self.host.replica, self.promised_end = None, min(self.promised_end, offsets[0])
+                with suppress(OSError):
+                    await self.host.storage.truncate(PARTITION, offsets[0])
+                    assert self.cut or sum(self.segment_sizes()) == sum(sizes) - cut_bytes(offsets[0])
+
+        def cut_bytes(offset):
+            return sum(len(batch) for base, batch in self.batches if base >= offset)
+
+        sizes = self.segment_sizes()
+
+        async def main():
+            async with self.host.syncing():
+                await step()
+            if self.host.replica is None and not self.cut:
+                await self.restart_after_kill()
+            await self.reboot_if_cut()
+
+        trio.run(main, clock=self.clock)
+        self.run(trio.lowlevel.checkpoint)
+
+    def segment_sizes(self):
+        return [len(inode.cached) for inode in self.host.disk.files(".log").values()]
 
     @rule(seconds=st.sampled_from([1, 16, 61]))
     def let_time_pass(self, seconds):
@@ -177,15 +210,15 @@ class LogModel(RuleBasedStateMachine):
     def fail_next_sync(self):
         self.host.disk.fail_next("sync", ".log")
 
+    async def restart_after_kill(self):
+        try:
+            await self.restart(self.host.disk)
+        except OSError:  # The failing sync was recovery's own.
+            await self.restart(self.host.disk)
+
     @rule()
     def kill(self):
-        async def main():
-            try:
-                await self.restart(self.host.disk)
-            except OSError:  # The failing sync was recovery's own.
-                await self.restart(self.host.disk)
-
-        trio.run(main, clock=self.clock)
+        trio.run(self.restart_after_kill, clock=self.clock)
         trio.run(self.reboot_if_cut, clock=self.clock)
         self.run(trio.lowlevel.checkpoint)
 
@@ -231,7 +264,7 @@ def without(method, skipped_action):
 
 @pytest.mark.parametrize(
     ("owner", "method", "action"),
-    [(writer.SyncJob, "run", "sync"), (writer.SyncJob, "run", "sync_folder"), (recovery._Recovery, "_settle", "sync")],
+    [(writer.SyncJob, "run", "sync"), (writer.SyncJob, "run", "sync_folder"), (storage.Storage, "_recover", "sync")],
 )
 def test_the_model_fails_if_a_sync_is_removed(monkeypatch, owner, method, action):
     monkeypatch.setattr(owner, method, without(getattr(owner, method), action))
