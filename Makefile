@@ -2,12 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help run test check interop bench docs lock clean
+.PHONY: help run test check soak interop bench docs lock clean
 
 help:
 	@echo "make run      start a broker on 127.0.0.1:9092, with its data in ./data"
 	@echo "make test     the quick tests; they need only Python and a C compiler"
 	@echo "make check    ruff, mypy and the import rules"
+	@echo "make soak     simulate a cluster under faults, for SEEDS=2000 seeds starting at FROM=0"
 	@echo "make interop  the tests that need Java, Maven, Go, Node or a fresh install"
 	@echo "make bench    the benchmark against Apache Kafka"
 	@echo "make docs     write docs/settings.md again from the declarations"
@@ -28,6 +29,11 @@ check: .venv/.test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy logbroker bench
 	$(BIN)/lint-imports
+
+SEEDS ?= 2000
+FROM ?= 0
+soak: .venv/.test
+	$(BIN)/python -m tests.simulation $(FROM) $$(($(FROM) + $(SEEDS) - 1))
 
 interop: .venv/.test
 	$(BIN)/python -m tests.support.peers

@@ -1,5 +1,7 @@
 """A shared metadata store in memory, as slow, absent and ambiguous as etcd can be."""
 
+from collections import Counter
+
 import trio
 
 from logbroker.metadata.store import MAX_SWAP_KEYS, Changes, Entry, StoreError, Swap
@@ -19,6 +21,8 @@ class StoreServer:
         self.entries = {}
         self.history = []
         """What each revision changed, from revision 1."""
+        self.travelling = Counter()
+        """How many requests from each host have yet to land."""
         self.holders = {}
         self.expiries = {}
         self.changed = trio.Event()
@@ -105,6 +109,7 @@ class MemoryStore:
 
         async def travel():
             await trio.sleep(server.delay())
+            server.travelling[self._host] -= 1
             if network.passes(self._host, HOST):
                 results.append(action())
                 await trio.sleep(server.delay())
@@ -112,6 +117,7 @@ class MemoryStore:
                     answered.set()
 
         await trio.lowlevel.checkpoint_if_cancelled()
+        server.travelling[self._host] += 1
         server.nursery.start_soon(travel, name="store request")
         with trio.move_on_after(_TIMEOUT_S):
             await answered.wait()

@@ -41,6 +41,8 @@ class Machine:
         self.disk = SimulatedDisk()
         self.broker = None
         """Set while a broker here has finished starting and has not stopped."""
+        self.lost_power = self.lost_disk = False
+        """Since a broker last finished starting here. The metadata may not show it yet."""
         self._world = world
         self._process = None
 
@@ -50,6 +52,10 @@ class Machine:
     @property
     def running(self):
         return self._process is not None
+
+    @property
+    def is_ending(self):
+        return self.running and (self._process.interface.dead or self._process.asked_to_stop.is_set())
 
     def launch(self):
         """Starts a broker without waiting for it."""
@@ -71,33 +77,52 @@ class Machine:
 
     async def kill(self):
         """`kill -9`: the page cache survives, and the kernel closes the connections."""
+        self.kill_now()
+        await self.until_down()
+
+    async def cut_power(self):
+        self.cut_power_now()
+        await self.until_down()
+
+    async def wipe(self):
+        self.wipe_now()
+        await self.until_down()
+
+    async def until_down(self):
+        if self._process:
+            await self._process.ended.wait()
+
+    def kill_now(self):
         if process := self._process:
+            self.broker = None
             process.scope.cancel()
             process.interface.die()
             self._world.freezer.thaw(process)
-            await process.ended.wait()
 
-    async def cut_power(self):
-        survivor = self.disk.after_power_cut(self._world.random)
+    def cut_power_now(self):
+        """Even in the middle of a disk step: what the process still does goes to a disk that nobody will read."""
+        self.disk, self.lost_power = self.disk.after_power_cut(self._world.random), True
         self._world.network.dark.add(self.host)
-        await self.kill()
-        self.disk = survivor
+        self.kill_now()
 
-    async def wipe(self):
-        await self.cut_power()
-        self.disk = SimulatedDisk()
+    def wipe_now(self):
+        self.cut_power_now()
+        self.disk, self.lost_disk = SimulatedDisk(), True
 
     def freeze(self):
-        self._world.freezer.freeze(self._process)
+        if self._process:
+            self._world.freezer.freeze(self._process)
 
     def thaw(self):
         self._world.freezer.thaw(self._process)
 
     def segments(self, topic, partition=0, suffix=".log"):
         """The bytes of each segment, or of each index, by name."""
-        folder = f"{self._world.topic(topic).id.hex()}-{partition}"
-        files = self.disk.files(suffix)
-        return {path.name: bytes(inode.cached) for path, inode in files.items() if path.parent.name == folder}
+        return {name: bytes(inode.cached) for name, inode in self.files(topic, partition, suffix).items()}
+
+    def files(self, topic, partition=0, suffix=".log"):
+        folder = Path(f"/data/partitions/{self._world.topic(topic).id.hex()}-{partition}")
+        return {path.name: inode for path, inode in self.disk.files(suffix).items() if path.parent == folder}
 
     def values(self, topic, partition=0):
         """All that its segments hold, committed or not."""
@@ -118,7 +143,9 @@ class Machine:
         config = Config(Path("/data"), Address(self.host, PORT), None, self.id, self.rack, max_descriptors=1024)
         try:
             with process.scope:
-                async with open_broker(config, seams) as self.broker:
+                async with open_broker(config, seams) as broker:
+                    if not process.interface.dead:
+                        self.broker, self.lost_power, self.lost_disk = broker, False, False
                     await process.asked_to_stop.wait()
         finally:
             for inode in self.disk.files("").values():
@@ -183,6 +210,10 @@ class World:
         """Cuts it off from the other brokers, but not from clients."""
         self.cut([machine.host], [other.host for other in self.machines.values()] + ["store"] * from_store)
 
+    def note(self, words):
+        """Puts a line of the test's own in the journal."""
+        logging.getLogger("logbroker.simulation").info("== %s", words)
+
     def heal(self):
         self.network.cut.clear()
         self.network.dark.discard("store")
@@ -191,7 +222,7 @@ class World:
     def stored(self, key):
         """What the metadata store holds now, which a broker's view may trail."""
         entry = self.store.entries.get(key)
-        return entry and cbor.unpack(entry.value, model.KINDS[key.partition("/")[0]], model.MODEL_VERSION)
+        return entry and _decoded(key, entry.value)
 
     def topic(self, name):
         return self.stored(model.topic_key(name))
@@ -206,16 +237,23 @@ class World:
         replica = machine and machine.broker and machine.broker.replicas.hosted.get((self.topic(topic).id, partition))
         return machine if replica and replica.leader and replica.leader.leader_epoch == state.leader_epoch else None
 
+    def partitions(self):
+        """Pairs of a topic's name and a number, with those of internal topics."""
+        topics = [self.stored(key) for key in self.store.entries if key.startswith("topics/")]
+        return [(topic.name, number) for topic in topics for number in range(topic.partitions)]
+
     def is_healthy(self):
         """Whether every partition is led, with every replica in sync and no move under way."""
-        for topic in [self.stored(key) for key in self.store.entries if key.startswith("topics/")]:
-            for partition in range(topic.partitions):
-                state = self.state(topic.name, partition)
-                if state.in_sync != state.replicas or state.adding or state.removing:
-                    return False
-                if not self.leader_of(topic.name, partition):
-                    return False
+        for partition in self.partitions():
+            state = self.state(*partition)
+            if state.in_sync != state.replicas or state.adding or state.removing or not self.leader_of(*partition):
+                return False
         return True
+
+
+@functools.lru_cache(256)
+def _decoded(key, value):
+    return cbor.unpack(value, model.KINDS[key.partition("/")[0]], model.MODEL_VERSION)
 
 
 class _Journal(logging.Handler):

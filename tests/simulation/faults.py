@@ -1,0 +1,211 @@
+"""A schedule of faults, drawn from the seed. They overlap, and most are timed to hit something in progress."""
+
+from contextlib import contextmanager, suppress
+from random import Random
+
+import trio
+
+from logbroker.metadata import model
+from logbroker.replication import rules
+from logbroker.wire.errors import KafkaError
+from tests.simulation import store
+from tests.simulation.workload import HOSTS
+
+
+async def change_state(world, machine, partition, rule):
+    """As an admin's request to that broker would. It may not take effect."""
+    cluster, key = machine.broker.cluster, model.partition_key(world.topic(partition[0]).id, partition[1])
+    with suppress(KafkaError), trio.move_on_after(3):
+        await cluster.change_each({key: lambda: (state := cluster.get(key, model.PartitionState)) and rule(state)})
+
+
+class Faults:
+    def __init__(self, world, workload, copies):
+        self._world = world
+        self._workload = workload
+        self._copies = copies
+        self._random = Random(world.random.getrandbits(64))
+        self._machines = list(world.machines.values())
+        self._cuts = []
+
+    async def run(self, duration_s):
+        """Returns with every fault over, and every broker starting or running."""
+        random, world = self._random, self._world
+        every = [
+            self.kill, self.terminate, self.cut_power, self.cut_all_power, self.cut_power_in_disk_step, self.wipe,
+            self.flip_byte, self.freeze, self.partition, self.break_connections, self.slow_disk, self.slow_network,
+            self.jump_clock, self.slow_store, self.stop_store, self.move,
+        ]  # fmt: skip
+        # A few kinds, often, get deeper than all kinds evenly.
+        kinds = random.sample(every, random.choice([3, 5, 8, len(every)]))
+        mean_gap_s = random.choice([0.3, 0.6, 1.2])
+        with trio.move_on_after(duration_s):
+            async with trio.open_nursery() as nursery:
+                for machine in self._machines:
+                    nursery.start_soon(self._restart, machine)
+                while True:
+                    await self._next_moment(mean_gap_s)
+                    nursery.start_soon(random.choice(kinds), self._victim())
+        world.note("the faults end")
+        for machine in self._machines:
+            machine.disk.on_step = None
+            machine.thaw()
+        for machine in self._machines:
+            if machine.is_ending:
+                await machine.until_down()
+            if not machine.running:
+                machine.launch()
+
+    async def kill(self, machine):
+        self._world.note(f"kill {machine}")
+        await machine.kill()
+
+    async def terminate(self, machine):
+        if machine.running:
+            self._world.note(f"terminate {machine}")
+            await machine.stop()
+
+    async def cut_power(self, machine):
+        self._cut_power(machine)
+
+    async def cut_all_power(self, _):
+        self._cut_power(*self._machines)
+
+    async def cut_power_in_disk_step(self, machine):
+        steps = self._random.randint(1, 12)
+        victims = self._machines if self._random.random() < 0.25 else [machine]
+
+        def on_step(action, path):
+            nonlocal steps
+            if (steps := steps - 1) == 0 and machine.disk is disk:
+                self._world.note(f"{machine} is about to {action} {path.name}")
+                self._cut_power(*victims)
+
+        disk = machine.disk
+        disk.on_step = on_step
+
+    async def wipe(self, machine):
+        if self._copies.may_wipe(machine):
+            self._world.note(f"wipe {machine}")
+            machine.wipe_now()
+            self._copies.excuse_losses()
+
+    async def flip_byte(self, machine):
+        partition = self._random.choice(self._world.partitions())
+        files = list(machine.files(*partition).items())
+        # A running broker reads its last segment from the page cache, where a disk's decay does not reach.
+        files = files[:-1] if machine.running else files
+        names = [(name, len(inode.durable)) for name, inode in files if inode.durable and inode.durable == inode.cached]
+        if names and self._copies.may_damage(partition):
+            name, size = self._random.choice(names)
+            position = self._random.randrange(size)
+            self._world.note(f"flip byte {position} of {size} in {name} of {partition} on {machine}")
+            self._copies.flip(machine, partition, name, position)
+
+    async def freeze(self, machine):
+        machine.freeze()
+        await self._last(f"freeze {machine}")
+        machine.thaw()
+
+    async def partition(self, machine):
+        random = self._random
+        others = [other.host for other in self._machines if other is not machine]
+        near = [machine.host, *random.sample(others, random.choice([0, 0, 1]))]
+        far = [host for host in (*others, store.HOST, *HOSTS) if host not in near]
+        far = random.choice([far, [host for host in far if host in others], random.sample(far, random.randint(1, 3))])
+        out, back = {(a, b) for a in near for b in far}, {(b, a) for a in near for b in far}
+        way, pairs = random.choice([("to", out), ("from", back), ("to and from", out | back)])
+        self._cuts.append(pairs)
+        try:
+            self._apply_cuts()
+            await self._last(f"cut {near} {way} {far}")
+        finally:
+            self._cuts.remove(pairs)
+            self._apply_cuts()
+
+    async def break_connections(self, machine):
+        self._world.note(f"break the connections of {machine}")
+        self._world.network.break_connections(machine.host)
+
+    async def slow_disk(self, machine):
+        with _raised(machine, "max_disk_delay_s", self._random.choice([0.05, 0.3, 2])):
+            await self._last(f"slow the disk of {machine}")
+
+    async def slow_network(self, _):
+        with _raised(self._world.network, "max_delay_s", self._random.choice([0.03, 0.3])):
+            await self._last("slow the network")
+
+    async def slow_store(self, _):
+        with _raised(self._world.store, "max_delay_s", self._random.choice([0.1, 1, 3])):
+            await self._last("slow the store")
+
+    async def stop_store(self, _):
+        network = self._world.network
+        network.dark.add(store.HOST)
+        try:
+            await self._last("stop the store")
+        finally:
+            network.dark.discard(store.HOST)
+            network.notify()
+
+    async def jump_clock(self, machine):
+        machine.clock_offset_ms = self._random.choice([-1, 1]) * self._random.choice([2000, 60_000, 6 * 3_600_000])
+        self._world.note(f"set the clock of {machine} off by {machine.clock_offset_ms} ms")
+
+    async def move(self, machine):
+        partition = self._random.choice(self._world.partitions())
+        count = len(self._world.state(*partition).target)
+        target = tuple(self._random.sample(list(self._world.machines), count))
+        if machine.broker:
+            self._world.note(f"move {partition} to {target}")
+            await change_state(self._world, machine, partition, lambda state: rules.begin_move(state, target))
+
+    async def _next_moment(self, mean_gap_s):
+        random = self._random
+        moment = random.choice(["any", "writing", "acknowledged", "metadata changed"])
+        if moment == "metadata changed":
+            with trio.move_on_after(2 * mean_gap_s):
+                await self._world.store.changed.wait()
+            await trio.sleep(random.uniform(0, 0.02))
+            return
+        await trio.sleep(random.expovariate(1 / mean_gap_s))
+        if moment != "any":
+            self._workload.hurry()
+            with trio.move_on_after(random.uniform(0, 0.01) if moment == "writing" else 0.2):
+                await self._workload.acknowledged.wait()
+
+    def _victim(self):
+        leader = self._world.state(*self._random.choice(self._workload.partitions)).leader
+        return self._random.choice([self._world.machines.get(leader), None]) or self._random.choice(self._machines)
+
+    async def _restart(self, machine):
+        while True:
+            await machine.until_down()
+            await trio.sleep(self._random.choice([0.02, 0.3, 1, 5]) * self._random.uniform(0.5, 1.5))
+            self._world.note(f"start {machine}")
+            machine.launch()
+
+    def _cut_power(self, *machines):
+        self._world.note(f"cut the power of {list(machines)}")
+        for machine in machines:
+            machine.cut_power_now()
+        self._copies.excuse_losses()
+
+    def _apply_cuts(self):
+        self._world.network.cut = set().union(*self._cuts)
+        self._world.network.notify()
+
+    async def _last(self, words):
+        duration_s = self._random.choice([0.3, 2, 6]) * self._random.uniform(0.5, 1.5)
+        self._world.note(f"{words} for {duration_s:.2f} s")
+        await trio.sleep(duration_s)
+
+
+@contextmanager
+def _raised(owner, name, value):
+    """By adding, so that faults of one kind can overlap and end in any order."""
+    setattr(owner, name, getattr(owner, name) + value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, getattr(owner, name) - value)

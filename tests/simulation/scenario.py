@@ -1,0 +1,162 @@
+"""One seed's run: a cluster, its topics, clients and faults, and then the checks."""
+
+import hashlib
+from functools import partial
+from random import Random
+from unittest.mock import patch
+
+import trio
+from msgspec.structs import replace
+
+from logbroker.metadata.model import GROUPS_TOPIC
+from logbroker.wire.batch import split_batches
+from tests.simulation.copies import Copies
+from tests.simulation.faults import Faults, change_state
+from tests.simulation.workload import EARLY_GROUP, STEADY_GROUP, Workload
+from tests.simulation.world import simulate
+from tests.support.history import History
+
+FAULTS_S = 10
+RECOVERY_S = 30
+"""The bound on each step of progress once the faults have ended."""
+
+
+def run(seed):
+    """Raises if a check fails. Returns the journal, and a digest of all that happened."""
+    random = Random(f"shape {seed}")
+    with (
+        patch("logbroker.coordinators.groups.coordinator.PARTITIONS", 1),
+        patch("logbroker.partition.log.CHECKPOINT_EVERY_S", random.choice([1, 4, 15])),
+    ):
+        return simulate(seed, partial(_story, random), brokers=random.choice([3, 3, 3, 4, 5]))
+
+
+async def _story(random, world):
+    history = History()
+    topics = await _create_topics(random, world)
+    partitions = [each for each in world.partitions() if each[0] in topics]
+    workload, copies = Workload(world, history, partitions), Copies(world, history)
+    for machine in world.machines.values():
+        machine.max_disk_delay_s = random.choice([0.001, 0.003, 0.03])
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(copies.watch)
+        workload.start(nursery, FAULTS_S, [name for name, upkeep in topics.items() if upkeep == "trims"])
+        await trio.sleep(0.3)
+        await Faults(world, workload, copies).run(FAULTS_S)
+        await _within_bound(world, "every partition is healthy", lambda: _is_settled(world))
+        nursery.cancel_scope.cancel()
+    async with world.client(timeout_s=RECOVERY_S) as client:
+        await _write_to_each(client, workload)
+        await _uncover_damage(world, client, copies)
+        logs, offsets = await _read_all(client, workload), await _committed_offsets(client)
+    await _within_bound(world, "the replicas are identical", lambda: _is_settled(world) and not _differing(world))
+    for partition in partitions:
+        if topics[partition[0]] == "retention":
+            history.may_trim(partition, max(_log_starts(world, partition)))
+    history.check(logs, offsets)
+    return world.journal, hashlib.sha256(repr((history.events, world.journal, logs)).encode()).hexdigest()
+
+
+async def _create_topics(random, world):
+    """Returns what removes the old records of each. The first has no retention, which could cover up a loss."""
+    topics = {"a": random.choice(["nothing", "trims"]), "b": random.choice(["nothing", "trims", "retention"])}
+    async with world.client() as client:
+        for name, upkeep in topics.items():
+            replicas = min(random.choice([2, 3, 3, 3, 4, 5]), len(world.machines))
+            settings = {"segment.ms": random.choice([300, 2000, 60_000])}
+            if minimum := random.choice([None, None, 1, 2, replicas]):
+                settings["min.insync.replicas"] = minimum
+            if upkeep == "retention":
+                settings |= random.choice([{"retention.ms": 3000}, {"retention.bytes": 2000}])
+            if name == "b" and random.random() < 0.4:
+                settings |= {"lb.sync": "interval", "flush.ms": random.choice([50, 1000])}
+            await client.create_topic(name, partitions=random.choice([1, 1, 2]), replicas=replicas, settings=settings)
+            world.note(f"topic {name} is {world.topic(name).id.hex()}, with {replicas} replicas, {upkeep}, {settings}")
+    return topics
+
+
+async def _within_bound(world, words, condition):
+    with trio.move_on_after(RECOVERY_S):
+        while not condition():  # noqa: ASYNC110 - it is any expression, with no event behind it.
+            await trio.sleep(0.2)
+        return
+    states = "".join(f"\n{each}: {world.state(*each)}" for each in world.partitions())
+    details = _differing(world) if _is_settled(world) else ""
+    raise AssertionError(f"no progress: it is not so after {RECOVERY_S} s that {words} {details}{states}")
+
+
+def _is_settled(world):
+    return all(machine.broker for machine in world.machines.values()) and world.is_healthy()
+
+
+async def _write_to_each(client, workload):
+    async with client.producer() as producer:
+        producer.name = "last"
+        for outcome in [await workload.send(producer, partition) for partition in workload.partitions]:
+            assert await outcome(), "no progress: a write failed after the faults had ended"
+
+
+async def _uncover_damage(world, client, copies):
+    """Only a read finds a flipped byte, and only a leader reads."""
+    for partition in world.partitions():
+        if (machine := copies.damaged(partition)) and machine.id in world.state(*partition).replicas:
+            world.note(f"let {machine} lead {partition}, to find its damage")
+            with trio.move_on_after(RECOVERY_S):
+                while copies.damaged(partition) and world.leader_of(*partition) is not machine:
+                    await change_state(world, machine, partition, partial(_prefer, machine.id))
+                    await trio.sleep(0.5)
+            if partition[0] != GROUPS_TOPIC:
+                async with client.replay(partition[0], partition=partition[1]) as reader:
+                    while await reader.next_batch():
+                        pass
+
+
+def _prefer(node, state):
+    return replace(state, successor=node)
+
+
+async def _read_all(client, workload):
+    logs = {partition: {} for partition in workload.partitions}
+    with trio.fail_after(RECOVERY_S):
+        async with client.replay(workload.topics) as reader:
+            async for record in reader:
+                logs[record.topic, record.partition][record.offset] = record.raw_value
+    return logs
+
+
+async def _committed_offsets(client):
+    names = [group.name for group in await client.list_groups()]
+    groups = [await client.describe_group(name) for name in (STEADY_GROUP, EARLY_GROUP) if name in names]
+    return {(g.name, (each.topic, each.partition)): each.committed for g in groups for each in g.offsets}
+
+
+def _log_starts(world, partition):
+    key = world.topic(partition[0]).id, partition[1]
+    hosted = [world[node].broker.replicas.hosted.get(key) for node in world.state(*partition).replicas]
+    return [replica.log.start_offset for replica in hosted if replica]
+
+
+def _differing(world):
+    """The partitions whose replicas do not have the same bytes in the same segments, from the latest log start."""
+    differing = []
+    for partition in world.partitions():
+        start = max(_log_starts(world, partition))
+        contents = [_segments_from(world[node], partition, start) for node in world.state(*partition).replicas]
+        if any(content != contents[0] for content in contents):
+            differing.append((partition, start, [{name: len(data) for name, data in c.items()} for c in contents]))
+    return differing
+
+
+def _segments_from(machine, partition, start):
+    """By base offset. The one that holds `start` is cut there, as a replica that was copied later begins there."""
+    segments = {int(name.partition(".")[0]): data for name, data in machine.segments(*partition).items()}
+    first = max((base for base in segments if base <= start), default=None)
+    kept = {base: data for base, data in segments.items() if base > start}
+    if first is not None:
+        data, position = segments[first], 0
+        for header, batch in split_batches(data):
+            if header.next_offset > start:
+                break
+            position += len(batch)
+        kept = {start: data[position:]} | kept
+    return {base: data for base, data in kept.items() if data}

@@ -1,0 +1,126 @@
+"""Our own client at work: producers, group members, a plain reader and trims. All that they learn goes in a history."""
+
+import itertools
+from contextlib import suppress
+from random import Random
+
+import trio
+
+from logbroker.client.errors import BrokerError, DeliveryError, OffsetOutOfRangeError, UnavailableError
+from logbroker.client.membership import MUST_REJOIN
+
+HOSTS = ("client1", "client2")
+STEADY_GROUP, EARLY_GROUP = "steady", "early"
+
+
+class Workload:
+    def __init__(self, world, history, partitions):
+        self.partitions = partitions
+        self.topics = list(dict.fromkeys(topic for topic, _ in partitions))
+        self.acknowledged = trio.Event()
+        """Set and replaced at each acknowledgement."""
+        self._world = world
+        self._history = history
+        self._random = Random(world.random.getrandbits(64))
+        self._numbers = itertools.count()
+        self._ends = dict.fromkeys(partitions, 0)
+        self._hurry = trio.lowlevel.ParkingLot()
+
+    def start(self, nursery, duration_s, trimmed_topics):
+        random = self._random
+        for host in HOSTS:
+            nursery.start_soon(self._keep, self._produce, host)
+        for host in HOSTS[: random.randint(1, 2)]:
+            nursery.start_soon(self._keep, self._consume, host, STEADY_GROUP)
+        nursery.start_soon(self._keep, self._read, HOSTS[0])
+        nursery.start_soon(self._commit_early, random.uniform(0, duration_s))
+        for topic in trimmed_topics:
+            nursery.start_soon(self._keep, self._trim, HOSTS[1], topic)
+
+    def hurry(self):
+        """Has the producers send now, so that a fault finds writes in flight."""
+        self._hurry.unpark_all()
+
+    async def send(self, producer, partition):
+        """Returns what waits for the outcome, and says whether it was an acknowledgement."""
+        value = (b"%d " % next(self._numbers)).ljust(self._random.choice([8, 100, 700]), b".")
+        receipt = await producer.send(partition[0], value, partition=partition[1], timestamp=1)
+        self._history.sent(partition, producer.name, value)
+
+        async def outcome():
+            try:
+                stored = await receipt.wait()
+            except DeliveryError as error:
+                if not error.in_doubt:
+                    self._history.refused(value)
+                return False
+            self._history.acknowledged(value, stored.offset)
+            self._ends[partition] = stored.offset + 1
+            self.acknowledged.set()
+            self.acknowledged = trio.Event()
+            return True
+
+        return outcome
+
+    async def _keep(self, job, host, *arguments):
+        """As a supervisor restarts a program that gave up. Any other error fails the run."""
+        while True:
+            with suppress(UnavailableError, DeliveryError):
+                async with self._world.client(host, self._random.choice([3, 10, 60])) as client:
+                    try:
+                        await job(client, *arguments)
+                    except BrokerError as error:
+                        if not error.retriable and error.code not in MUST_REJOIN:
+                            raise
+            await trio.sleep(0.5)
+
+    async def _produce(self, client):
+        random = self._random
+        async with client.producer(compression=random.choice(["none", "lz4"])) as producer:
+            producer.name = next(self._numbers)
+            async with trio.open_nursery() as outcomes:
+                with suppress(DeliveryError, UnavailableError):
+                    while True:
+                        for _ in range(random.randint(1, 3)):
+                            outcomes.start_soon(await self.send(producer, random.choice(self.partitions)))
+                        with trio.move_on_after(random.expovariate(0.7)):
+                            await self._hurry.park()
+
+    async def _next_batch(self, reader):
+        while True:
+            try:
+                batch = await reader.next_batch()
+            except OffsetOutOfRangeError as error:
+                self._history.out_of_range((error.topic, error.partition), error.offset)
+            else:
+                for record in batch:
+                    self._history.read((record.topic, record.partition), record.offset, record.raw_value)
+                return batch
+
+    async def _read(self, client):
+        async with client.replay(self.topics, follow=True) as reader:
+            with trio.move_on_after(self._random.uniform(3, 30)):  # Then from the start again, and so from the disk.
+                while True:
+                    await self._next_batch(reader)
+
+    async def _consume(self, client, group):
+        async with client.consumer(self.topics, group=group, session_timeout=6) as consumer:
+            while True:
+                last = (await self._next_batch(consumer))[-1]
+                acknowledged = self._history.committing(group, (last.topic, last.partition), last.offset + 1)
+                await consumer.commit()
+                acknowledged()
+                await trio.sleep(self._random.uniform(0, 0.5))
+
+    async def _commit_early(self, duration_s):
+        """A group that goes on committing would cover up a lost commit. This one stops."""
+        with trio.move_on_after(duration_s):
+            await self._keep(self._consume, HOSTS[1], EARLY_GROUP)
+
+    async def _trim(self, client, topic):
+        while True:
+            await trio.sleep(self._random.uniform(1, 6))
+            partition = self._random.choice([each for each in self.partitions if each[0] == topic])
+            offset = max(0, self._ends[partition] - self._random.choice([0, 3, 10]))
+            self._history.may_trim(partition, offset)
+            await client.trim_topic(topic, offset, partition=partition[1])
