@@ -29,7 +29,7 @@ async def in_background(task: Callable[[], Awaitable[object]]) -> AsyncIterator[
         with scope:
             await task()
 
-    async with _plain_nursery() as nursery:
+    async with plain_nursery() as nursery:
         nursery.start_soon(run)
         try:
             yield
@@ -68,7 +68,7 @@ async def _finish(cleanup: Callable[[], Awaitable[object]], interrupted: bool) -
         finally:
             scope.deadline = min(scope.deadline, trio.current_time() + GRACE_S)
 
-    async with _plain_nursery() as nursery:
+    async with plain_nursery() as nursery:
         nursery.start_soon(watch_for_cancellation)
         with scope:
             await cleanup()
@@ -76,7 +76,7 @@ async def _finish(cleanup: Callable[[], Awaitable[object]], interrupted: bool) -
 
 
 @asynccontextmanager
-async def _plain_nursery() -> AsyncIterator[trio.Nursery]:
+async def plain_nursery() -> AsyncIterator[trio.Nursery]:
     """Raises a lone exception as itself. Cancellations beside it are dropped: the next checkpoint raises another."""
     try:
         async with trio.open_nursery() as nursery:

@@ -1,7 +1,11 @@
 """Requests to the broker that coordinates a group, and the group's committed offsets."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
+import trio
+
+from logbroker.client.asking import unless_replaced
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic, checked_name
 from logbroker.client.connection import Address
 from logbroker.client.errors import MISSING_TOPIC, LogbrokerError, check, deleted, is_transient
@@ -11,6 +15,7 @@ from logbroker.wire.messages.offsets import OffsetCommitRequest, OffsetFetchRequ
 from logbroker.wire.schema import Request, ResponseT, Uuid
 
 NO_GENERATION = -1
+VERIFY_EVERY_S = 3
 
 
 class Coordinator:
@@ -18,6 +23,7 @@ class Coordinator:
         self.group = checked_name(group, "group")
         self._cluster = cluster
         self._address: Address | None = None
+        self._verified_at = trio.current_time()
 
     async def call(
         self, request: Request[ResponseT], codes: Callable[[ResponseT], Iterable[int]], wait_s: float = 0
@@ -25,17 +31,24 @@ class Coordinator:
         """Follows the coordinator as it moves. `codes` picks out the reply's error codes, and any is raised."""
 
         async def attempt() -> ResponseT:
+            address = self._address or await self._find()
             try:
-                reply = await self._cluster.call(self._address or await self._find(), request, wait_s)
+                answer = self._cluster.call(address, request, wait_s)
+                reply = await unless_replaced(address, answer, partial(self._is_replaced, address))
                 for code in codes(reply):
                     check(code, f"group {self.group}")
             except LogbrokerError as error:
-                if is_transient(error):
+                if is_transient(error) and self._address == address:
                     self._address = None
                 raise
             return reply
 
         return await self._cluster.retry(attempt)
+
+    async def verify(self) -> None:
+        """Looks now and then for a new coordinator, as one that is cut off goes on answering heartbeats."""
+        if self._address and trio.current_time() - self._verified_at > VERIFY_EVERY_S:
+            await self._is_replaced(self._address)
 
     async def committed(self) -> Offsets:
         reply = await self.call(
@@ -62,6 +75,16 @@ class Coordinator:
         for topic in reply.topics:
             if any(each.error_code for each in topic.partitions):
                 raise deleted(topic.name or next(name for name in ids if ids[name] == topic.topic_id))
+
+    async def _is_replaced(self, address: Address) -> bool:
+        """Follows the other brokers if most of them name another. There is no epoch here to show who is stale."""
+        self._verified_at = trio.current_time()
+        replies = await self._cluster.canvass(FindCoordinatorRequest(self.group), address)
+        named = [Address(reply.host, reply.port) for reply in replies.values() if not reply.error_code]
+        if 2 * named.count(address) >= len(named):
+            return False
+        self._address = max((other for other in named if other != address), key=named.count)
+        return True
 
     async def _find(self) -> Address:
         reply = await self._cluster.call_any(FindCoordinatorRequest(self.group))

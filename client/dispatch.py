@@ -35,7 +35,8 @@ class Dispatcher(Generic[LaneT]):
     """Keeps one request in flight to each broker, for all the lanes that it leads.
 
     `attempt` makes that request and returns the lanes that failed; what it raises counts for them all. A failed lane
-    sits out a pause while the others go on. `give_up` is told when its error is final or has lasted too long.
+    sits out a pause while the others go on, unless its new leader is known. `give_up` is told when its error is final
+    or has lasted too long.
     """
 
     def __init__(
@@ -96,10 +97,10 @@ class Dispatcher(Generic[LaneT]):
                 self._forget_failures(lane)
                 self._release(lane)
         if failed:
-            await self._recover(failed)
+            await self._recover(failed, leader)
 
     @trio.lowlevel.enable_ki_protection
-    async def _recover(self, failed: Mapping[LaneT, LogbrokerError]) -> None:
+    async def _recover(self, failed: Mapping[LaneT, LogbrokerError], leader: Address | None = None) -> None:
         pause_s = 0.0
         for lane, error in failed.items():
             backoff = self._failing.setdefault(lane, Backoff())
@@ -111,10 +112,18 @@ class Dispatcher(Generic[LaneT]):
             else:
                 continue
             self._forget_failures(lane)
-        await trio.sleep(pause_s)
-        with suppress(LogbrokerError):  # The next attempt meets the same trouble, and counts it.
-            await self._cluster.refresh(sorted({lane.partition.topic for lane in failed}))
+        lost = []
         for lane in failed:
+            if leader and self._cluster.has_moved(lane.partition, leader):
+                self._release(lane)
+            else:
+                lost.append(lane)
+        if lost:
+            await trio.sleep(pause_s)
+            self._cluster.change_informant()
+            with suppress(LogbrokerError):  # The next attempt meets the same trouble, and counts it.
+                await self._cluster.refresh(sorted({lane.partition.topic for lane in lost}))
+        for lane in lost:
             self._release(lane)
 
     def _missing_for_s(self, lane: LaneT, error: LogbrokerError) -> float:

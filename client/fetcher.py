@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import trio
 
+from logbroker.client.background import in_background
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic
 from logbroker.client.connection import Address
 from logbroker.client.dispatch import Dispatcher, Lane
@@ -23,6 +24,7 @@ MAX_FETCH_BYTES = 4 * 2**20
 PREFETCH_BYTES = 4 * 2**20
 """No fetch starts while this much waits unread. It waits as it came, and is decompressed a batch at a time."""
 NO_END = 2**63
+QUIET_CHECK_EVERY_S = 1.5
 _CHUNK_RECORDS = 500
 _CHUNK_BYTES = 2**20
 
@@ -80,7 +82,8 @@ class Fetcher:
     async def run(self) -> None:
         for cursor in self._cursors:
             self._dispatcher.offer(cursor)
-        await self._dispatcher.run()
+        async with in_background(self._check_quiet_partitions):
+            await self._dispatcher.run()
 
     def take(self) -> Chunk | None:
         """The next chunk, if one has arrived. Raises the error that stopped the fetching, once all before it is out."""
@@ -94,6 +97,17 @@ class Fetcher:
         if self._failure:
             raise self._failure
         return None
+
+    async def _check_quiet_partitions(self) -> None:
+        """A leader that is cut off does not know that it was replaced, and goes on saying that nothing is new."""
+        asked = None
+        while True:
+            before = [(cursor, cursor.offset) for cursor in self._cursors]
+            await trio.sleep(QUIET_CHECK_EVERY_S)
+            quiet = [cursor.partition for cursor, offset in before if cursor.has_work and cursor.offset == offset]
+            if quiet and not self._cluster.is_one_broker and (others := self._cluster.others(asked, 1)):
+                (asked,) = others
+                await self._cluster.check_leaders(others, quiet)
 
     def _give_up(self, _: Cursor, error: LogbrokerError) -> None:
         self._failure = self._failure or error
@@ -113,7 +127,9 @@ class Fetcher:
             isolation_level=READ_COMMITTED,
             topics=[FetchRequest.Topic(name, ids[name], partitions) for name, partitions in asked],
         )
-        reply = await self._cluster.call(leader, request, MAX_WAIT_MS / 1000)
+        reply = await self._cluster.call_leader(
+            leader, [each.partition for each in cursors], request, MAX_WAIT_MS / 1000
+        )
         if reply.error_code:
             raise refusal(reply.error_code, f"fetching from {leader}")
         names = {topic_id: name for name, topic_id in ids.items()}
@@ -124,6 +140,7 @@ class Fetcher:
         for cursor in cursors:
             try:
                 if cursor.has_work and (answer := answers.get(cursor.partition)):
+                    self._cluster.note_hint(cursor.partition, answer.current_leader, reply.node_endpoints)
                     await self._accept(cursor, answer)
             except LogbrokerError as error:
                 failed[cursor] = error

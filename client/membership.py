@@ -59,6 +59,7 @@ class Membership:
 
     async def heartbeat(self) -> bool:
         """Whether this member's share still stands."""
+        await self._coordinator.verify()
         try:
             request = HeartbeatRequest(self._group, self._generation, self._member_id)
             await self._coordinator.call(request, lambda reply: [reply.error_code])

@@ -63,7 +63,7 @@ async def _list_offsets(cluster: Cluster, partitions: Collection[TopicPartition]
         asked = by_topic((each, ListOffsetsRequest.Partition(each.partition, timestamp=timestamp)) for each in led)
         topics = [ListOffsetsRequest.Topic(name, entries) for name, entries in asked]
         request = ListOffsetsRequest(_CONSUMER, READ_COMMITTED, topics, cluster.broker_timeout_ms)
-        reply = await cluster.call(leader, request)
+        reply = await cluster.call_leader(leader, led, request)
         return [(t.name, p.partition_index, p.error_code, p.offset) for t in reply.topics for p in t.partitions]
 
     return await ask_leaders(cluster, partitions, ask)

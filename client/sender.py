@@ -109,13 +109,15 @@ class Sender:
         topics = [ProduceRequest.Topic(name, partition_data=data) for name, data in by_topic(parts)]
         request = ProduceRequest(acks=_ACKS_ALL, timeout_ms=self._cluster.broker_timeout_ms, topic_data=topics)
         try:
-            reply = await self._cluster.call(leader, request)
+            reply = await self._cluster.call_leader(leader, sent, request)
         except BaseException as error:
             for outbox in sent.values():
                 outbox.in_doubt |= not isinstance(error, NotSentError)
             raise
         answers = {(topic.name, each.index): each for topic in reply.responses for each in topic.partition_responses}
         silence = ProduceResponse.Partition(error_code=ErrorCode.NETWORK_EXCEPTION)
+        for partition in sent:
+            self._cluster.note_hint(partition, answers.get(partition, silence).current_leader, reply.node_endpoints)
         errors = {outbox: self._apply(outbox, answers.get(partition, silence)) for partition, outbox in sent.items()}
         return {outbox: error for outbox, error in errors.items() if error}
 

@@ -110,6 +110,7 @@ async def delete(cluster: Cluster, name: str) -> None:
         return result.error_code, result.error_message
 
     await _change(cluster, name, ask)
+    cluster.note_deleted(name)
 
 
 async def configure(cluster: Cluster, name: str, settings: Mapping[str, Setting | None]) -> None:
@@ -139,7 +140,7 @@ async def trim(cluster: Cluster, name: str, before: Place, only: int | None) -> 
     async def ask(leader: Address, led: list[TopicPartition]) -> list[Answer]:
         asked = by_topic((each, DeleteRecordsRequest.Partition(each.partition, cuts[each])) for each in led)
         topics = [DeleteRecordsRequest.Topic(*entry) for entry in asked]
-        reply = await cluster.call(leader, DeleteRecordsRequest(topics, cluster.broker_timeout_ms))
+        reply = await cluster.call_leader(leader, led, DeleteRecordsRequest(topics, cluster.broker_timeout_ms))
         return [(t.name, p.partition_index, p.error_code, p.low_watermark) for t in reply.topics for p in t.partitions]
 
     return {each.partition: start for each, start in (await ask_leaders(cluster, partitions, ask)).items()}
