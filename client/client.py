@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from operator import index
 
 import trio
 
-from logbroker.client import groups, topics
+from logbroker.client import brokers, groups, topics
 from logbroker.client.cluster import Cluster, checked_name
 from logbroker.client.connection import Dial, parse_addresses
 from logbroker.client.consumer import Consumer, open_consumer
@@ -16,6 +17,7 @@ from logbroker.client.replay import Replay, open_replay
 from logbroker.client.times import Position, parse_position
 from logbroker.client.topics import Setting, TopicInfo, TopicSummary
 from logbroker.client.values import Encoding
+from logbroker.wire.admin_calls import ClusterStatus, Drain, Election, ElectStale, Move, Rebalance, Status, Undrain
 from logbroker.wire.errors import ErrorCode
 
 
@@ -130,6 +132,29 @@ class Client:
     async def delete_group(self, name: str) -> None:
         """Forgets a group that has no members, and its offsets."""
         await groups.delete(self._cluster, name)
+
+    async def cluster_status(self) -> ClusterStatus:
+        return await brokers.ask(self._cluster, Status())
+
+    async def drain_broker(self, node: int, *, rate: int | None = None) -> list[Move]:
+        """Begins to move all replicas off a broker, running or not, which is given no new ones from now on.
+
+        `rate` is the bytes a second that each broker may send for moves. It stays in force for later ones.
+        """
+        return await brokers.ask(self._cluster, Drain(index(node), brokers.checked_rate(rate)))
+
+    async def undrain_broker(self, node: int) -> None:
+        """Lets a broker have replicas again, and calls off the unfinished moves away from it."""
+        await brokers.ask(self._cluster, Undrain(index(node)))
+
+    async def rebalance(self, *, dry_run: bool = False, rate: int | None = None) -> list[Move]:
+        """Begins the moves that even out replicas and preferred leaders. `rate` is as for `drain_broker`."""
+        return await brokers.ask(self._cluster, Rebalance(bool(dry_run), brokers.checked_rate(rate)))
+
+    async def elect_stale(self, topic: str, partition: int, *, dry_run: bool = False) -> Election:
+        """Makes the longest running copy of an offline partition its leader. Acknowledged records may be lost."""
+        call = ElectStale(checked_name(topic, "topic"), index(partition), bool(dry_run))
+        return await brokers.ask(self._cluster, call)
 
 
 def connect(

@@ -8,18 +8,23 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "BrokerError",
+    "BrokerStatus",
     "Client",
+    "ClusterStatus",
     "Consumer",
     "DecodeError",
     "DeliveryError",
+    "Election",
     "GroupInfo",
     "GroupOffset",
     "GroupSummary",
     "LogbrokerError",
     "MemberInfo",
+    "Move",
     "OffsetChange",
     "OffsetOutOfRangeError",
     "PartitionInfo",
+    "PartitionStatus",
     "Producer",
     "Receipt",
     "Record",
@@ -48,14 +53,16 @@ if TYPE_CHECKING:
     from logbroker.client.record import Record
     from logbroker.client.replay import Replay
     from logbroker.client.topics import PartitionInfo, TopicInfo, TopicSummary
+    from logbroker.wire.admin_calls import BrokerStatus, ClusterStatus, Election, Move, PartitionStatus
 else:
-    _HOMES = ("client", "consumer", "errors", "groups", "outbox", "producer", "record", "replay", "topics")
+    _IN_CLIENT = ("client", "consumer", "errors", "groups", "outbox", "producer", "record", "replay", "topics")
+    _HOMES = (*(f"client.{home}" for home in _IN_CLIENT), "wire.admin_calls")
 
     def __getattr__(name):
         # Loaded on first use: the broker and `lb --help` import this package too, and need none of them.
         if name not in __all__:
             raise AttributeError(f"module 'logbroker' has no attribute {name!r}")
-        homes = (vars(import_module(f"logbroker.client.{home}")) for home in _HOMES)
+        homes = (vars(import_module(f"logbroker.{home}")) for home in _HOMES)
         globals()[name] = found = next(home[name] for home in homes if name in home)
         return found
 

@@ -29,6 +29,7 @@ from logbroker.replication.replicas import Replicas
 from logbroker.replication.steward import Steward
 from logbroker.replication.trust import Trust
 from logbroker.server import table
+from logbroker.server.admin import internal_topics
 from logbroker.server.call import Services
 from logbroker.server.listener import Server
 from logbroker.server.network import Address, Bound, Network, TcpNetwork
@@ -188,6 +189,7 @@ class _Parts:
                 await nursery.start(Hosting(self._cluster, self._replicas, self._trust).run)
                 nursery.start_soon(self._replicas.peers.run)
                 nursery.start_soon(self._steward.run)
+                nursery.start_soon(internal_topics.keep_replicated, self._cluster)
                 task_status.started()
 
     async def _with_store(self, step: Callable[[], Awaitable[None]]) -> None:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from logbroker.tools import group, topic
+from logbroker.tools import cluster, group, topic
 from logbroker.tools.consume import consume
 from logbroker.tools.failure import Failure
 from logbroker.tools.produce import produce
@@ -29,6 +29,7 @@ app.command()(produce)
 app.command()(consume)
 app.add_typer(topic.app, name="topic")
 app.add_typer(group.app, name="group")
+app.add_typer(cluster.app, name="cluster")
 
 
 def main() -> NoReturn:

@@ -54,6 +54,7 @@ class Setting:
     choices: tuple[str, ...] = ()
     form: tuple[str, str] | None = None
     """A pattern for the whole value, and the same in words."""
+    max_chars: int = MAX_VALUE_CHARS
 
     def check(self, value: str | None) -> str:
         """The value as it is stored."""
@@ -68,8 +69,8 @@ class Setting:
         return str(int(text)) if self.kind in (Kind.INT, Kind.LONG) else text
 
     def _unmet(self, text: str) -> str | None:
-        if len(text) > MAX_VALUE_CHARS:
-            return f"at most {MAX_VALUE_CHARS} characters"
+        if len(text) > self.max_chars:
+            return f"at most {self.max_chars} characters"
         if self.form and not re.fullmatch(self.form[0], text):
             return self.form[1]
         if self.kind in (Kind.INT, Kind.LONG):
@@ -106,6 +107,8 @@ class Layers(NamedTuple):
     topic: Mapping[str, str]
     broker: Mapping[str, str]
     all_brokers: Mapping[str, str]
+    defaults: Mapping[str, str] = {}
+    """Those that depend on the cluster, in place of the declared ones."""
 
     def of(self, setting: Setting) -> list[Layer]:
         """Each value that the setting has, the one in force first."""
@@ -116,7 +119,7 @@ class Layers(NamedTuple):
             (wider_name, self.all_brokers, Source.ALL_BROKERS),
         )
         found = [Layer(name, values[name], source) for name, values, source in places if name in values]
-        return [*found, Layer(wider_name, setting.default, Source.DEFAULT)]
+        return [*found, Layer(wider_name, self.defaults.get(setting.name, setting.default), Source.DEFAULT)]
 
     def value(self, setting: Setting) -> str:
         return self.of(setting)[0].value

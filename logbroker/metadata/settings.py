@@ -70,7 +70,10 @@ MIN_IN_SYNC = Setting(
 _CODECS = ("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd")
 _GZIP_LEVELS = r"-1|\+?0*[1-9]", "-1, or from 1 to 9"
 _REPLICAS = r"\*?|[0-9]+:[0-9]+(,[0-9]+:[0-9]+)*", "* or a list of PARTITION:BROKER"
+THROTTLED_REPLICAS = ("follower.replication.throttled.replicas", "leader.replication.throttled.replicas")
+"""Kafka's reassignment tool lists each moving replica in these. Here, any that is being added is throttled."""
 _TOPIC_WITHOUT_EFFECT = (
+    *(Setting(name, Kind.LIST, "", form=_REPLICAS, max_chars=2**15 - 1) for name in THROTTLED_REPLICAS),
     Setting("compression.gzip.level", Kind.INT, "-1", "compression.gzip.level", form=_GZIP_LEVELS),
     Setting("compression.lz4.level", Kind.INT, "9", "compression.lz4.level", least=1, most=17),
     Setting("compression.type", Kind.STRING, "producer", "compression.type", choices=_CODECS),
@@ -79,9 +82,7 @@ _TOPIC_WITHOUT_EFFECT = (
     Setting("errors.deadletterqueue.group.enable", Kind.BOOLEAN, "false"),
     Setting("file.delete.delay.ms", Kind.LONG, "60000", "log.segment.delete.delay.ms", least=0),
     Setting("flush.messages", Kind.LONG, _NEVER, "log.flush.interval.messages", least=1),
-    Setting("follower.replication.throttled.replicas", Kind.LIST, "", form=_REPLICAS),
     Setting("index.interval.bytes", Kind.INT, "4096", "log.index.interval.bytes", least=0),
-    Setting("leader.replication.throttled.replicas", Kind.LIST, "", form=_REPLICAS),
     Setting("local.retention.bytes", Kind.LONG, "-2", "log.local.retention.bytes", least=-2),
     Setting("local.retention.ms", Kind.LONG, "-2", "log.local.retention.ms", least=-2),
     Setting("max.compaction.lag.ms", Kind.LONG, _NEVER, "log.cleaner.max.compaction.lag.ms", least=1),
@@ -115,6 +116,11 @@ NUM_PARTITIONS = Setting(
     "num.partitions", Kind.INT, "1", least=1, most=MAX_TOPIC_PARTITIONS,
     meaning="The partitions of a topic that is created without a count.",
 )  # fmt: skip
+DEFAULT_REPLICATION_FACTOR = Setting(
+    "default.replication.factor", Kind.INT, "3", least=1, most=2**15 - 1,
+    meaning="The replicas of a topic that is created without a count, and of the internal topics. Unless it is set, "
+    "a smaller cluster has one on each broker.",
+)  # fmt: skip
 
 AUTO_LEADER_REBALANCE = Setting(
     "auto.leader.rebalance.enable", Kind.BOOLEAN, "true",
@@ -127,17 +133,22 @@ MOVE_RATE = Setting(
 
 _BROKER_WITHOUT_EFFECT = (
     Setting("background.threads", Kind.INT, "10", least=1),
+    Setting("follower.replication.throttled.rate", Kind.LONG, _NEVER, least=0),
     Setting("log.cleaner.threads", Kind.INT, "1", least=0),
     Setting("num.io.threads", Kind.INT, "8", least=1),
     Setting("num.network.threads", Kind.INT, "3", least=1),
     Setting("num.recovery.threads.per.data.dir", Kind.INT, "2", least=1),
     Setting("num.replica.fetchers", Kind.INT, "1", least=1),
+    Setting("replica.alter.log.dirs.io.max.bytes.per.second", Kind.LONG, _NEVER, least=0),
 )
 _TOPIC_DEFAULTS = [replace(s, name=s.broker_name, broker_name=None) for s in TOPIC_SETTINGS.values() if s.broker_name]
 BROKER_SETTINGS = {
     s.name: s
-    for s in (AUTO_CREATE, NUM_PARTITIONS, AUTO_LEADER_REBALANCE, MOVE_RATE, *_BROKER_WITHOUT_EFFECT, *_TOPIC_DEFAULTS)
-}
+    for s in (
+        AUTO_CREATE, NUM_PARTITIONS, DEFAULT_REPLICATION_FACTOR, AUTO_LEADER_REBALANCE, MOVE_RATE,
+        *_BROKER_WITHOUT_EFFECT, *_TOPIC_DEFAULTS,
+    )
+}  # fmt: skip
 
 
 def layers(cluster: Cluster, topic: Topic | None = None) -> Layers:

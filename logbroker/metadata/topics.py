@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from logbroker.metadata import settings
+from logbroker.metadata import members, settings
 from logbroker.metadata.cluster import Cluster, Edit
 from logbroker.metadata.ids import new_uuid
 from logbroker.metadata.model import (
@@ -17,6 +17,7 @@ from logbroker.metadata.model import (
     partition_key,
     topic_key,
 )
+from logbroker.metadata.placement import Load, Placer
 from logbroker.metadata.settings import MAX_TOPIC_PARTITIONS
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
@@ -42,16 +43,22 @@ def refuse_internal(topic: Topic) -> None:
         )
 
 
-def place(cluster: Cluster, partitions: int, replication_factor: int | None = None) -> Placement:
-    """Deals partitions out over the brokers."""
-    brokers = sorted(cluster.brokers)
-    copies = min(3, len(brokers)) if replication_factor is None else replication_factor
+def place(cluster: Cluster, count: int, copies: int | None = None, growing: Topic | None = None) -> Placement:
+    """Finds brokers for `count` new partitions."""
+    racks, running = members.racks(cluster), members.running(cluster)
+    copies = members.default_copies(cluster) if copies is None else copies
     if copies >= 1:  # Of two faults, Kafka reports an impossible factor before the count, and a high one after.
-        _check_count(partitions)
-    if not 1 <= copies <= len(brokers):
-        message = f"the replication factor must be from 1 to the number of brokers ({len(brokers)}), not {copies}"
+        _check_count(count)
+    if not 1 <= copies <= len(racks):
+        message = f"the replication factor must be from 1 to the number of brokers ({len(racks)}), not {copies}"
         raise KafkaError(ErrorCode.INVALID_REPLICATION_FACTOR, message)
-    return [[brokers[(index + copy) % len(brokers)] for copy in range(copies)] for index in range(partitions)]
+    if not running:
+        raise KafkaError(ErrorCode.LEADER_NOT_AVAILABLE, "every broker that could lead is down, stopping or drained")
+    if len(racks) == 1:
+        return [running] * count  # With no choice, there is no need to count what the cluster holds.
+    own = members.load(cluster, growing) if growing else Load()
+    placer = Placer(racks, running, members.load(cluster, *cluster.topics.values()), own)
+    return [placer.new_partition(copies) for _ in range(count)]
 
 
 def new_topic(cluster: Cluster, name: str, topic_settings: dict[str, str]) -> Topic:
@@ -76,9 +83,11 @@ def plan_growth(cluster: Cluster, name: str, count: int, placement: Placement | 
     if count <= topic.partitions:
         message = f"topic {name!r} has {topic.partitions} partitions already, and can only grow"
         raise KafkaError(ErrorCode.INVALID_PARTITIONS, message)
-    copies = len(cluster.partition(topic.id, 0).replicas)
+    first = cluster.partition(topic.id, 0)
+    copies = len(first.replicas) - len(first.adding)
     if placement is None:
-        placement = place(cluster, count, copies)[topic.partitions :]
+        _check_count(count)
+        placement = place(cluster, count - topic.partitions, copies, topic)
     elif len(placement) != count - topic.partitions:
         message = f"{count - topic.partitions} new partitions need as many assignments, not {len(placement)}"
         raise KafkaError(ErrorCode.INVALID_REPLICA_ASSIGNMENT, message)
@@ -115,7 +124,7 @@ async def ensure_internal(cluster: Cluster, name: str, partitions: int) -> Topic
 
 
 async def _ensure(cluster: Cluster, topic: Topic, partitions: int) -> Topic:
-    placement = place(cluster, partitions)
+    placement = place(cluster, partitions, members.internal_copies(cluster) if topic.internal else None)
     await cluster.change(lambda: {} if topic.name in cluster.topics else plan_creation(cluster, topic, placement))
     return cluster.topic(topic.name)
 
@@ -133,11 +142,13 @@ def _plan_partitions(cluster: Cluster, topic: Topic, placement: Placement, copie
     if total > MAX_CLUSTER_PARTITIONS and not topic.internal:
         raise KafkaError(ErrorCode.POLICY_VIOLATION, f"the cluster is limited to {MAX_CLUSTER_PARTITIONS} partitions")
     edit: dict[str, Value] = {}
+    allowed = list(members.racks(cluster))
     for index, nodes in enumerate(placement, topic.partitions):
-        if not nodes or len(nodes) != copies or len(cluster.brokers.keys() & nodes) != copies:
-            message = f"partition {index} needs {copies or 1} of the brokers {sorted(cluster.brokers)}, not {nodes[:9]}"
+        members.check_assignment(allowed, nodes)
+        in_sync = tuple(node for node in nodes if members.is_up(cluster, node))
+        if len(nodes) != copies or not in_sync:
+            message = f"partition {index} needs {copies} brokers, one of them running, not {list(nodes[:9])}"
             raise KafkaError(ErrorCode.INVALID_REPLICA_ASSIGNMENT, message)
-        in_sync = tuple(node for node in nodes if node in cluster.brokers)
         leader = cluster.brokers[in_sync[0]]
         edit[partition_key(topic.id, index)] = PartitionState(tuple(nodes), in_sync, leader.id, 0, leader.incarnation)
     return edit | {topic_key(topic.name): grown}

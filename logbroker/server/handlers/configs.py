@@ -14,7 +14,7 @@ from logbroker.metadata.cluster import Edit
 from logbroker.metadata.model import BrokerSettings, Topic, settings_key, topic_key
 from logbroker.metadata.setting import Kind, Layers, Setting, Source, check_all, list_items, look_up
 from logbroker.server.call import Call, Route
-from logbroker.server.handlers.topics import carry_out, refuse_repeat
+from logbroker.server.handlers.topics import carry_out, refuse_repeat, shown_layers
 from logbroker.server.network import Address
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.configs import (
@@ -51,13 +51,13 @@ def _resource(call: Call, resource_type: int, name: str) -> _Resource:
     if resource_type == _TOPIC:
         topics.check_name(name)
         topic = cluster.topic(name)
-        return _Resource(settings.TOPIC_SETTINGS, topic.settings, settings.layers(cluster, topic), topic=topic)
+        return _Resource(settings.TOPIC_SETTINGS, topic.settings, shown_layers(call, topic), topic=topic)
     if resource_type != _BROKER:
         raise KafkaError(ErrorCode.INVALID_REQUEST, "only topics and brokers have settings here")
     if name not in ("", str(cluster.node_id)):
         raise KafkaError(ErrorCode.INVALID_REQUEST, f"this is broker {cluster.node_id}, not {name[:100]!r}")
     node_id = cluster.node_id if name else None
-    layers = settings.layers(cluster) if name else settings.layers(cluster)._replace(broker={})
+    layers = shown_layers(call, None) if name else shown_layers(call, None)._replace(broker={})
     return _Resource(settings.BROKER_SETTINGS, cluster.broker_settings(node_id), layers, node_id=node_id)
 
 
@@ -157,8 +157,11 @@ def _plan(
             return {settings_key(resource.node_id): BrokerSettings(alter(resource, configs))}
         except KafkaError as error:  # Kafka keeps INVALID_CONFIG for topics.
             raise KafkaError(ErrorCode.INVALID_REQUEST, error.message) from None
-    topics.refuse_internal(resource.topic)
-    return {topic_key(name): replace(resource.topic, settings=alter(resource, configs))}
+    altered = alter(resource, configs)
+    # Kafka's reassignment tool sets and clears its throttles on the internal topics too.
+    if any(key not in settings.THROTTLED_REPLICAS for key, _ in altered.items() ^ resource.own.items()):
+        topics.refuse_internal(resource.topic)
+    return {topic_key(name): replace(resource.topic, settings=altered)}
 
 
 def _replaced(resource: _Resource, configs: list[AlterConfigsRequest.Config]) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """Our own calls, which share one API key."""
 
 from logbroker.server.call import Call, Later, OwnRoute, Route
-from logbroker.server.handlers import peers
+from logbroker.server.handlers import admin, peers
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnRequest, OwnResponse, read_body
 
-OWN_ROUTES: dict[str, OwnRoute] = {route.call_type.name: route for module in (peers,) for route in module.OWN_ROUTES}
+OWN_ROUTES: dict[str, OwnRoute] = {
+    route.call_type.name: route for module in (admin, peers) for route in module.OWN_ROUTES
+}
 
 
 async def own(call: Call, request: OwnRequest) -> OwnResponse | Later[OwnResponse] | None:

@@ -1,15 +1,16 @@
 """Creating, growing, trimming and deleting topics."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import trio
 
-from logbroker.metadata import settings, topics
+from logbroker.metadata import members, settings, topics
 from logbroker.metadata.cluster import Edit
-from logbroker.metadata.model import Topic
-from logbroker.metadata.setting import check_all
+from logbroker.metadata.model import NOBODY, PartitionState, Topic
+from logbroker.metadata.setting import Layers, check_all
+from logbroker.replication import rules
 from logbroker.server.call import Call, Route
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.topics import (
@@ -42,6 +43,19 @@ def refuse_repeat(times_named: int) -> None:
         raise KafkaError(ErrorCode.INVALID_REQUEST, "the request names this more than once")
 
 
+def shown_layers(call: Call, topic: Topic | None, replicas: Sequence[int] = ()) -> Layers:
+    """With the defaults that are really in force. `replicas` stand in for the first partition of a new topic."""
+    copies = members.default_copies(call.cluster)
+    if topic and not replicas:
+        state = call.cluster.partition(topic.id, 0)
+    else:
+        state = PartitionState(tuple(replicas or range(copies)), (), NOBODY, 0)
+    defaults = {settings.MIN_IN_SYNC.name: str(rules.minimum_in_sync(state, None))}
+    factor = settings.DEFAULT_REPLICATION_FACTOR
+    defaults[factor.name] = str(min(int(factor.default), len(members.racks(call.cluster))))
+    return settings.layers(call.cluster, topic)._replace(defaults=defaults)
+
+
 async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse:
     times_named = Counter(topic.name for topic in request.topics)
     response = CreateTopicsResponse()
@@ -63,7 +77,7 @@ async def _create(call: Call, asked: CreateTopicsRequest.Topic, validate_only: b
     topics.refuse_internal(topic)
     placement = _placement(call, asked)
     await carry_out(call, partial(topics.plan_creation, call.cluster, topic, placement), validate_only)
-    layers = settings.layers(call.cluster, topic)
+    layers = shown_layers(call, topic, placement[0])
     in_force = {name: layers.of(setting)[0] for name, setting in sorted(settings.TOPIC_SETTINGS.items())}
     as_written = {config.name: config.value for config in asked.configs}
     return CreateTopicsResponse.Topic(

@@ -1,0 +1,37 @@
+"""The admin calls about the cluster as a whole. Only logbroker serves them."""
+
+from typing import TypeVar
+
+from logbroker.client.cluster import Cluster
+from logbroker.client.errors import BrokerError, UnavailableError
+from logbroker.wire.codec import MalformedMessage
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.own import OwnCall
+
+T = TypeVar("T")
+
+
+async def ask(cluster: Cluster, call: OwnCall[T]) -> T:
+    """Only a time-out is tried again. Kafka's other retriable codes are verdicts here, which waiting won't change."""
+
+    async def attempt() -> T | BrokerError:
+        try:
+            return call.result(await cluster.call_any(call.request()))
+        except MalformedMessage as error:
+            raise UnavailableError(f"the broker's reply cannot be read: {error}") from error
+        except KafkaError as error:
+            if error.code == ErrorCode.REQUEST_TIMED_OUT:
+                raise BrokerError(error.code, error.message) from None
+            if error.code == ErrorCode.UNSUPPORTED_VERSION:
+                return BrokerError(error.code, "the broker is not logbroker, or is too old for this call")
+            return BrokerError(error.code, error.message)
+
+    if isinstance(outcome := await cluster.retry(attempt), BrokerError):
+        raise outcome
+    return outcome
+
+
+def checked_rate(rate: int | None) -> int | None:
+    if rate is not None and not (isinstance(rate, int) and 0 < rate < 2**63):
+        raise ValueError(f"a rate is a whole number of bytes a second above 0, not {rate!r}")
+    return rate

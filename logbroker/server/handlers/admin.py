@@ -1,0 +1,41 @@
+"""Our own calls behind `lb cluster`."""
+
+from logbroker.server.admin import elections, moves
+from logbroker.server.admin.status import cluster_status
+from logbroker.server.call import Call, OwnRoute
+from logbroker.wire.admin_calls import Drain, ElectStale, Rebalance, Status, Undrain
+from logbroker.wire.own import OwnResponse, respond
+
+
+async def status(call: Call, body: Status) -> OwnResponse:
+    return respond(cluster_status(call.cluster, call.replicas))
+
+
+async def drain(call: Call, body: Drain) -> OwnResponse:
+    return respond(await moves.drain(call.cluster, body.node, body.rate))
+
+
+async def undrain(call: Call, body: Undrain) -> OwnResponse:
+    await moves.undrain(call.cluster, body.node)
+    return respond(None)
+
+
+async def rebalance(call: Call, body: Rebalance) -> OwnResponse:
+    return respond(await moves.rebalance(call.cluster, call.replicas.storage.disk, body.dry_run, body.rate))
+
+
+async def elect_stale(call: Call, body: ElectStale) -> OwnResponse:
+    name = body.topic, body.partition
+    elected, errors = await elections.elect_stale(call.cluster, [name], body.dry_run)
+    if errors:
+        raise errors[name]
+    return respond(elected[name])
+
+
+OWN_ROUTES = [
+    OwnRoute(Status, status),
+    OwnRoute(Drain, drain),
+    OwnRoute(Undrain, undrain),
+    OwnRoute(Rebalance, rebalance),
+    OwnRoute(ElectStale, elect_stale),
+]
