@@ -12,7 +12,7 @@ from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.wire.batch import split_batches
 from tests.simulation.copies import Copies
 from tests.simulation.faults import Faults, change_state
-from tests.simulation.workload import EARLY_GROUP, STEADY_GROUP, Workload
+from tests.simulation.workload import EARLY_GROUP, HOSTS, STEADY_GROUP, Workload
 from tests.simulation.world import simulate
 from tests.support.history import History
 
@@ -26,6 +26,8 @@ def run(seed):
     random = Random(f"shape {seed}")
     with (
         patch("logbroker.coordinators.groups.coordinator.PARTITIONS", 1),
+        # Or a client whose broker lost power would sit out the rest of the faults.
+        patch("logbroker.client.pool.REQUEST_TIMEOUT_S", random.choice([1, 3])),
         patch("logbroker.partition.log.CHECKPOINT_EVERY_S", random.choice([1, 4, 15])),
     ):
         return simulate(seed, partial(_story, random), brokers=random.choice([3, 3, 3, 4, 5]))
@@ -43,11 +45,14 @@ async def _story(random, world):
         workload.start(nursery, FAULTS_S, [name for name, upkeep in topics.items() if upkeep == "trims"])
         await trio.sleep(0.3)
         await Faults(world, workload, copies).run(FAULTS_S)
+        ended_at, served_at = trio.current_time(), workload.served_at
         await _within_bound(world, "every partition is healthy", lambda: _is_settled(world))
+        workload.hurry()
+        await _within_bound(world, "producers recover", lambda: all(served_at.get(h, 0) > ended_at for h in HOSTS))
         nursery.cancel_scope.cancel()
     async with world.client(timeout_s=RECOVERY_S) as client:
         await _write_to_each(client, workload)
-        await _uncover_damage(world, client, copies)
+        await _uncover_damage(world, client, workload, copies)
         logs, offsets = await _read_all(client, workload), await _committed_offsets(client)
     await _within_bound(world, "the replicas are identical", lambda: _is_settled(world) and not _differing(world))
     for partition in partitions:
@@ -91,12 +96,11 @@ def _is_settled(world):
 
 async def _write_to_each(client, workload):
     async with client.producer() as producer:
-        producer.name = "last"
-        for outcome in [await workload.send(producer, partition) for partition in workload.partitions]:
+        for outcome in [await workload.send(producer, ("last", 0), partition) for partition in workload.partitions]:
             assert await outcome(), "no progress: a write failed after the faults had ended"
 
 
-async def _uncover_damage(world, client, copies):
+async def _uncover_damage(world, client, workload, copies):
     """Only a read finds a flipped byte, and only a leader reads."""
     for partition in world.partitions():
         if (machine := copies.damaged(partition)) and machine.id in world.state(*partition).replicas:
@@ -107,7 +111,7 @@ async def _uncover_damage(world, client, copies):
                     await trio.sleep(0.5)
             if partition[0] != GROUPS_TOPIC:
                 async with client.replay(partition[0], partition=partition[1]) as reader:
-                    while await reader.next_batch():
+                    while await workload.next_batch(reader):
                         pass
 
 
@@ -118,9 +122,9 @@ def _prefer(node, state):
 async def _read_all(client, workload):
     logs = {partition: {} for partition in workload.partitions}
     with trio.fail_after(RECOVERY_S):
-        async with client.replay(workload.topics) as reader:
-            async for record in reader:
-                logs[record.topic, record.partition][record.offset] = record.raw_value
+        async with client.consumer(workload.topics, group="last", follow=False) as consumer:
+            while batch := await workload.next_batch(consumer):
+                logs[batch[0].topic, batch[0].partition] |= {record.offset: record.raw_value for record in batch}
     return logs
 
 

@@ -19,6 +19,8 @@ class Workload:
         self.topics = list(dict.fromkeys(topic for topic, _ in partitions))
         self.acknowledged = trio.Event()
         """Set and replaced at each acknowledgement."""
+        self.served_at = {}
+        """When each host's producer last sent a record that was then acknowledged."""
         self._world = world
         self._history = history
         self._random = Random(world.random.getrandbits(64))
@@ -29,7 +31,7 @@ class Workload:
     def start(self, nursery, duration_s, trimmed_topics):
         random = self._random
         for host in HOSTS:
-            nursery.start_soon(self._keep, self._produce, host)
+            nursery.start_soon(self._keep, self._produce, host, host)
         for host in HOSTS[: random.randint(1, 2)]:
             nursery.start_soon(self._keep, self._consume, host, STEADY_GROUP)
         nursery.start_soon(self._keep, self._read, HOSTS[0])
@@ -41,11 +43,12 @@ class Workload:
         """Has the producers send now, so that a fault finds writes in flight."""
         self._hurry.unpark_all()
 
-    async def send(self, producer, partition):
+    async def send(self, producer, name, partition):
         """Returns what waits for the outcome, and says whether it was an acknowledgement."""
         value = (b"%d " % next(self._numbers)).ljust(self._random.choice([8, 100, 700]), b".")
         receipt = await producer.send(partition[0], value, partition=partition[1], timestamp=1)
-        self._history.sent(partition, producer.name, value)
+        self._history.sent(partition, name, value)
+        sent_at = trio.current_time()
 
         async def outcome():
             try:
@@ -56,6 +59,7 @@ class Workload:
                 return False
             self._history.acknowledged(value, stored.offset)
             self._ends[partition] = stored.offset + 1
+            self.served_at[name[0]] = sent_at
             self.acknowledged.set()
             self.acknowledged = trio.Event()
             return True
@@ -74,19 +78,18 @@ class Workload:
                             raise
             await trio.sleep(0.5)
 
-    async def _produce(self, client):
-        random = self._random
+    async def _produce(self, client, host):
+        random, name = self._random, (host, next(self._numbers))
         async with client.producer(compression=random.choice(["none", "lz4"])) as producer:
-            producer.name = next(self._numbers)
             async with trio.open_nursery() as outcomes:
                 with suppress(DeliveryError, UnavailableError):
                     while True:
                         for _ in range(random.randint(1, 3)):
-                            outcomes.start_soon(await self.send(producer, random.choice(self.partitions)))
+                            outcomes.start_soon(await self.send(producer, name, random.choice(self.partitions)))
                         with trio.move_on_after(random.expovariate(0.7)):
                             await self._hurry.park()
 
-    async def _next_batch(self, reader):
+    async def next_batch(self, reader):
         while True:
             try:
                 batch = await reader.next_batch()
@@ -101,12 +104,12 @@ class Workload:
         async with client.replay(self.topics, follow=True) as reader:
             with trio.move_on_after(self._random.uniform(3, 30)):  # Then from the start again, and so from the disk.
                 while True:
-                    await self._next_batch(reader)
+                    await self.next_batch(reader)
 
     async def _consume(self, client, group):
         async with client.consumer(self.topics, group=group, session_timeout=6) as consumer:
             while True:
-                last = (await self._next_batch(consumer))[-1]
+                last = (await self.next_batch(consumer))[-1]
                 acknowledged = self._history.committing(group, (last.topic, last.partition), last.offset + 1)
                 await consumer.commit()
                 acknowledged()

@@ -1,0 +1,16 @@
+"""Known ways to get replication wrong, each as a patch. The simulation is worth something only if it catches them."""
+
+from unittest.mock import patch
+
+from logbroker.replication import rules
+from logbroker.replication.replica import Replica
+from logbroker.replication.trust import Trust
+
+PLANTED = {
+    "acknowledging before the follower's sync": patch.object(Replica, "can_report", True),
+    "truncating to the high watermark": patch.object(
+        Replica, "truncation_offset", lambda replica, _: replica.log.committed_offset
+    ),
+    "electing outside the in-sync set": patch.object(rules, "may_lead", lambda state, node: node in state.replicas),
+    "trusting a wiped replica": patch.object(Trust, "is_wiped", lambda _: False),
+}
