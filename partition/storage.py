@@ -56,6 +56,8 @@ class Storage:
 
     async def open(self, wanted: Mapping[PartitionId, WantedLog]) -> dict[PartitionId, Log | Exception]:
         """Recovers or creates each log. One that cannot be opened gives the reason, and spoils no other."""
+        for partition in wanted:
+            await self.close_log(partition)
         opened: dict[PartitionId, Log | Exception] = {}
         for partition, state in (await self.disk.offload(partial(self._recover, wanted, self.wall_clock()))).items():
             if isinstance(state, Exception):
@@ -81,7 +83,8 @@ class Storage:
 
     async def truncate(self, partition: PartitionId, offset: int) -> None:
         """Like the two calls below, it closes the log, for `open` to recover. Raises OSError and Damage."""
-        log = self._logs[partition]
+        if (log := self._logs.get(partition)) is None:
+            return
         if offset < log.first_offset:  # Only an election with loss goes back that far.
             logger.warning(
                 "%s lies wholly past the leader's log, and is now %s", log.folder, await self.set_aside(partition)
@@ -94,6 +97,8 @@ class Storage:
         )
 
     async def skip_to(self, partition: PartitionId, skipped: Prefix) -> None:
+        if partition not in self._logs:
+            return
         await self._close_for_change(partition)
         await self.disk.offload(partial(rewinding.skip_to, self.files, self.folder.folder_of(partition), skipped))
 

@@ -146,7 +146,7 @@ class Follower:
         while True:
             await self._has_news.wait()
             self._has_news = trio.Event()
-            if self._parked:
+            if self._parked and (self._unreported or self._left):
                 self._parked = False
                 await connection.send(Nudge())
 

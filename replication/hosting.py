@@ -133,10 +133,9 @@ class Hosting:
     async def _open(self, partitions: list[PartitionId]) -> None:
         replicas, wanted = self._replicas, {}
         for partition in partitions:
-            state, cause = self._state(partition), replicas.offline.get(partition)
-            if isinstance(cause, Damage):
-                await self._give_way(partition, cause)
-            elif state and partition not in replicas.hosted and partition.topic_id in self._settings:
+            state, damaged = self._state(partition), isinstance(replicas.offline.get(partition), Damage)
+            in_use = partition in replicas.hosted or replicas.chores.get(partition) is not None
+            if state and not (in_use or damaged) and partition.topic_id in self._settings:
                 wanted[partition] = WantedLog(self._settings[partition.topic_id], state.leader_epoch)
         for partition, log in (await self._storage.open(wanted) if wanted else {}).items():
             earlier, state = replicas.offline.pop(partition, None), self._state(partition)
@@ -154,7 +153,7 @@ class Hosting:
             if str(log) != str(earlier):
                 logger.error("%s is offline here, and its files are left as they are: %s", title, log)
             self._try_again(partition)
-        for partition in wanted:
+        for partition in partitions:
             if cause := replicas.offline.get(partition):
                 await self._give_way(partition, cause)
 

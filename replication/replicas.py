@@ -56,6 +56,11 @@ class Replicas:
             raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"topic {topic.name!r} has no partition {index}")
         if (cause := self.offline.get((topic.id, index))) and self.who_leads(topic, index)[0] == self._cluster.node_id:
             raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"{topic.name}-{index} is offline: {cause}")
+        if self.who_leads(topic, index)[0] == NOBODY:
+            state = self._cluster.partition(topic.id, index)
+            awaited = list(state.candidates or state.unsure)
+            why = f"it waits for brokers {awaited}" if awaited else "no copy is known to be whole"
+            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER, f"{topic.name}-{index} has no leader: {why}")
         raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
 
     def who_leads(self, topic: Topic, index: int) -> tuple[int, int]:
@@ -155,7 +160,8 @@ class Replicas:
             around = self._surroundings(replica)
             replica.leader = Leader(self.storage, replica.log, replica.partition.number, state, replica.minimum, around)
             around.has_news()
-        elif replica.following == NOBODY and state.leader not in (NOBODY, self._cluster.node_id):
+        # A damaged copy is about to be set aside, and must not be taken into the in-sync set again before that.
+        elif replica.following == NOBODY and not replica.damage and state.leader not in (NOBODY, self._cluster.node_id):
             replica.following = state.leader
             self.peers[state.leader].follow(replica)
         self.attention.now(replica)

@@ -62,10 +62,10 @@ def disqualify(state: PartitionState, node: int) -> PartitionState:
     return _fence(replace(state, in_sync=in_sync, eligible=eligible, unsure=unsure), node)
 
 
-def doubt(state: PartitionState, node: int, minimum: int) -> PartitionState:
+def doubt(state: PartitionState, node: int) -> PartitionState:
     """For a replica that may have lost unsynced records. If every candidate has, one of them must lead all the same."""
     changed = disqualify(state, node)
-    if node in state.candidates + state.unsure and len(changed.in_sync) < minimum:
+    if node in state.candidates + state.unsure:
         return replace(changed, unsure=(*changed.unsure, node))
     return changed
 
@@ -96,7 +96,7 @@ def elect_with_loss(state: PartitionState, winner: Broker) -> PartitionState:
 def begin_move(state: PartitionState, target: tuple[int, ...]) -> PartitionState:
     """Also redirects a move that is under way. With `settled_replicas` as the target, it calls that move off."""
     removing = _without(state.replicas, target)
-    adding = tuple(node for node in target if node in state.adding or node not in state.replicas)
+    adding = tuple(node for node in target + removing if node in state.adding or node not in state.replicas)
     return replace(state, replicas=target + removing, adding=adding, removing=removing)
 
 
@@ -106,7 +106,7 @@ def settled_replicas(state: PartitionState) -> tuple[int, ...]:
 
 
 def move_is_ready(state: PartitionState, setting: int | None) -> bool:
-    if not (state.adding or state.removing) or not set(state.adding) <= set(state.in_sync):
+    if not (state.adding or state.removing) or not set(state.adding) <= {*state.in_sync, *state.removing}:
         return False
     after = _after_move(state)
     return len(after.in_sync) >= minimum_in_sync(after, setting)

@@ -27,7 +27,7 @@ STAGGER_S = 0.3
 PREFERRED_AFTER_S = 5
 _PAUSE_S = 1
 """A tick this late means that we were not listening, so nobody is to blame for what we did not hear."""
-_REJOIN_GRACE_S = 1.5
+_REJOIN_GRACE_S = 4
 _DRAIN_S = 0.5
 _HANDOVER_RETRY_S = 10
 
@@ -108,20 +108,29 @@ class Steward:
         for words, count in Counter(by_key[key][2] for key in stored).items():
             logger.info("%s%s: %s", examples[words], f" and {count - 1} more" if count > 1 else "", words)
 
+    def _store_is_just_back(self) -> bool:
+        """If our own entry has lapsed, others' may have for the same reason, and need a moment to return."""
+        return self._me not in self._cluster.brokers or self._now < self._membership.rejoined_at + _REJOIN_GRACE_S
+
     def _plan(self, replica: Replica) -> Proposal | None:
         state = replica.state
         if replica.log.failure and len(state.replicas) > 1:
             if self._me not in state.in_sync:
                 return None
-            leave = rules.step_aside if replica.log.settings.sync_always else rules.doubt
-            return leave(state, self._me, replica.minimum), "stepping aside, as its log has failed"
+            whole = replica.log.settings.sync_always
+            changed = rules.step_aside(state, self._me, replica.minimum) if whole else rules.doubt(state, self._me)
+            return changed, "stepping aside, as its log has failed"
         if replica.leader is None:
             return self._plan_as_follower(replica)
         return None if replica.leader.closed else self._plan_as_leader(replica, replica.leader)
 
     def _plan_as_leader(self, replica: Replica, leader: Leader) -> Proposal | None:
         state = replica.state
-        members = leader.review_followers(self._live.available, self._now, self._listening_since)
+        available = self._live.available
+        if self._store_is_just_back():
+            available |= set(state.in_sync) - self._cluster.brokers.keys()
+            self._attention.soon(replica)
+        members = leader.review_followers(available, self._now, self._listening_since)
         if any(progress.is_behind for progress in leader.followers.counted):
             self._attention.soon(replica)
         changed = rules.with_in_sync(state, members, replica.minimum)
@@ -167,11 +176,7 @@ class Steward:
         self._attention.soon(replica)
         if me.stopping or self._cluster.brokers.get(me.id) != me or replica.log.failure:
             return None
-        # After an outage of the store, the others need a moment to come back too.
-        if (
-            state.leader not in (*self._cluster.brokers, NOBODY)
-            and self._now < self._membership.rejoined_at + _REJOIN_GRACE_S
-        ):
+        if state.leader not in (*self._cluster.brokers, NOBODY) and self._store_is_just_back():
             return None
         if replica.leaderless_since is None:
             replica.leaderless_since = self._now

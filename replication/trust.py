@@ -14,7 +14,6 @@ from logbroker.partition.disk import Disk
 from logbroker.partition.folder import DataFolder
 from logbroker.partition.last_run import LastRun, read_last_run, write_last_run
 from logbroker.replication import rules
-from logbroker.replication.log_settings import min_in_sync_setting
 from logbroker.wire.schema import Uuid
 
 logger = logging.getLogger(__name__)
@@ -41,12 +40,12 @@ class Trust:
         cluster, me, boot_id = self._cluster, self._cluster.node_id, self._disk.boot_id()
         if self.is_wiped():
             logger.warning("this is a new data folder for broker %d, which will copy its replicas again", me)
-            await self._change_each(cluster.topics.values(), lambda state, _: rules.disqualify(state, me))
+            await self._change_each(cluster.topics.values(), rules.disqualify)
         elif self._run.boot_id != boot_id and self._run.relaxed_topics != ():
             logger.warning("the machine stopped while topics with lb.sync=interval may have had unsynced records")
             relaxed = self._run.relaxed_topics
             topics = [topic for topic in cluster.topics.values() if relaxed is None or topic.id in relaxed]
-            await self._change_each(topics, lambda state, minimum: rules.doubt(state, me, minimum))
+            await self._change_each(topics, rules.doubt)
             await self._store(replace(self._run, relaxed_topics=()))
         await cluster.change(self._plan_node)
 
@@ -85,16 +84,9 @@ class Trust:
     ) -> None:
         cluster = self._cluster
 
-        def plan(key: str, setting: int | None) -> PartitionState | None:
+        def plan(key: str) -> PartitionState | None:
             state = cluster.get(key, PartitionState)
-            if state is None or cluster.node_id not in state.replicas:
-                return None
-            return rule(state, rules.minimum_in_sync(state, setting))
+            return rule(state, cluster.node_id) if state and cluster.node_id in state.replicas else None
 
-        await cluster.change_each(
-            {
-                (key := partition_key(topic.id, index)): partial(plan, key, min_in_sync_setting(cluster, topic))
-                for topic in topics
-                for index in range(topic.partitions)
-            }
-        )
+        keys = [partition_key(topic.id, index) for topic in topics for index in range(topic.partitions)]
+        await cluster.change_each({key: partial(plan, key) for key in keys})

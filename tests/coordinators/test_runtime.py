@@ -12,7 +12,8 @@ import trio.testing
 from logbroker.coordinators import shard, state_log
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.runtime import partition_for
-from logbroker.metadata.model import GROUPS_TOPIC
+from logbroker.metadata.model import GROUPS_TOPIC, partition_key
+from logbroker.replication import rules
 from logbroker.wire.batch import build_batch
 from logbroker.wire.errors import ErrorCode as E
 from logbroker.wire.messages.groups import (
@@ -238,8 +239,9 @@ async def test_a_new_leader_epoch_releases_those_who_wait_and_loads_afresh(clien
         sent = await other.send(joining(), 3)
         while await client.heartbeat(member) != E.REBALANCE_IN_PROGRESS:
             pass
-        client.replica.leader_epoch += 1
-        assert await client.heartbeat(member) == E.COORDINATOR_LOAD_IN_PROGRESS
+        cluster = client.broker.cluster
+        state = cluster.partition(topic_id := cluster.topic(GROUPS_TOPIC).id, index := client.replica.index)
+        await cluster.change(lambda: {partition_key(topic_id, index): rules.hand_over(state, cluster.this_broker)})
         await client.wire.call(FindCoordinatorRequest("g"), 3)
         assert (await other.receive(sent)).error_code == E.NOT_COORDINATOR
     assert await client.heartbeat(member) == E.NONE

@@ -262,12 +262,29 @@ def without(method, skipped_action):
     return planted
 
 
-@pytest.mark.parametrize(
-    ("owner", "method", "action"),
-    [(writer.SyncJob, "run", "sync"), (writer.SyncJob, "run", "sync_folder"), (storage.Storage, "_recover", "sync")],
-)
-def test_the_model_fails_if_a_sync_is_removed(monkeypatch, owner, method, action):
-    monkeypatch.setattr(owner, method, without(getattr(owner, method), action))
+def test_the_model_fails_if_the_sync_is_removed(monkeypatch):
+    monkeypatch.setattr(writer.SyncJob, "run", without(writer.SyncJob.run, "sync"))
     quick = settings(max_examples=1000, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False)
     with pytest.raises(AssertionError):
         run_state_machine_as_test(LogModel, settings=quick)
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "action", "acknowledged"),
+    [(writer.SyncJob, "run", "sync_folder", True), (storage.Storage, "_recover", "sync", False)],
+    ids=["of a new segment's name", "in recovery"],
+)
+def test_the_model_fails_without_the_sync(monkeypatch, owner, method, action, acknowledged):
+    def story():
+        for seed in range(10):
+            model = LogModel()
+            model.start(sync_always=acknowledged, segment_bytes=1)
+            model.append([[(0, 1500)]] * 3, Codec.NONE, wait=True)
+            if not acknowledged:
+                model.kill()
+            model.power_cut_now(seed)
+
+    story()
+    monkeypatch.setattr(owner, method, without(getattr(owner, method), action))
+    with pytest.raises(AssertionError):
+        story()

@@ -160,7 +160,7 @@ async def test_with_no_candidate_the_partition_stays_offline_and_says_how_far_ea
     await trio.sleep(30)
     state = world.state("t")
     assert (state.leader, state.candidates, state.ends) == (NOBODY, (1,), {2: (0, 1)})
-    assert (await produce(world, world[2], b"no")).error_code == ErrorCode.NOT_LEADER_OR_FOLLOWER
+    assert (await produce(world, world[2], b"no")).error_message == "t-0 has no leader: it waits for brokers [1]"
     await world[1].start()
     assert await readable(world) == [b"a", b"only on 1"]
 
@@ -211,6 +211,30 @@ async def test_leaders_keep_serving_while_the_store_is_away(world):
     world.heal()
     await trio.sleep(10)
     assert world.state("t") == before
+
+
+@simulated()
+async def test_nothing_moves_when_every_brokers_entry_has_lapsed_and_returns(world):
+    await create(world)
+    before = world.state("t")
+    world.cut([machine.host for machine in world.machines.values()], ["store"])
+    await world.until(lambda: not any(key.startswith("brokers/") for key in world.store.entries))
+    await store(world, b"a")
+    world.heal()
+    await trio.sleep(10)
+    assert not any("in-sync" in line for line in world.journal)
+    assert world.state("t") == before
+
+
+@simulated()
+async def test_a_broker_with_a_new_disk_outwaits_its_old_entry_through_an_outage_of_the_store(world):
+    await world[1].wipe()
+    world[1].launch()
+    await trio.sleep(1)
+    world.network.dark.add("store")
+    await trio.sleep(60)
+    world.heal()
+    await world.until(lambda: world[1].broker)
 
 
 @simulated()

@@ -53,9 +53,7 @@ class Partition(RuleBasedStateMachine):
             self.state = rules.step_aside(self.state, node, self.minimum)
         else:
             self.length[node] = 0
-            self.state = (
-                rules.disqualify(self.state, node) if how == "wiped" else rules.doubt(self.state, node, self.minimum)
-            )
+            self.state = rules.disqualify(self.state, node) if how == "wiped" else rules.doubt(self.state, node)
 
     @rule(setting=st.none() | st.integers(1, 3))
     def change_the_minimum(self, setting):
@@ -92,12 +90,24 @@ def test_the_minimum_is_a_majority_unless_set(copies, setting, expected):
 def test_after_a_power_cut_the_longest_log_leads_once_all_have_reported():
     state = THREE
     for node in (1, 2, 3):
-        state = rules.doubt(state, node, minimum=2)
-    for node, end in [(2, LogEnd(4, 90)), (3, LogEnd(3, 99))]:
+        state = rules.doubt(state, node)
+    for node, end in [(2, LogEnd(4, 90)), (3, LogEnd(3, 99)), (1, LogEnd(4, 80))]:
         assert rules.leads_after_power_cut(state, running={2, 3}) is None
         state = rules.report_end(state, node, end)
     assert rules.leads_after_power_cut(state, running={2, 3}) == 2
-    assert rules.leads_after_power_cut(state, running={1, 2, 3}) is None
+
+
+def test_a_wiped_replica_that_confesses_last_leaves_the_others_to_lead():
+    state = rules.disqualify(rules.doubt(rules.doubt(THREE, 2), 3), 1)
+    state = rules.report_end(rules.report_end(state, 2, LogEnd(0, 5)), 3, LogEnd(0, 6))
+    assert rules.leads_after_power_cut(state, running={2, 3}) == 3
+
+
+def test_a_redirected_move_remembers_who_never_caught_up():
+    redirected = rules.begin_move(rules.begin_move(THREE, (1, 2, 4)), (1, 2, 5))
+    assert rules.settled_replicas(redirected) == (1, 2, 3)
+    assert not rules.move_is_ready(rules.begin_move(redirected, (1, 2, 4)), None)
+    assert rules.move_is_ready(rules.begin_move(redirected, (1, 2, 3)), None)
 
 
 def test_a_proposed_follower_is_counted_until_the_state_is_written_again():
