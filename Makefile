@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help run test check soak interop bench docs lock clean
+.PHONY: help run cluster test check soak interop bench docs lock clean
 
 help:
 	@echo "make run      start a broker on 127.0.0.1:9092, with its data in ./data"
-	@echo "make test     the quick tests; they need only Python and a C compiler"
+	@echo "make cluster  start etcd and three brokers on 127.0.0.1:9092-9094, with their data in ./data-cluster"
+	@echo "make test     the quick tests; they need Python, a C compiler and etcd, which they fetch if need be"
 	@echo "make check    ruff, mypy and the import rules"
 	@echo "make soak     simulate a cluster under faults, for SEEDS=2000 seeds starting at FROM=0"
 	@echo "make interop  the tests that need Java, Maven, Go, Node or a fresh install"
@@ -20,6 +21,9 @@ run: .venv/.run
 	@echo "  echo hello | lb produce greetings"
 	@echo "  lb consume greetings"
 	@exec $(BIN)/lb serve
+
+cluster: .venv/.run
+	@exec $(BIN)/python -m tests.support.cluster
 
 test: .venv/.test
 	$(BIN)/pytest --ignore=tests/interop

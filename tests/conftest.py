@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from logbroker.wire import kernel
+from tests.support.etcd import EtcdProcess
 from tests.support.local import connect, local_broker
 from tests.support.process import BrokerProcess
 
@@ -16,6 +17,13 @@ def broker_process(tmp_path):
     with BrokerProcess(tmp_path / "data") as broker:
         yield broker
     print(broker.log)
+
+
+@pytest.fixture(scope="session")
+def etcd(tmp_path_factory):
+    """One etcd for all the tests that leave it running and keep to a `new_prefix()`."""
+    with EtcdProcess(tmp_path_factory.mktemp("etcd")) as running:
+        yield running
 
 
 @pytest.fixture

@@ -1,15 +1,27 @@
 """`lb serve`: run a broker until it is told to stop."""
 
+import os
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from logbroker.tools.failure import Failure
 
-_FILE_SETTINGS = {"data_dir": str, "listen": str, "advertise": str, "no_auth": bool}
+if TYPE_CHECKING:
+    from logbroker.broker import Config, Seams
+
+_FILE_SETTINGS: dict[str, type] = {
+    **dict.fromkeys(("data_dir", "listen", "advertise", "rack"), str),
+    "no_auth": bool,
+    "node_id": int,
+    **dict.fromkeys(("etcd", "etcd_prefix", "etcd_ca", "etcd_cert", "etcd_key", "etcd_user"), str),
+}
+_KIND_NAMES = {str: "text in quotes", bool: "true or false", int: "a whole number"}
+_ETCD_URL = r"https?://([A-Za-z0-9_][A-Za-z0-9_.-]*|\[[0-9A-Fa-f:]+\]):([0-9]{1,5})"
 
 
 def _read_config(context: typer.Context, path: Path | None) -> None:
@@ -27,8 +39,8 @@ def _read_config(context: typer.Context, path: Path | None) -> None:
         if (kind := _FILE_SETTINGS.get(name := key.replace("-", "_"))) is None:
             names = ", ".join(name.replace("_", "-") for name in _FILE_SETTINGS)
             raise Failure(f"{path}: there is no setting {key!r}", f"The settings are {names}.")
-        if not isinstance(value, kind):
-            raise Failure(f"{path}: {key} must be {'true or false' if kind is bool else 'text in quotes'}")
+        if type(value) is not kind:
+            raise Failure(f"{path}: {key} must be {_KIND_NAMES[kind]}")
         context.default_map[name] = value
 
 
@@ -38,6 +50,14 @@ def _address(flag: str, text: str, least_port: int) -> tuple[str, int]:
     if not (host.isascii() and 0 < len(host) < 256 and port.isdecimal() and least_port <= int(port[:6]) < 2**16):
         raise typer.BadParameter(f"{text!r} is not HOST:PORT", param_hint=flag)
     return host, int(port)
+
+
+def _endpoints(text: str) -> tuple[str, ...]:
+    urls = tuple(dict.fromkeys(url.strip().removesuffix("/") for url in text.split(",")))
+    if not all((found := re.fullmatch(_ETCD_URL, url)) and 0 < int(found[2]) < 2**16 for url in urls):
+        # Not quoted, because somebody may have put a password in it.
+        raise typer.BadParameter("each URL must be http://HOST:PORT or https://HOST:PORT", param_hint="--etcd")
+    return urls
 
 
 def serve(
@@ -55,6 +75,38 @@ def serve(
         bool,
         typer.Option("--no-auth", envvar="LB_NO_AUTH", help="Listen beyond loopback, open to all who can connect."),
     ] = False,
+    node_id: Annotated[
+        int | None,
+        typer.Option(
+            envvar="LB_NODE_ID", metavar="N", min=0, max=2**31 - 1, help="This broker's own number in its cluster."
+        ),
+    ] = None,
+    rack: Annotated[
+        str | None, typer.Option(envvar="LB_RACK", metavar="NAME", help="Replicas are spread over racks.")
+    ] = None,
+    etcd: Annotated[
+        str | None,
+        typer.Option(envvar="LB_ETCD", metavar="URL,...", help="Join the cluster whose metadata is in this etcd."),
+    ] = None,
+    etcd_prefix: Annotated[
+        str | None,
+        typer.Option(
+            envvar="LB_ETCD_PREFIX", metavar="TEXT", help="Lets clusters share one etcd.  [default: logbroker]"
+        ),
+    ] = None,
+    etcd_ca: Annotated[
+        Path | None, typer.Option(envvar="LB_ETCD_CA", metavar="FILE", help="Who signed etcd's certificate.")
+    ] = None,
+    etcd_cert: Annotated[
+        Path | None, typer.Option(envvar="LB_ETCD_CERT", metavar="FILE", help="A certificate to show to etcd.")
+    ] = None,
+    etcd_key: Annotated[
+        Path | None, typer.Option(envvar="LB_ETCD_KEY", metavar="FILE", help="That certificate's private key.")
+    ] = None,
+    etcd_user: Annotated[
+        str | None,
+        typer.Option(envvar="LB_ETCD_USER", metavar="NAME", help="Log in to etcd, with LB_ETCD_PASSWORD."),
+    ] = None,
     config: Annotated[
         Path | None,
         typer.Option(
@@ -70,11 +122,46 @@ def serve(
     if not (no_auth or _is_loopback(listen_at[0])):
         advice = "Pass --no-auth if all who can reach that address may read, write and delete every topic."
         raise Failure(f"will not listen on {listen}: it is beyond loopback, and nobody would need to log in", advice)
+    if etcd is not None and node_id is None:
+        raise typer.BadParameter("it needs a --node-id that no other broker has", param_hint="--etcd")
+    if rack is not None and not (rack.isprintable() and 0 < len(rack) < 256):
+        raise typer.BadParameter("it must be 1 to 255 printable characters", param_hint="--rack")
 
     import trio
 
+    from logbroker.broker import Config
+    from logbroker.server.network import Address
+
+    seams = _seams(etcd, etcd_prefix, etcd_ca, etcd_cert, etcd_key, etcd_user)
+    advertised = Address(*advertise_as) if advertise_as else None
     _prepare_process()
-    trio.run(_run, data_dir, listen_at, advertise_as)
+    trio.run(_run, Config(data_dir, Address(*listen_at), advertised, 1 if node_id is None else node_id, rack), seams)
+
+
+def _seams(
+    urls: str | None, prefix: str | None, ca: Path | None, cert: Path | None, key: Path | None, user: str | None
+) -> "Seams":
+    from logbroker.broker import Seams
+
+    if urls is None:
+        if prefix or ca or cert or key or user:
+            raise typer.BadParameter("the other --etcd-* settings mean nothing without it", param_hint="--etcd")
+        return Seams()
+    endpoints, password = _endpoints(urls), os.environ.get("LB_ETCD_PASSWORD", "")
+    if prefix is not None and not re.fullmatch(r"[A-Za-z0-9/._-]{1,200}", prefix):
+        raise typer.BadParameter("it must be 1 to 200 letters, digits or any of / . _ -", param_hint="--etcd-prefix")
+    if (ca or cert) and not all(url.startswith("https:") for url in endpoints):
+        raise typer.BadParameter("certificates are used only with https:// URLs", param_hint="--etcd")
+    if key and not cert:
+        raise typer.BadParameter("it needs --etcd-cert", param_hint="--etcd-key")
+    if bool(user) != bool(password):
+        raise typer.BadParameter("give both it and LB_ETCD_PASSWORD, or neither", param_hint="--etcd-user")
+
+    from logbroker.metadata.etcd import EtcdStore
+    from logbroker.metadata.etcd_gateway import EtcdConfig
+
+    config = EtcdConfig(endpoints, prefix or "logbroker", ca, cert, key, user, password)
+    return Seams(open_shared_store=lambda: EtcdStore(config))
 
 
 def _is_loopback(host: str) -> bool:
@@ -100,33 +187,43 @@ def _prepare_process() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # It would tell of every request.
     with suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-async def _run(data_dir: Path, listen: tuple[str, int], advertise: tuple[str, int] | None) -> None:
+async def _run(config: "Config", seams: "Seams") -> None:
     import gc
     import signal
 
     import trio
 
-    from logbroker.broker import Config, open_broker
+    from logbroker.broker import open_broker
     from logbroker.metadata.store import CannotServe
-    from logbroker.server.network import Address
     from logbroker.wire import kernel
 
     if not kernel.COMPILED:
         _say("running on the slow path: there is no compiled kernel. Install a C compiler, then logbroker again.")
-    config = Config(data_dir, Address(*listen), Address(*advertise) if advertise else None)
-    try:
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async with open_broker(config) as broker:
-                gc.freeze()  # The collector need never walk what start-up built.
-                _say(f"logbroker is listening on {broker.listening} with its data in {data_dir}")
-                await anext(signals)
-    except CannotServe as error:
-        raise Failure(str(error), error.advice) from None
+    started, told_to_stop = trio.Event(), trio.Event()
+
+    async def await_signal() -> None:
+        await anext(signals)
+        told_to_stop.set()
+        if seams.open_shared_store and not started.is_set():
+            nursery.cancel_scope.cancel()  # The wait for etcd may never end.
+
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(await_signal)
+            try:
+                async with open_broker(config, seams) as broker:
+                    started.set()
+                    gc.freeze()  # The collector need never walk what start-up built.
+                    _say(f"logbroker is listening on {broker.listening} with its data in {config.data_dir}")
+                    await told_to_stop.wait()
+            except CannotServe as error:
+                raise Failure(str(error), error.advice) from None
     _say("stopped")
 
 
