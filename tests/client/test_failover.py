@@ -7,6 +7,8 @@ import trio
 
 import logbroker
 from logbroker.client.client import open_client
+from logbroker.client.cluster import Cluster, TopicPartition
+from logbroker.client.connection import Address
 from logbroker.wire.messages.cluster import MetadataRequest
 from logbroker.wire.messages.groups import FindCoordinatorRequest
 from tests.client.steps import committed, fill, values_of
@@ -101,11 +103,12 @@ async def test_an_idle_member_leaves_a_coordinator_that_is_cut_off(world):
     async with world.client() as lb:
         await lb.create_topic("t", partitions=1)
         async with lb.consumer("t", group="g", session_timeout=10):
+            await trio.sleep(1)  # Past its first commit, which would find the cut.
             members = (await lb.describe_group("g")).members
-            world.isolate(await coordinator_of(world, "g"))
+            world.isolate(old := await coordinator_of(world, "g"))
             await trio.sleep(25)
+            world.cut(["observer"], [old.host])
             async with world.client("observer") as observer:
-                await fill(observer, "t", [1])
                 assert len(members) == 1
                 assert (await observer.describe_group("g")).members == members
 
@@ -147,6 +150,22 @@ async def test_a_stale_broker_at_the_head_of_the_list_misleads_nobody(world):
             assert await values_of(lb, "new") == []
             await fill(lb, "t", ["through"])
             assert await values_of(lb, "t") == ["through"]
+
+
+@simulated()
+async def test_stale_metadata_does_not_bring_back_an_old_leader(world):
+    await create(world)
+    world.isolate(world[1])
+    stale, new = Address("broker1", PORT), Address((await next_leader(world, world[1])).host, PORT)
+    cluster, partition = (
+        Cluster([stale], Interface(world.network, "client").connect, "test", 60),
+        TopicPartition("t", 0),
+    )
+    await cluster.refresh(["t"])
+    assert cluster.leader(partition) == stale
+    await cluster.check_leaders([new], [partition])
+    (topic,) = await cluster.refresh(["t"])
+    assert (topic.partitions[0].leader_id, cluster.leader(partition)) == (1, new)
 
 
 @simulated()
