@@ -205,8 +205,8 @@ class Leader:
     def check_in_range(self, offset: int) -> None:
         if self.closed:
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
-        if offset > self.log.end_offset and not all(map(self._around.is_heard, self._rivals())):
-            raise KafkaError(ErrorCode.OFFSET_NOT_AVAILABLE)  # A later leader may well have that offset.
+        if offset > self.log.end_offset:
+            self._check_unrivalled()
         if not self.log.start_offset <= offset <= self.log.end_offset:
             message = f"offset {offset} is outside {self.log.start_offset} to {self.high_watermark}"
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, message)
@@ -226,6 +226,9 @@ class Leader:
 
     async def trim(self, offset: int) -> None:
         """Drops the committed records before `offset`, durably."""
+        if offset > self.high_watermark:
+            self.check_caught_up()
+            self._check_unrivalled()
         if not 0 <= offset <= self.high_watermark:
             message = f"cannot trim to offset {offset}: the partition ends at {self.high_watermark}"
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, message)
@@ -257,8 +260,10 @@ class Leader:
         finally:
             del watchers[moved.set]
 
-    def _rivals(self) -> list[int]:
-        return [node for node in self.state.candidates if node != self.state.leader]
+    def _check_unrivalled(self) -> None:
+        """Before calling an offset too high: if another broker has taken over, it may well have that offset."""
+        if not all(self._around.is_heard(node) for node in self.state.candidates if node != self.state.leader):
+            raise KafkaError(ErrorCode.OFFSET_NOT_AVAILABLE)
 
     def _too_few(self) -> str:
         return f"only brokers {list(self.state.in_sync)} are in sync, and min.insync.replicas is {self._minimum}"
