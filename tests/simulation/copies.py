@@ -1,6 +1,11 @@
 """Which copies can be destroyed within the broker's promises, and when a partition is allowed to lose records."""
 
+from contextlib import closing
+from pathlib import Path
+
+from logbroker.partition.index import read_mark
 from logbroker.replication import rules
+from tests.support.disk import SimulatedFile
 
 
 class Copies:
@@ -28,11 +33,22 @@ class Copies:
             and not self.damaged(partition)
         )
 
-    def flip(self, machine, partition, name, position):
-        inode = machine.files(*partition)[name]
-        inode.durable[position] ^= 1 << self._world.random.randrange(8)
-        inode.cached[position] = inode.durable[position]
-        self._flips[partition] = machine, name, position, bytes(inode.cached[: position + 1])
+    def flip_byte(self, machine, partition):
+        """Only before a durable mark: past it, decay cannot be told from a torn write, which is a documented limit."""
+        random, segments = self._world.random, machine.files(*partition)
+        # A running broker reads its last segment from the page cache, where a disk's decay does not reach.
+        names = list(segments)[: -1 if machine.running else None]
+        indexes = machine.files(*partition, suffix=".index")
+        if not names or not (index := indexes.get((name := random.choice(names)).replace(".log", ".index"))):
+            return
+        with closing(SimulatedFile(machine.disk, Path(name), index)) as file:
+            mark = read_mark(file)
+        if mark and 0 < mark.position <= len(segments[name].cached):
+            index.write_back()
+            inode, position = segments[name], random.randrange(mark.position)
+            inode.cached[position] = inode.durable[position] = inode.cached[position] ^ 1 << random.randrange(8)
+            self._flips[partition] = machine, name, position, bytes(inode.cached[: position + 1])
+            self._world.note(f"flip byte {position} of {len(inode.cached)} in {name} of {partition} on {machine}")
 
     def damaged(self, partition):
         """The machine whose copy still has a flipped byte."""

@@ -1,7 +1,6 @@
 """A schedule of faults, drawn from the seed. They overlap, and most are timed to hit something in progress."""
 
 from contextlib import contextmanager, suppress
-from random import Random
 
 import trio
 
@@ -20,13 +19,14 @@ async def change_state(world, machine, partition, rule):
 
 
 class Faults:
-    def __init__(self, world, workload, copies):
+    def __init__(self, random, world, workload, copies):
         self._world = world
         self._workload = workload
         self._copies = copies
-        self._random = Random(world.random.getrandbits(64))
+        self._random = random
         self._machines = list(world.machines.values())
         self._cuts = []
+        self._back_at = {}
 
     async def run(self, duration_s):
         """Returns with every fault over, and every broker starting or running."""
@@ -38,6 +38,7 @@ class Faults:
         ]  # fmt: skip
         # A few kinds, often, get deeper than all kinds evenly.
         kinds = random.sample(every, random.choice([3, 5, 8, len(every)]))
+        kinds += random.choice([[], [self.fail_over_to_rebooted], [self.fall_in_turn]]) * (len(kinds) // 3)
         mean_gap_s = random.choice([0.3, 0.6, 1.2])
         with trio.move_on_after(duration_s):
             async with trio.open_nursery() as nursery:
@@ -50,11 +51,12 @@ class Faults:
         for machine in self._machines:
             machine.disk.on_step = None
             machine.thaw()
-        for machine in self._machines:
+        for machine in self._shuffled():
             if machine.is_ending:
                 await machine.until_down()
             if not machine.running:
-                machine.launch()
+                self._launch(machine)
+                await trio.sleep(random.uniform(0, 0.5))
 
     async def kill(self, machine):
         self._world.note(f"kill {machine}")
@@ -70,6 +72,24 @@ class Faults:
 
     async def cut_all_power(self, _):
         self._cut_power(*self._machines)
+
+    async def fail_over_to_rebooted(self, machine):
+        """Just after an acknowledgement, the others lose what they had not synced, and must go on without this one."""
+        await self._write(patience_s=0.3)
+        self._back_at[machine] = trio.current_time() + 2
+        self._cut_power(*[other for other in self._machines if other is not machine])
+        await self.kill(machine)
+
+    async def fall_in_turn(self, _):
+        """Each broker goes with more records than the last, and any of them may be the first to return."""
+        random, end = self._random, trio.current_time() + self._random.choice([1, 4.5])
+        for machine in self._shuffled():
+            self._back_at[machine] = end + random.uniform(0, 1.5)
+            if random.random() < 0.3:
+                await self.wipe(machine)
+            await self.kill(machine)
+            await trio.sleep(random.uniform(0, 0.1))
+            await self._write(patience_s=0.3)
 
     async def cut_power_in_disk_step(self, machine):
         steps = self._random.randint(1, 12)
@@ -92,15 +112,8 @@ class Faults:
 
     async def flip_byte(self, machine):
         partition = self._random.choice(self._world.partitions())
-        files = list(machine.files(*partition).items())
-        # A running broker reads its last segment from the page cache, where a disk's decay does not reach.
-        files = files[:-1] if machine.running else files
-        names = [(name, len(inode.durable)) for name, inode in files if inode.durable and inode.durable == inode.cached]
-        if names and self._copies.may_damage(partition):
-            name, size = self._random.choice(names)
-            position = self._random.randrange(size)
-            self._world.note(f"flip byte {position} of {size} in {name} of {partition} on {machine}")
-            self._copies.flip(machine, partition, name, position)
+        if self._copies.may_damage(partition):
+            self._copies.flip_byte(machine, partition)
 
     async def freeze(self, machine):
         machine.freeze()
@@ -162,7 +175,7 @@ class Faults:
 
     async def _next_moment(self, mean_gap_s):
         random = self._random
-        moment = random.choice(["any", "writing", "acknowledged", "metadata changed"])
+        moment = random.choice(["any", "writing", "acknowledged", "acknowledged", "metadata changed"])
         if moment == "metadata changed":
             with trio.move_on_after(2 * mean_gap_s):
                 await self._world.store.changed.wait()
@@ -170,9 +183,15 @@ class Faults:
             return
         await trio.sleep(random.expovariate(1 / mean_gap_s))
         if moment != "any":
-            self._workload.hurry()
-            with trio.move_on_after(random.uniform(0, 0.01) if moment == "writing" else 0.2):
-                await self._workload.acknowledged.wait()
+            await self._write(random.uniform(0, 0.01) if moment == "writing" else 0.3)
+
+    async def _write(self, patience_s):
+        self._workload.hurry()
+        with trio.move_on_after(patience_s):
+            await self._workload.acknowledged.wait()
+
+    def _shuffled(self):
+        return self._random.sample(self._machines, len(self._machines))
 
     def _victim(self):
         leader = self._world.state(*self._random.choice(self._workload.partitions)).leader
@@ -181,9 +200,13 @@ class Faults:
     async def _restart(self, machine):
         while True:
             await machine.until_down()
-            await trio.sleep(self._random.choice([0.02, 0.3, 1, 5]) * self._random.uniform(0.5, 1.5))
-            self._world.note(f"start {machine}")
-            machine.launch()
+            usual_s = self._random.choice([0.02, 0.3, 1, 5]) * self._random.uniform(0.5, 1.5)
+            await trio.sleep_until(self._back_at.pop(machine, trio.current_time() + usual_s))
+            self._launch(machine)
+
+    def _launch(self, machine):
+        self._world.note(f"start {machine}")
+        machine.launch()
 
     def _cut_power(self, *machines):
         self._world.note(f"cut the power of {list(machines)}")

@@ -8,8 +8,10 @@ from unittest.mock import patch
 import trio
 from msgspec.structs import replace
 
+from logbroker.client.errors import BrokerError
 from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.wire.batch import split_batches
+from logbroker.wire.errors import ErrorCode
 from tests.simulation.copies import Copies
 from tests.simulation.faults import Faults, change_state
 from tests.simulation.workload import EARLY_GROUP, HOSTS, STEADY_GROUP, Workload
@@ -39,12 +41,12 @@ async def _story(random, world):
     partitions = [each for each in world.partitions() if each[0] in topics]
     workload, copies = Workload(world, history, partitions), Copies(world, history)
     for machine in world.machines.values():
-        machine.max_disk_delay_s = random.choice([0.001, 0.003, 0.03])
+        machine.max_disk_delay_s = random.choice([0.002, 0.002, 0.02, 0.06])
     async with trio.open_nursery() as nursery:
         nursery.start_soon(copies.watch)
         workload.start(nursery, FAULTS_S, [name for name, upkeep in topics.items() if upkeep == "trims"])
         await trio.sleep(0.3)
-        await Faults(world, workload, copies).run(FAULTS_S)
+        await Faults(random, world, workload, copies).run(FAULTS_S)
         ended_at, served_at = trio.current_time(), workload.served_at
         await _within_bound(world, "every partition is healthy", lambda: _is_settled(world))
         workload.hurry()
@@ -129,8 +131,13 @@ async def _read_all(client, workload):
 
 
 async def _committed_offsets(client):
-    names = [group.name for group in await client.list_groups()]
-    groups = [await client.describe_group(name) for name in (STEADY_GROUP, EARLY_GROUP) if name in names]
+    groups = []
+    for name in (STEADY_GROUP, EARLY_GROUP):
+        try:
+            groups.append(await client.describe_group(name))
+        except BrokerError as error:
+            if error.code != ErrorCode.GROUP_ID_NOT_FOUND:  # The history knows whether it ever committed.
+                raise
     return {(g.name, (each.topic, each.partition)): each.committed for g in groups for each in g.offsets}
 
 

@@ -1,6 +1,7 @@
 """Control over trio's scheduler: the same order for the same seed, and processes that can be frozen."""
 
 import contextvars
+import gc
 import random
 
 import trio
@@ -33,8 +34,10 @@ def run_seeded(seed, main):
     random.seed(seed)  # The client's jitter.
     _run._r.seed(seed)
     _run._ALLOW_DETERMINISTIC_SCHEDULING = True
+    gc.disable()  # It would finalize things at moments that the seed does not decide.
     try:
         return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
     finally:
+        gc.enable()
         _run._ALLOW_DETERMINISTIC_SCHEDULING = False
         random.setstate(outer_state)
