@@ -53,7 +53,7 @@ def status(
     if as_json:
         print_json(found)
     else:
-        _print_status(found)
+        print_status(found)
     if found.offline or found.under_replicated:
         raise typer.Exit(1)
 
@@ -72,7 +72,7 @@ def drain(
     async def work(lb: "Client") -> None:
         await lb.drain_broker(node, rate=rate)
         while not no_wait:
-            found = await _await_moves(lb, timeout, lambda partition: node in partition.replicas)
+            found = await await_moves(lb, timeout, lambda partition: node in partition.replicas)
             if not any(broker.drained for broker in found.brokers if broker.id == node):
                 raise Failure(f"the drain of broker {node} was undone")
             if not await lb.drain_broker(node):  # A topic that was created just then may have slipped in.
@@ -106,7 +106,7 @@ def rebalance(
         elif moves:
             print_table(["topic", "partition", "old", "new"], [(m.topic, m.partition, m.old, m.new) for m in moves])
         if not (dry_run or no_wait):
-            await _await_moves(lb, timeout, lambda _: True)
+            await await_moves(lb, timeout, lambda _: True)
         return moves
 
     moves = run(bootstrap, timeout, work)
@@ -135,7 +135,7 @@ def elect(
     say(f"Any records from offset {done.end_offset} on are lost, and new ones will take their offsets.")
 
 
-def _print_status(found: "ClusterStatus") -> None:
+def print_status(found: "ClusterStatus") -> None:
     def section(
         title: str,
         partitions: "list[PartitionStatus]",
@@ -176,7 +176,7 @@ def _print_status(found: "ClusterStatus") -> None:
     )
 
 
-async def _await_moves(lb: "Client", timeout: str, matters: "Callable[[PartitionStatus], bool]") -> "ClusterStatus":
+async def await_moves(lb: "Client", timeout: str, matters: "Callable[[PartitionStatus], bool]") -> "ClusterStatus":
     """Copying takes as long as it takes. It gives up once every move that is left has been blocked for `timeout`."""
     import trio
 

@@ -27,6 +27,7 @@ async def alter_reassignments(
     rules = {name: partial(moves.reassign, call.cluster, target, may_resize) for name, target in asked}
     errors = await partitions.change(call.cluster, rules)
     response = AlterPartitionReassignmentsResponse(allow_replication_factor_change=may_resize)
+    response.error_message = None if request.topics else ""  # As Kafka has it.
     for topic in request.topics:
         outcomes = [_outcome(errors, (topic.name, partition.partition_index)) for partition in topic.partitions]
         response.responses.append(response.Topic(topic.name, [response.Partition(*each) for each in outcomes]))
@@ -70,6 +71,7 @@ async def elect_leaders(call: Call, request: ElectLeadersRequest) -> ElectLeader
         return report((await elections.elect_stale(call.cluster, names))[1])
     if request.election_type != _PREFERRED:
         unknown = KafkaError(ErrorCode.INVALID_REQUEST, f"there is no election type {request.election_type}")
+        asked = asked if request.topic_partitions else []
         return report(dict.fromkeys(names, unknown), unknown.code)
     refused = await elections.ask_for_preferred(call.cluster, names)
 

@@ -9,24 +9,26 @@ from logbroker.server.table import ROUTES
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import read_response
 from logbroker.wire.messages.cluster import ApiVersionsRequest, DescribeClusterRequest, DescribeLogDirsRequest
+from logbroker.wire.own import OwnRequest
 from tests.interop.differential.harness import Deliberate, compare, every_version
 from tests.interop.differential.records import batch, write
 
 SERVED = {route.request_type.api.key for route in ROUTES}
+KAFKAS = SERVED - {OwnRequest.api.key}
 NO_FEATURES = Deliberate(
     "no-features", supported_features=(bool, []), finalized_features=(bool, []), finalized_features_epoch=(ANY, -1)
 )
 
 
 def served_keys(reply):
-    return replace(reply, api_keys=[entry for entry in reply.api_keys if entry.api_key in SERVED])
+    return replace(reply, api_keys=[entry for entry in reply.api_keys if entry.api_key in KAFKAS])
 
 
 @every_version(ApiVersionsRequest)
 def test_what_we_serve_is_advertised_in_all_of_kafkas_versions(both):
     differs = NO_FEATURES if both.version >= 3 else ()
     reply = both.call(ApiVersionsRequest("test", "1.0"), narrow=served_keys, differs=differs)
-    assert {entry.api_key for entry in reply.api_keys} == SERVED
+    assert {entry.api_key for entry in reply.api_keys} == KAFKAS
 
 
 def test_nothing_else_is_advertised(both):

@@ -22,6 +22,7 @@ MIN_ISR = Deliberate(
 )
 OWN_SYNONYM = Deliberate("broker-settings", synonyms=([], lambda mine: len(mine) == 1))
 CHANGEABLE = Deliberate("broker-settings", read_only=(True, False))
+SHOWN_UNSET = Deliberate("broker-settings", configs=([], bool))
 TOPIC_DIFFERENCES = {
     "lb.sync": ADDED,
     "flush.ms": (Deliberate("durable-by-default", value=(str(2**63 - 1), "1000")), OWN_SYNONYM),
@@ -41,6 +42,11 @@ BROKER_DIFFERENCES = {
     "log.roll.jitter.ms": (Deliberate("broker-settings", value=(None, "0")), OWN_SYNONYM),
     "auto.create.topics.enable": CHANGEABLE,
     "num.partitions": CHANGEABLE,
+    "default.replication.factor": CHANGEABLE,
+    "auto.leader.rebalance.enable": CHANGEABLE,
+    "leader.replication.throttled.rate": SHOWN_UNSET,
+    "follower.replication.throttled.rate": SHOWN_UNSET,
+    "replica.alter.log.dirs.io.max.bytes.per.second": SHOWN_UNSET,
 }
 
 
