@@ -1,5 +1,6 @@
 """Calls to etcd's JSON gateway: choosing a member, logging in, and noticing that it is not the etcd it was."""
 
+import os
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -84,12 +85,12 @@ class Gateway:
         """Returns if the member in use is in touch with a majority."""
         await self.call("kv/range", self._least_read(), patience_s)
 
-    async def stream(self, path: str, body: Json) -> httpx.Response:
-        """The caller closes the response."""
+    async def stream(self, path: str, body: Json) -> tuple[str, httpx.Response]:
+        """The member that answers, and its response, which the caller closes."""
         deadline = trio.current_time() + CALL_TIMEOUT_S
         member = await self._choose(deadline)
         with self._using(member, deadline):
-            return await self._http.send(self._request(member, path, body), stream=True)
+            return member, await self._http.send(self._request(member, path, body), stream=True)
 
     def saw(self, revision: int) -> None:
         self._revision = max(self._revision, revision)
@@ -227,11 +228,13 @@ def _explain(member: str, error: BaseException) -> StoreError:
     if isinstance(error, trio.TooSlowError):
         return StoreError(f"{member}: no answer in time")
     while (cause := error.__cause__ or error.__context__) and not isinstance(error, ssl.SSLError):
-        error = cause
+        error = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause
     if type(error) in (ssl.SSLError, ssl.SSLCertVerificationError):  # The other kinds are a connection that broke.
         reason = getattr(error, "verify_message", None) or getattr(error, "reason", None) or error
         return Refused(f"TLS with {member} failed: {str(reason).lower().replace('_', ' ')}", _CHECK_TLS)
-    return StoreError(f"{member}: {getattr(error, 'strerror', None) or str(error) or 'the connection broke'}")
+    if isinstance(error, ConnectionError) and error.errno:
+        return StoreError(f"{member}: {os.strerror(error.errno).lower()}")
+    return StoreError(f"{member}: {str(error) or 'the connection broke'}")
 
 
 def _tls_context(config: EtcdConfig) -> ssl.SSLContext:

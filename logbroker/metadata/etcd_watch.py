@@ -109,7 +109,7 @@ class Watch:
         try:
             if self._stream is None:
                 request = {"create_request": self._range | {"start_revision": self.revision + 1}}
-                self._stream = _Stream(await self._gateway.stream("watch", request), self._gateway)
+                self._stream = _Stream(self._gateway, *await self._gateway.stream("watch", request))
             events = await self._stream.next_events()
         except BaseException:
             await self.aclose()
@@ -124,10 +124,10 @@ class Watch:
 
 
 class _Stream:
-    def __init__(self, response: httpx.Response, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, member: str, response: httpx.Response) -> None:
         self._response = response
         self._gateway = gateway
-        self._member = gateway.member or "etcd"
+        self._member = member
         self._chunks: AsyncIterator[bytes] = response.aiter_raw()
         self._buffer = bytearray()
 

@@ -1,87 +1,125 @@
-"""The store's contract, and the view built on it."""
+"""The contract that every metadata store meets."""
 
-import sqlite3
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing
 from random import Random
 
 import pytest
+import trio
 
-from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.ids import ProducerIdSource
-from logbroker.metadata.model import PRODUCER_IDS_KEY, Broker, ProducerIds
+from logbroker.metadata.etcd import EtcdStore
+from logbroker.metadata.etcd_gateway import EtcdConfig
 from logbroker.metadata.sqlite import SqliteStore
-from logbroker.metadata.store import StoreError
-from logbroker.wire import cbor
+from logbroker.metadata.store import MAX_SWAP_KEYS, Swap
+from tests.simulation.network import Network
+from tests.simulation.store import MemoryStore, StoreServer
+from tests.support.etcd import new_prefix
+from tests.support.stores import changes_until, put, swap
 
 
-@pytest.fixture
-async def store(tmp_path):
-    async with aclosing(SqliteStore(tmp_path / "store")) as opened:
+@pytest.fixture(params=["sqlite", "etcd", "simulated"])
+async def store(request, tmp_path, etcd, nursery):
+    opened = {
+        "sqlite": lambda: SqliteStore(tmp_path / "store"),
+        "etcd": lambda: EtcdStore(EtcdConfig(etcd.endpoints, new_prefix())),
+        "simulated": lambda: MemoryStore(StoreServer(Network(Random(0)), nursery), "broker"),
+    }[request.param]()
+    async with aclosing(opened):
+        assert (await opened.load()).entries == {}
         yield opened
 
 
-@pytest.fixture
-async def cluster(store, nursery):
-    view = Cluster(store, Broker(1, "localhost", 9092), Random(0))
-    await view.load()
-    nursery.start_soon(view.run)
-    return view
-
-
 async def test_a_swap_happens_whole_or_not_at_all(store):
-    first = await store.swap({"a": 0}, {"a": b"1", "b": b"1"})
-    assert await store.swap({"a": first, "b": 0}, {"a": b"2", "b": b"2"}) is None
-    second = await store.swap({"a": first, "b": first}, {"a": None, "c": b""})
-    assert await store.load() == (second, {"b": (b"1", first), "c": (b"", second)})
-    assert await store.next_changes() == (second, {"a": (None, second), "b": (b"1", first), "c": (b"", second)})
+    first = await swap(store, {"a": 0}, {"a": b"1", "b": b"1"})
+    assert await swap(store, {"a": first, "b": 0}, {"a": b"2", "b": b"2"}) is None
+    second = await swap(store, {"a": first, "b": first}, {"a": None, "c": b""})
+    assert await changes_until(store, second) == {"a": (None, second), "b": (b"1", first), "c": (b"", second)}
+    assert (await store.load()).entries == {"b": (b"1", first), "c": (b"", second)}
 
 
-async def test_revisions_go_on_rising_after_a_reopening(tmp_path, store):
-    await store.swap({}, {"a": b"1"})
-    deleted_at = await store.swap({}, {"a": None})
-    await store.aclose()
-    async with aclosing(SqliteStore(tmp_path / "store")) as reopened:
-        assert await reopened.swap({"a": 0}, {"a": b"2"}) > deleted_at
+async def test_a_deleted_key_is_absent_and_its_revision_never_comes_back(store):
+    first = await put(store, "a")
+    deleted = await swap(store, {"a": first}, {"a": None})
+    assert await swap(store, {"a": deleted}, {"a": b"1"}) is None
+    assert await swap(store, {"a": 0}, {"a": b"1"}) > deleted > first
+    assert await swap(store, {"a": first}, {"a": b"2"}) is None
 
 
-async def test_a_newer_schema_is_refused(tmp_path, store):
-    with closing(sqlite3.connect(tmp_path / "store")) as database:
-        database.execute("PRAGMA user_version=2")
-    with pytest.raises(StoreError, match="format 2"):
-        await store.load()
+async def test_any_text_is_a_key_and_any_bytes_a_value(store):
+    values = {"é/:\0\n": bytes(range(256)), "\U0010ffff": b"\n"}
+    revision = await swap(store, {}, values)
+    expected = {key: (value, revision) for key, value in values.items()}
+    assert await changes_until(store, revision) == expected
+    assert (await store.load()).entries == expected
 
 
-async def test_a_change_is_planned_again_when_another_came_first(store, cluster, monkeypatch):
-    swap = store.swap
-
-    async def lose_the_race(expected, values):
-        monkeypatch.undo()
-        await swap({}, {PRODUCER_IDS_KEY: cbor.pack(ProducerIds(5000), 1)})
-        return await swap(expected, values)
-
-    monkeypatch.setattr(store, "swap", lose_the_race)
-    assert await ProducerIdSource(cluster, lambda: 0).take() == 5000
+async def test_each_of_many_swaps_stands_alone(store):
+    assert await store.swap_each([]) == []
+    swaps = [Swap({f"k{n}": 1 if n % 7 == 0 else 0}, {f"k{n}": b"%d" % n}) for n in range(700)]
+    revisions = await store.swap_each(swaps)
+    assert [revision is None for revision in revisions] == [n % 7 == 0 for n in range(700)]
+    shown = await changes_until(store, max(filter(None, revisions)))
+    assert {key: value for key, (value, _) in shown.items()} == {f"k{n}": b"%d" % n for n in range(700) if n % 7}
+    assert (await store.load()).entries == shown
 
 
-async def test_producer_ids_do_not_repeat_after_an_old_backup_is_restored(store, cluster):
-    source = ProducerIdSource(cluster, lambda: 70)
-    taken = [await source.take() for _ in range(1500)]
-    await cluster.change(lambda: {PRODUCER_IDS_KEY: None})
-    taken.append(await ProducerIdSource(cluster, lambda: 75).take())
-    assert taken == sorted(set(taken))
+@pytest.mark.parametrize(("swaps", "keys", "value_bytes"), [(30, MAX_SWAP_KEYS, 1), (8, 1, 300_000)])
+async def test_wide_and_large_swaps(store, swaps, keys, value_bytes):
+    edits = [{f"{n}/{index}": bytes(value_bytes) for index in range(keys)} for n in range(swaps)]
+    revisions = await store.swap_each([Swap(dict.fromkeys([*edit, "guard"], 0), edit) for edit in edits])
+    assert len(await changes_until(store, max(revisions))) == swaps * keys
 
 
-async def test_no_flipped_bit_changes_what_is_loaded(tmp_path, store):
-    for value in (b"3000", b"-1"):
-        await store.swap({}, {"topics/t": value, f"topics/{value}": value})
-    expected = (await store.load()).entries
-    files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}  # As a killed process leaves them.
-    await store.aclose()
-    for name, content in files.items():
-        for at in Random(0).sample([at for at, byte in enumerate(content) if byte], 60):
-            for other, intact in files.items():
-                (tmp_path / other).write_bytes(intact)
-            (tmp_path / name).write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
-            async with aclosing(SqliteStore(tmp_path / "store")) as reopened:
-                with suppress(StoreError):
-                    assert (await reopened.load()).entries == expected
+async def test_one_of_many_rivals_wins(store):
+    won = {}
+
+    async def contend(value):
+        if revision := await swap(store, {"a": 0}, {"a": value}):
+            won[value] = revision
+
+    async with trio.open_nursery() as rivals:
+        for rival in range(40):
+            rivals.start_soon(contend, b"%d" % rival)
+    assert [(await store.load()).entries["a"]] == list(won.items())
+
+
+async def test_changes_begin_after_the_load(store):
+    await put(store, "before")
+    await store.load()
+    revision = await put(store, "after")
+    assert await changes_until(store, revision) == {"after": (b"1", revision)}
+
+
+async def test_every_result_is_a_state_that_the_store_had(store, nursery):
+    async def write():
+        for n in range(30):
+            await swap(store, {}, {"a": b"%d" % n, "b": b"%d" % n})
+
+    nursery.start_soon(write)
+    revision, entries = 0, {"a": (None, 0)}
+    while entries["a"][0] != b"29":
+        earlier, (revision, entries) = revision, await store.next_changes()
+        assert entries["a"] == entries["b"]
+        assert earlier < entries["a"].revision <= revision
+
+
+async def test_a_cancelled_wait_loses_no_change(store):
+    await changes_until(store, await put(store, "a"))
+    with trio.move_on_after(0.01) as waiting:
+        await store.next_changes()
+    assert waiting.cancelled_caught
+    revision = await put(store, "b")
+    assert await changes_until(store, revision) == {"b": (b"1", revision)}
+
+
+async def test_a_held_key_is_swapped_like_any_other_and_goes_on_release(store):
+    first = await store.hold("held", b"1", 0)
+    assert await store.hold("held", b"2", 0) is None
+    second = await store.hold("held", b"2", first)
+    assert await swap(store, {"held": first}, {"kept": b"1"}) is None
+    kept = await swap(store, {"held": second}, {"kept": b"1"})
+    assert await changes_until(store, kept) == {"held": (b"2", second), "kept": (b"1", kept)}
+    await store.release()
+    assert (await changes_until(store, kept + 1))["held"].value is None
+    assert list((await store.load()).entries) == ["kept"]
+    await store.release()
+    assert await store.hold("held", b"3", 0) > kept

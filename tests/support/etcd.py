@@ -159,6 +159,22 @@ class EtcdProcess:
         for member in self.members:
             member.thaw()
 
+    def snapshot(self) -> None:
+        """Restarts etcd, keeping a copy of its data as it is now."""
+        self.kill()
+        for member in self.members:
+            shutil.copytree(member.data_dir, member.data_dir.with_suffix(".snapshot"))
+        self.start()
+
+    def restore(self) -> None:
+        """Restarts etcd with the data of the snapshot, or with none if there was no snapshot."""
+        self.kill()
+        for member in self.members:
+            shutil.rmtree(member.data_dir)
+            with suppress(FileNotFoundError):
+                member.data_dir.with_suffix(".snapshot").rename(member.data_dir)
+        self.start()
+
     def require_password(self, password: str) -> None:
         self.call("auth/user/add", name="root", password=password)
         self.call("auth/role/add", name="root")
@@ -184,7 +200,7 @@ class EtcdProcess:
         return False
 
     def _issue_certificates(self) -> list[str]:
-        import trustme
+        import trustme  # `make cluster` runs without it.
 
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.ca)
