@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help run cluster test check soak interop bench docs lock clean
+.PHONY: help run cluster test check soak interop chaos bench docs lock clean
 
 help:
 	@echo "make run      start a broker on 127.0.0.1:9092, with its data in ./data"
@@ -11,6 +11,7 @@ help:
 	@echo "make check    ruff, mypy and the import rules"
 	@echo "make soak     simulate a cluster under faults, for SEEDS=2000 seeds starting at FROM=0"
 	@echo "make interop  the tests that need Java, Maven, Go, Node or a fresh install"
+	@echo "make chaos    cut a real cluster's network; needs root, iproute2 and nftables"
 	@echo "make bench    the benchmark against Apache Kafka"
 	@echo "make docs     write docs/settings.md again from the declarations"
 	@echo "make lock     pin the dependencies again"
@@ -26,7 +27,7 @@ cluster: .venv/.run
 	@exec $(BIN)/python -m tests.support.cluster
 
 test: .venv/.test
-	$(BIN)/pytest --ignore=tests/interop
+	$(BIN)/pytest --ignore=tests/interop --ignore=tests/chaos
 
 check: .venv/.test
 	$(BIN)/ruff check
@@ -42,6 +43,9 @@ soak: .venv/.test
 interop: .venv/.test
 	$(BIN)/python -m tests.support.peers
 	$(BIN)/pytest tests/interop
+
+chaos: .venv/.test
+	$(BIN)/pytest tests/chaos
 
 bench: .venv/.test
 	$(BIN)/python -m bench $(ARGS)
