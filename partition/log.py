@@ -85,6 +85,10 @@ class Log:
         return self._segments[0].base_offset
 
     @property
+    def has_just_rolled(self) -> bool:
+        return len(self._segments) > 1 and not self._segments[-1].size
+
+    @property
     def safe_offset(self) -> int:
         """What lies before it is as safe here as `lb.sync` promises."""
         return self.synced_offset if self.settings.sync_always or self.failure else self.end_offset

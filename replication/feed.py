@@ -1,5 +1,6 @@
 """The leader's side of replication: what one follower is sent, for all the partitions that it follows here."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -24,15 +25,17 @@ class Throttle:
 
     def __init__(self, bytes_per_s: Callable[[], int]) -> None:
         self._bytes_per_s = bytes_per_s
-        self._paid_until = -float("inf")
+        self._credit_bytes = 0.0
+        self._counted_at = -math.inf
 
     def allowance(self) -> int:
-        now = trio.current_time()
-        self._paid_until = max(self._paid_until, now - 2 * HEARTBEAT_S)
-        return max(0, int((now - self._paid_until) * self._bytes_per_s()))
+        now, rate = trio.current_time(), self._bytes_per_s()
+        self._credit_bytes = min(self._credit_bytes + (now - self._counted_at) * rate, 2 * HEARTBEAT_S * rate)
+        self._counted_at = now
+        return max(0, int(self._credit_bytes))
 
     def spend(self, size: int) -> None:
-        self._paid_until += size / self._bytes_per_s()
+        self._credit_bytes -= size
 
 
 @dataclass(slots=True)

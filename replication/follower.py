@@ -186,6 +186,8 @@ class Follower:
                 self._rewind(replica, answer.skip)
             elif answer.diverges:
                 self._rewind(replica, replica.truncation_offset(answer.diverges))
+            elif data and not answer.starts_segment and replica.log.has_just_rolled:
+                self._rewind(replica, answer.offset)  # Drops the empty segment, which this leader never began.
             else:
                 self._copy(replica, answer, memoryview(data))
 

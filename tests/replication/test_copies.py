@@ -8,7 +8,7 @@ import trio
 from logbroker.metadata.model import NOBODY
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.topics import DeleteRecordsRequest, DeleteTopicsRequest
-from tests.replication.stories import create, next_leader, readable, store, until_identical
+from tests.replication.stories import create, next_leader, produce, readable, store, until_identical
 from tests.simulation.world import simulated
 
 SMALL_SEGMENTS = {"segment.ms": 4000}
@@ -65,6 +65,20 @@ async def test_a_follower_starts_where_the_trimmed_leader_does_and_knows_the_pro
     assert await next_leader(world, world[1]) is world[2]
     assert await store(world, b"early", base_sequence=0, **PRODUCER) == 0
     assert await readable(world) == values[trimmed_to - 1 :]
+
+
+@simulated()
+async def test_an_empty_segment_that_the_next_leader_never_began_is_dropped(world):
+    await create(world, SMALL_SEGMENTS)
+    await store(world, b"a")
+    world[1].clock_offset_ms = 5000
+    world[1].disk.fail_next("write", ".log")
+    assert (await produce(world, world[1], b"refused")).error_code == ErrorCode.KAFKA_STORAGE_ERROR
+    assert len(world[1].segments("t")) == 2
+    await world[1].kill()
+    await store(world, b"b")
+    await world[1].start()
+    await until_identical(world)
 
 
 @simulated()
