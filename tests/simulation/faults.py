@@ -38,7 +38,8 @@ class Faults:
         ]  # fmt: skip
         # A few kinds, often, get deeper than all kinds evenly.
         kinds = random.sample(every, random.choice([3, 5, 8, len(every)]))
-        kinds += random.choice([[], [self.fail_over_to_rebooted], [self.fall_in_turn]]) * (len(kinds) // 3)
+        themes = [self.fail_over_to_rebooted, self.fall_in_turn, self.move, self.flip_byte, self.partition]
+        kinds += random.sample(themes, random.randint(1, 2)) * max(1, len(kinds) // 3)
         mean_gap_s = random.choice([0.3, 0.6, 1.2])
         with trio.move_on_after(duration_s):
             async with trio.open_nursery() as nursery:

@@ -80,14 +80,14 @@ class Workload:
 
     async def _produce(self, client, host):
         random, name = self._random, (host, next(self._numbers))
-        async with client.producer(compression=random.choice(["none", "lz4"])) as producer:
-            async with trio.open_nursery() as outcomes:
-                with suppress(DeliveryError, UnavailableError):
-                    while True:
-                        for _ in range(random.randint(1, 3)):
-                            outcomes.start_soon(await self.send(producer, name, random.choice(self.partitions)))
-                        with trio.move_on_after(random.expovariate(0.7)):
-                            await self._hurry.park()
+        compression = random.choice(["none", "lz4"])
+        async with client.producer(compression=compression) as producer, trio.open_nursery() as outcomes:
+            with suppress(DeliveryError, UnavailableError):
+                while True:
+                    for _ in range(random.randint(1, 3)):
+                        outcomes.start_soon(await self.send(producer, name, random.choice(self.partitions)))
+                    with trio.move_on_after(random.expovariate(0.7)):
+                        await self._hurry.park()
 
     async def next_batch(self, reader):
         while True:
