@@ -42,6 +42,7 @@ _HANDOVER_GRACE_S = 10
 _REDIRECT_S = 0.25
 _EFFECTS_GRACE_S = 30
 _REPLIES_GRACE_S = 1
+_STORE_GRACE_S = 2
 _STORE_RETRY_S = 0.5
 _SPARE_DESCRIPTORS = 64
 
@@ -177,7 +178,8 @@ class _Parts:
         with suppress(OSError):
             if self.storage.is_all_synced() and not self._replicas.offline:
                 await self._trust.note_all_synced()
-        with trio.move_on_after(_REPLIES_GRACE_S), suppress(StoreError):
+        with trio.move_on_after(_STORE_GRACE_S), suppress(StoreError):
+            await self._trust.stamp()
             await self._cluster.store.release()
 
     async def _take_part(self, task_status: trio.TaskStatus[None]) -> None:
@@ -189,6 +191,7 @@ class _Parts:
                 await nursery.start(Hosting(self._cluster, self._replicas, self._trust).run)
                 nursery.start_soon(self._replicas.peers.run)
                 nursery.start_soon(self._steward.run)
+                nursery.start_soon(self._trust.run)
                 nursery.start_soon(internal_topics.keep_replicated, self._cluster)
                 task_status.started()
 

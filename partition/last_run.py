@@ -16,8 +16,8 @@ class LastRun(msgspec.Struct, frozen=True):
     boot_id: str = ""
     relaxed_topics: tuple[Uuid, ...] | None = ()
     """Those that may have had records acknowledged and not yet synced. None is any."""
-    revision: int = 0
-    """The metadata store had got at least this far."""
+    stamp: int = 0
+    """This node's entry in the metadata store has had this stamp."""
 
 
 def read_last_run(disk: Disk, folder: DataFolder) -> LastRun:

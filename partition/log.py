@@ -47,7 +47,7 @@ class Log:
         self.settings = settings
         self.producers = state.producers
         self.epochs = state.epochs
-        self.start_offset = self._stored_start_offset = state.log_start_offset
+        self.start_offset = self.stored_start_offset = state.log_start_offset
         self.end_offset = self.synced_offset = state.segments[-1].end.offset
         self.failure: str | None = None
         """Why the log takes no more writes. What was synced can still be read."""
@@ -96,7 +96,7 @@ class Log:
     def configure(self, settings: LogSettings) -> None:
         self.settings = settings
         if self.synced_offset < self.end_offset:
-            self._syncer.schedule(self, 0, settings.sync_always)
+            self.sync_soon()
 
     def append(self, header: BatchHeader, batch: memoryview, leader_epoch: int) -> None:
         """Writes a checked batch, giving it its offsets in `header` too. On KafkaError it is not stored."""
@@ -137,11 +137,14 @@ class Log:
     async def flush(self) -> None:
         """Returns once all that was written before the call is synced. Raises OSError if it never will be."""
         awaited = self._syncs_begun + 1
-        self._syncer.schedule(self, 0, self.settings.sync_always)
+        self.sync_soon()
         while self._last_good_sync < awaited and not self.failure:
             await self._sync_finished.park()
         if self.failure:
             raise OSError(self.failure)
+
+    def sync_soon(self) -> None:
+        self._syncer.schedule(self, 0, self.settings.sync_always)
 
     async def next_sync(self) -> None:
         """Waits for a sync that is due anyway, or for the log to close."""
@@ -185,14 +188,14 @@ class Log:
             retained = max(
                 retained, retention.retained_from(self._segments, self.settings, now_ms, self.committed_offset)
             )
-        if retained > self._stored_start_offset or self._dropped:
+        if retained > self.stored_start_offset or self._dropped:
             await self.trim(retained, may_roll=self.applies_retention)
         elif self._bytes_since_checkpoint >= CHECKPOINT_EVERY_BYTES or now - self._checkpoint_time > CHECKPOINT_EVERY_S:
             await self.checkpoint()
 
     async def checkpoint(self) -> None:
         """Syncs, and spares the next recovery from reading anything written so far. Raises OSError."""
-        stored = self._checkpoint_offset, self._stored_start_offset, self._stored_committed_offset
+        stored = self._checkpoint_offset, self.stored_start_offset, self._stored_committed_offset
         if (self.end_offset, self.start_offset, self.committed_offset) != stored and not self.failure:
             async with self._upkeep:
                 await self._checkpoint()
@@ -250,7 +253,7 @@ class Log:
     async def _trim(self, offset: int, may_roll: bool) -> None:
         if self.failure:
             raise OSError(self.failure)
-        if offset <= self._stored_start_offset and not self._dropped:
+        if offset <= self.stored_start_offset and not self._dropped:
             return
         if may_roll and offset == self.end_offset and self._segments[-1].size:
             self._roll()  # An empty segment stays, and its name keeps the offsets from starting over.
@@ -302,5 +305,5 @@ class Log:
             write_checkpoint(self._files.disk, self.folder, checkpoint)
 
         await self._files.disk.offload(store)
-        self._checkpoint_offset, self._stored_start_offset = checkpoint.point.offset, checkpoint.log_start_offset
+        self._checkpoint_offset, self.stored_start_offset = checkpoint.point.offset, checkpoint.log_start_offset
         self._stored_committed_offset = checkpoint.committed_offset

@@ -1,5 +1,6 @@
 """Reading batches back from a segment file, trusting none that has not been checked. Everything here blocks."""
 
+import errno
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,11 @@ class Damage(Exception):
     def __init__(self, path: Path, offset: int, what: str = "is damaged") -> None:
         super().__init__(f"{path} {what} at offset {offset}")
         self.offset = offset
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether stored bytes are gone for good. A bad sector shows as an I/O error."""
+    return isinstance(error, Damage) or (isinstance(error, OSError) and error.errno == errno.EIO)
 
 
 def header_at(file: File, position: int, end_position: int) -> BatchHeader | None:

@@ -7,7 +7,7 @@ from functools import partial
 
 import trio
 
-from logbroker.metadata.model import LogEnd
+from logbroker.metadata.model import Broker, LogEnd
 from logbroker.partition.folder import PartitionId
 from logbroker.partition.reading import ColdReader, HotReader, Slice
 from logbroker.partition.scanning import Damage
@@ -15,9 +15,11 @@ from logbroker.partition.storage import Storage
 from logbroker.replication.leader import Leader
 from logbroker.replication.peer_calls import HEARTBEAT_S, Answer, Position, Replicate
 from logbroker.replication.progress import UNKNOWN
+from logbroker.wire.errors import ErrorCode, KafkaError
 
 _REPLY_BYTES = 8 * 2**20
 _PARTITION_BYTES = 2 * 2**20
+_REPLY_PRODUCERS = 50_000
 
 
 class Throttle:
@@ -51,9 +53,10 @@ class _Read:
 
 class Feed:
     def __init__(
-        self, node: int, leader_of: Callable[[PartitionId], Leader | None], storage: Storage, throttle: Throttle
+        self, follower: Broker, leader_of: Callable[[PartitionId], Leader | None], storage: Storage, throttle: Throttle
     ) -> None:
-        self.node = node
+        self.follower = follower
+        self.node = follower.id
         self.heard_at = trio.current_time()
         self._leader_of = leader_of
         self._storage = storage
@@ -83,7 +86,7 @@ class Feed:
 
     def take(self, call: Replicate) -> None:
         if self._closed:
-            return
+            raise KafkaError(ErrorCode.STALE_BROKER_EPOCH, "another connection has taken this one's place")
         self.heard_at, self._nudged = trio.current_time(), False
         for left in call.left:
             self._forget(partition := PartitionId(left.topic_id, left.index))
@@ -122,9 +125,12 @@ class Feed:
 
     def _look(self) -> tuple[list[Answer], list[_Read]]:
         answers, reads = [], []
-        due, self._due = self._due, {}
+        due, self._due, producers_room = self._due, {}, _REPLY_PRODUCERS
         for partition in due:
             if (current := self._current(partition)) is None:
+                continue
+            if producers_room <= 0:
+                self._due[partition] = None
                 continue
             leader, position = current
             log, (last_epoch, offset) = leader.log, position.end
@@ -134,6 +140,7 @@ class Feed:
                 del self._positions[partition]
                 if offset < log.first_offset:
                     answer.skip = log.prefix(log.first_offset)
+                    producers_room -= len(answer.skip.producers)
                 else:
                     answer.diverges = shared
                 continue

@@ -15,7 +15,7 @@ from logbroker.replication.peer_calls import Answer, Left, Nudge, Position, Repl
 from logbroker.replication.peer_connection import Dial, PeerConnection
 from logbroker.replication.replica import Replica
 from logbroker.wire.codec import MalformedMessage
-from logbroker.wire.errors import KafkaError
+from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnResponse
 from logbroker.wire.schema import Spliced
 
@@ -118,8 +118,12 @@ class Follower:
         except* (OSError, trio.BrokenResourceError):
             pass  # The steward says so if it lasts.
         except* (KafkaError, MalformedMessage) as errors:
-            logger.error("cannot follow broker %d at %s:%d: %r", self.node, broker.host, broker.port, errors.exceptions)
-            self._waiting_since = -float("inf")
+            # Either our start is not yet known there, or a connection that we gave up on has displaced this one.
+            if errors.subgroup(lambda error: getattr(error, "code", None) == ErrorCode.STALE_BROKER_EPOCH) is None:
+                logger.error(
+                    "cannot follow broker %d at %s:%d: %r", self.node, broker.host, broker.port, errors.exceptions
+                )
+                self._waiting_since = -float("inf")
 
     def _expect_bytes(self) -> None:
         now = trio.current_time()
@@ -156,7 +160,10 @@ class Follower:
             self._has_news.set()
 
     async def _next_call(self) -> Replicate:
-        for replica in [self._followed[partition] for partition in self._unreported]:
+        unsafe = [replica for partition in self._unreported if not (replica := self._followed[partition]).can_report]
+        for replica in unsafe:
+            replica.log.sync_soon()
+        for replica in unsafe:
             while not (replica.can_report or replica.log.failure or replica.following != self.node):
                 await replica.log.next_sync()
         positions = []
@@ -164,7 +171,7 @@ class Follower:
             replica = self._followed[partition]
             if replica.can_report and not replica.log.failure:
                 positions.append(
-                    Position(*partition, replica.state.leader_epoch, replica.end, replica.log.start_offset)
+                    Position(*partition, replica.state.leader_epoch, replica.end, replica.log.stored_start_offset)
                 )
             if replica.can_report or replica.log.failure:
                 del self._unreported[partition]
@@ -209,7 +216,7 @@ class Follower:
             replica.is_stalled = False
             self._report(replica)
         log.committed_offset = max(log.committed_offset, min(answer.high_watermark, log.end_offset))
-        if log.start_offset < answer.log_start_offset <= log.end_offset and replica not in self._trimming:
+        if log.stored_start_offset < answer.log_start_offset <= log.end_offset and replica not in self._trimming:
             self._trimming.add(replica)
             self._chores.start_soon(self._trim, replica, answer)
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -18,8 +17,8 @@ from logbroker.partition.rewinding import Prefix
 from logbroker.partition.scanning import Damage
 from logbroker.partition.settings import LogSettings
 from logbroker.partition.storage import WantedLog
-from logbroker.replication import rules
 from logbroker.replication.log_settings import log_settings, min_in_sync_setting
+from logbroker.replication.repair import give_way
 from logbroker.replication.replica import Replica
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.trust import Trust
@@ -29,7 +28,6 @@ from logbroker.wire.schema import Uuid
 logger = logging.getLogger(__name__)
 
 _RETRY_S = 2
-_NOTE_EVERY_S = 5
 
 
 class Hosting:
@@ -40,8 +38,8 @@ class Hosting:
         self._trust = trust
         self._applied: dict[Uuid, tuple[int, Layers]] = {}
         self._settings: dict[Uuid, LogSettings] = {}
-        self._failed: dict[PartitionId, Damage | None] = {}
-        self._retry_at = self._note_at = math.inf
+        self._failed: dict[PartitionId, Exception | None] = {}
+        self._retry_at = math.inf
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Has started once every partition is recovered."""
@@ -53,7 +51,7 @@ class Hosting:
         await self._work()
         task_status.started()
         while True:
-            with trio.move_on_at(min(self._retry_at, self._note_at)):
+            with trio.move_on_at(self._retry_at):
                 await self._replicas.has_chores.wait()
             await self._work()
 
@@ -68,17 +66,11 @@ class Hosting:
             if isinstance(chore, int | Prefix):
                 await self._rewind(partition, chore)
             elif chore:
-                await self._repair(partition, chore)
+                await self._give_way(partition, chore)
         await self._remove([partition for partition in chores if not self._belongs(partition)])
         await self._open([partition for partition in chores if self._belongs(partition)])
         await self._finish_deletions()
         replicas.announce(revision)
-        if trio.current_time() >= self._note_at:
-            self._note_at = math.inf
-            with suppress(OSError):
-                await self._trust.note()
-        elif self._storage.folder.identity.shared_store:
-            self._note_at = min(self._note_at, trio.current_time() + _NOTE_EVERY_S)
 
     def _state(self, partition: PartitionId) -> PartitionState | None:
         topic = self._cluster.topics_by_id.get(partition.topic_id)
@@ -92,7 +84,7 @@ class Hosting:
         state = self._state(partition)
         return state is not None and self._cluster.node_id in state.replicas
 
-    def _try_again(self, partition: PartitionId | None = None, damage: Damage | None = None) -> None:
+    def _try_again(self, partition: PartitionId | None = None, damage: Exception | None = None) -> None:
         if partition:
             self._failed[partition] = damage
         self._retry_at = min(self._retry_at, trio.current_time() + _RETRY_S)
@@ -110,17 +102,15 @@ class Hosting:
                 await self._configure(topic, log_settings(layers))
 
     async def _configure(self, topic: Topic, wanted: LogSettings) -> None:
-        if not (wanted.sync_always or self._trust.is_noted(topic.id)):
+        if not wanted.sync_always:
             try:
-                await self._trust.note([topic.id])
+                await self._trust.note_relaxed(topic.id)
             except OSError as error:
                 logger.error(
                     "%s is synced at every write until this broker can record that it is not: %s", topic.name, error
                 )
-                wanted, self._applied[topic.id] = (
-                    replace(wanted, sync_always=True),
-                    (topic.partitions, Layers({}, {}, {})),
-                )
+                wanted = replace(wanted, sync_always=True)
+                self._applied[topic.id] = topic.partitions, Layers({}, {}, {})  # So that the retry sees a change.
                 self._try_again()
         self._settings[topic.id], setting = wanted, min_in_sync_setting(self._cluster, topic)
         for partition in (PartitionId(topic.id, index) for index in range(topic.partitions)):
@@ -146,7 +136,15 @@ class Hosting:
             title = f"{topic.name}-{partition.number}"
             if not isinstance(log, Exception):
                 replicas.add(
-                    Replica(partition, title, topic.internal, log, state, min_in_sync_setting(self._cluster, topic))
+                    Replica(
+                        self._cluster.node_id,
+                        partition,
+                        title,
+                        topic.internal,
+                        log,
+                        state,
+                        min_in_sync_setting(self._cluster, topic),
+                    )
                 )
                 continue
             replicas.offline[partition] = log
@@ -158,43 +156,10 @@ class Hosting:
                 await self._give_way(partition, cause)
 
     async def _give_way(self, partition: PartitionId, cause: Exception) -> None:
-        """For a log that will not open, so that the partition goes on elsewhere."""
-        if isinstance(cause, Damage) and await self._repair(partition, cause):
-            return
-
-        def plan() -> PartitionState | None:
-            state = self._state(partition)
-            if state is None or len(state.replicas) == 1 or self._cluster.node_id not in state.in_sync:
-                return None
-            setting = min_in_sync_setting(self._cluster, self._cluster.topics_by_id[partition.topic_id])
-            return rules.step_aside(state, self._cluster.node_id, rules.minimum_in_sync(state, setting))
-
         try:
-            await self._cluster.change_each({partition_key(*partition): plan})
-        except KafkaError:
-            self._try_again(partition)
-
-    async def _repair(self, partition: PartitionId, damage: Damage) -> bool:
-        """Sets the damaged log aside to copy it again, but only while another broker has every committed record."""
-
-        def plan() -> PartitionState | None:
-            state, me = self._state(partition), self._cluster.node_id
-            if state and me in state.replicas and (self._cluster.brokers.keys() - {me}).intersection(state.candidates):
-                return rules.disqualify(state, me)
-            return None
-
-        try:
-            if not await self._cluster.change_each({partition_key(*partition): plan}):
-                return False
-            self._replicas.drop(partition)
-            place = await self._storage.set_aside(partition)
+            await give_way(self._cluster, self._replicas, partition, cause)
         except (KafkaError, OSError):
-            self._try_again(partition, damage)
-            return False
-        logger.error("%s; the partition will be copied again, and its old files are in %s", damage, place)
-        self._replicas.offline.pop(partition, None)
-        self._replicas.ask_for(partition)
-        return True
+            self._try_again(partition, cause)
 
     async def _rewind(self, partition: PartitionId, to: int | Prefix) -> None:
         folder = self._storage.folder.folder_of(partition)

@@ -11,12 +11,12 @@ from logbroker.metadata.model import PartitionState
 from logbroker.partition import timestamps, validation
 from logbroker.partition.log import Log
 from logbroker.partition.producers import StoredBatch
-from logbroker.partition.scanning import Damage
+from logbroker.partition.scanning import Damage, is_damage
 from logbroker.partition.segment import SegmentView
 from logbroker.partition.storage import Storage
 from logbroker.partition.timestamps import Found
 from logbroker.replication import rules
-from logbroker.replication.progress import Followers
+from logbroker.replication.progress import Followers, Progress
 from logbroker.replication.read_errors import ReadErrors
 from logbroker.wire.batch import BatchHeader, read_header
 from logbroker.wire.compression import OutputTooLarge
@@ -39,7 +39,7 @@ class Surroundings(NamedTuple):
     needs_review: Callable[[], None]
     is_heard: Callable[[int], bool]
     """Whether that broker has just now been following this one."""
-    is_damaged: Callable[[Damage], None]
+    is_damaged: Callable[[Exception], None]
     is_deposed: Callable[[], None]
 
 
@@ -60,6 +60,10 @@ class Leader:
         self.followers = Followers(state.leader, state, trio.current_time())
         self.handover_began: float | None = None
         """For a moment from then, writes are refused, so that those in flight can finish."""
+        self.own_progress = Progress()
+        self.began = trio.current_time()
+        self.cannot_write = False
+        """Its disk refused the last write."""
         self.deposed_by: tuple[int, int] | None = None
         self.closed = False
         self.watchers: dict[Callable[[], None], None] = {}
@@ -116,6 +120,8 @@ class Leader:
             self._around.needs_review()
 
     def review_followers(self, available: Collection[int], now: float, listening_since: float) -> set[int]:
+        self.own_progress.position = self.log.safe_offset
+        self.own_progress.observe(self.log.end_offset, now)
         must_have = max(self.high_watermark, self.epoch_start_offset)
         members = self.followers.review(self.log.end_offset, must_have, available, now, listening_since)
         self._advance()
@@ -135,7 +141,7 @@ class Leader:
         if self.closed:  # The files may have been changed under the read.
             return KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
         refusal = self._read_errors.report(error)
-        if isinstance(error, Damage) and len(self.state.replicas) > 1:
+        if is_damage(error) and len(self.state.replicas) > 1:
             self._around.is_damaged(error)
             if len(self.state.in_sync) > 1:
                 return KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, "this copy is damaged, and another will take over")
@@ -164,13 +170,12 @@ class Leader:
             if duplicate := self.log.producers.find_duplicate(header):
                 return duplicate
             self.log.producers.check_order(header, refused_sequence)
-        self._storage.space.take(len(batch))
-        self._write(header, batch, acks_all)
+        self._write(header, batch, acks_all, may_use_reserve=False)
         return StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
 
     def append_own(self, batch: bytearray) -> int:
         """Stores a batch that the broker built, and returns the offset after it. It may use the disk reserve."""
-        self._write(read_header(batch), memoryview(batch), acks_all=True)
+        self._write(read_header(batch), memoryview(batch), acks_all=True, may_use_reserve=True)
         return self.log.end_offset
 
     async def committed(self, next_offset: int) -> None:
@@ -232,6 +237,7 @@ class Leader:
         if not 0 <= offset <= self.high_watermark:
             message = f"cannot trim to offset {offset}: the partition ends at {self.high_watermark}"
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, message)
+        self._check_all_candidates_in_sync(ErrorCode.NOT_ENOUGH_REPLICAS)
         try:
             await self.log.trim(offset)
         except OSError as error:
@@ -240,7 +246,7 @@ class Leader:
         with trio.move_on_after(_FOLLOWERS_TIMEOUT_S):
             while any(follower.log_start_offset < offset for follower in self.followers.counted):
                 await self._wait(self.watchers)
-            return
+            return self._check_all_candidates_in_sync(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the trim has not reached every in-sync replica")
 
     async def _once_committed(self, found: Found | None) -> Found | None:
@@ -259,6 +265,10 @@ class Leader:
             await moved.wait()
         finally:
             del watchers[moved.set]
+
+    def _check_all_candidates_in_sync(self, code: ErrorCode) -> None:
+        if self.state.eligible:
+            raise KafkaError(code, self._too_few())
 
     def _check_unrivalled(self) -> None:
         """Before calling an offset too high: if another broker has taken over, it may well have that offset."""
@@ -285,13 +295,21 @@ class Leader:
             message = f"the batch decompresses to more than this topic's max.decompressed.message.bytes ({limit})"
             raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE, message) from None
 
-    def _write(self, header: BatchHeader, batch: memoryview, acks_all: bool) -> None:
+    def _write(self, header: BatchHeader, batch: memoryview, acks_all: bool, may_use_reserve: bool) -> None:
         began = self.handover_began
         if self.closed or (began is not None and trio.current_time() - began < HANDOVER_PAUSE_S):
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
         if acks_all and len(self.state.in_sync) < self._minimum:
             raise KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS, self._too_few())
-        self.log.append(header, batch, self.leader_epoch)
+        try:
+            if not may_use_reserve:
+                self._storage.space.take(len(batch))
+            self.log.append(header, batch, self.leader_epoch)
+        except KafkaError:
+            self.cannot_write = True
+            self._around.needs_review()
+            raise
+        self.cannot_write = False
         if self.followers.progress:
             self._around.has_news()
         if not self.log.settings.sync_always:

@@ -2,9 +2,10 @@
 
 import hmac
 
+import cbor2
 import msgspec
 
-from logbroker.metadata.model import LogEnd
+from logbroker.metadata.model import Broker, LogEnd
 from logbroker.partition.rewinding import Prefix
 from logbroker.wire.own import OwnCall
 from logbroker.wire.schema import Uuid
@@ -21,7 +22,7 @@ class Challenge(msgspec.Struct):
 
 class Hello(OwnCall[Challenge]):
     name = "peer.hello"
-    node_id: int
+    caller: Broker
     nonce: bytes
 
 
@@ -32,8 +33,16 @@ class Prove(OwnCall[None]):
 
 def proof(secret: bytes, role: bytes, hello: Hello, answerer: int, answerer_nonce: bytes) -> bytes:
     """Shows knowledge of the secret, for this connection alone, without giving it away."""
-    facts = b"%s %d %d %s %s" % (role, hello.node_id, answerer, hello.nonce.hex().encode(), answerer_nonce)
-    return hmac.digest(secret, facts, "sha256")
+    facts = (
+        role,
+        hello.caller.id,
+        hello.caller.incarnation,
+        hello.caller.storage_id,
+        hello.nonce,
+        answerer,
+        answerer_nonce,
+    )
+    return hmac.digest(secret, cbor2.dumps(facts), "sha256")
 
 
 class Position(msgspec.Struct, array_like=True, gc=False):

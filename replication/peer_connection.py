@@ -31,7 +31,7 @@ class PeerConnection:
         self._buffer = bytearray()
 
     async def authenticate(self, cluster: Cluster, peer: int) -> None:
-        hello = Hello(cluster.node_id, cluster.random.randbytes(NONCE_BYTES))
+        hello = Hello(cluster.this_broker, cluster.random.randbytes(NONCE_BYTES))
         await self.send(hello)
         challenge = hello.result(await self.receive())
         if not hmac.compare_digest(challenge.proof, proof(cluster.secret, b"answerer", hello, peer, challenge.nonce)):

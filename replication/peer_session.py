@@ -3,6 +3,7 @@
 import hmac
 
 from logbroker.metadata.cluster import Cluster
+from logbroker.metadata.model import Broker
 from logbroker.replication.feed import Feed
 from logbroker.replication.peer_calls import NONCE_BYTES, Challenge, Hello, Prove, proof
 from logbroker.replication.replicas import Replicas
@@ -13,7 +14,7 @@ class PeerSession:
     def __init__(self, cluster: Cluster, replicas: Replicas) -> None:
         self._cluster = cluster
         self._replicas = replicas
-        self._awaited: tuple[int, bytes] | None = None
+        self._awaited: tuple[Broker, bytes] | None = None
         self._feed: Feed | None = None
 
     @property
@@ -25,7 +26,7 @@ class PeerSession:
 
     def hello(self, hello: Hello) -> Challenge:
         secret, me, nonce = self._cluster.secret, self._cluster.node_id, self._cluster.random.randbytes(NONCE_BYTES)
-        self._awaited = hello.node_id, proof(secret, b"caller", hello, me, nonce)
+        self._awaited = hello.caller, proof(secret, b"caller", hello, me, nonce)
         return Challenge(nonce, proof(secret, b"answerer", hello, me, nonce))
 
     def prove(self, prove: Prove) -> None:

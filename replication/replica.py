@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from logbroker.metadata.model import NOBODY, LogEnd, PartitionState
 from logbroker.partition.folder import PartitionId
 from logbroker.partition.log import Log
-from logbroker.partition.scanning import Damage
 from logbroker.partition.settings import LogSettings
 from logbroker.replication import rules
 from logbroker.replication.leader import Leader
@@ -13,6 +12,7 @@ from logbroker.replication.leader import Leader
 
 @dataclass(eq=False, slots=True)
 class Replica:
+    node_id: int
     partition: PartitionId
     title: str
     internal: bool
@@ -25,7 +25,7 @@ class Replica:
     leaderless_since: float | None = None
     is_stalled: bool = False
     """Its last copy from the leader could not be written."""
-    damage: Damage | None = None
+    damage: Exception | None = None
     """Found by a read, and not yet repaired."""
 
     def configure(self, settings: LogSettings, min_in_sync_setting: int | None) -> None:
@@ -44,8 +44,9 @@ class Replica:
 
     @property
     def can_report(self) -> bool:
-        """Whether all of its log is as safe as an acknowledgement promises."""
-        return self.log.safe_offset == self.log.end_offset
+        """Whether all of its log is as safe as is promised. One that catches up copies records long since synced."""
+        safe_offset = self.log.safe_offset if self.node_id in self.state.in_sync else self.log.synced_offset
+        return safe_offset == self.log.end_offset
 
     def truncation_offset(self, leaders_end: LogEnd) -> int:
         """Where this log parts from the leader's, given where an epoch ends there. It may take several rounds."""

@@ -7,10 +7,9 @@ import trio
 
 from logbroker.metadata import model, settings
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import NOBODY, PartitionState, Topic
+from logbroker.metadata.model import NOBODY, Broker, PartitionState, Topic
 from logbroker.partition.folder import PartitionId
 from logbroker.partition.rewinding import Prefix
-from logbroker.partition.scanning import Damage
 from logbroker.partition.storage import Storage
 from logbroker.replication.attention import Attention
 from logbroker.replication.feed import Feed, Throttle
@@ -34,7 +33,7 @@ class Replicas:
         self.hosted: dict[tuple[Uuid, int], Replica] = {}
         self.offline: dict[tuple[Uuid, int], Exception] = {}
         self.attention = Attention()
-        self.chores: dict[PartitionId, int | Prefix | Damage | None] = {}
+        self.chores: dict[PartitionId, int | Prefix | Exception | None] = {}
         """For each: where to rewind to, damage to repair, or None to see whether it belongs here."""
         self.has_chores = trio.Event()
         self.peers = Peers(
@@ -95,10 +94,12 @@ class Replicas:
         self._changed.set()
         self._changed = trio.Event()
 
-    def open_feed(self, node: int) -> Feed:
-        if earlier := self._feeds.get(node):
+    def open_feed(self, follower: Broker) -> Feed:
+        if not self._cluster.is_current(follower):
+            raise KafkaError(ErrorCode.STALE_BROKER_EPOCH, f"another process is known as broker {follower.id}")
+        if earlier := self._feeds.get(follower.id):
             earlier.close()  # What is still on its way over that connection is out of date.
-        feed = self._feeds[node] = Feed(node, self._leader_of, self.storage, self._throttle)
+        feed = self._feeds[follower.id] = Feed(follower, self._leader_of, self.storage, self._throttle)
         return feed
 
     def add(self, replica: Replica) -> None:
@@ -113,7 +114,7 @@ class Replicas:
             replica.log.on_failure = lambda: None
             self.attention.forget(replica)
 
-    def ask_for(self, partition: PartitionId, chore: int | Prefix | Damage | None = None) -> None:
+    def ask_for(self, partition: PartitionId, chore: int | Prefix | Exception | None = None) -> None:
         if chore is not None or partition not in self.chores:
             self.chores[partition] = chore
         self.has_chores.set()
@@ -127,6 +128,9 @@ class Replicas:
         self.ask_for(replica.partition, to)
 
     def _observe(self, keys: Iterable[str]) -> None:
+        for feed in list(self._feeds.values()):
+            if not self._cluster.is_current(feed.follower):  # It must not vouch for the process that replaced it.
+                self._feeds.pop(feed.node).close()
         for key in keys:
             if key.startswith("partitions/"):
                 self._observe_partition(PartitionId(*model.partition_of(key)), self._cluster.get(key, PartitionState))
@@ -182,7 +186,7 @@ class Replicas:
         def is_heard(node: int) -> bool:
             return node in self._feeds and trio.current_time() - self._feeds[node].heard_at < 3 * HEARTBEAT_S
 
-        def is_damaged(damage: Damage) -> None:
+        def is_damaged(damage: Exception) -> None:
             replica.damage = damage
             self.ask_for(replica.partition, damage)
 

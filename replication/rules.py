@@ -76,8 +76,11 @@ def report_end(state: PartitionState, node: int, end: LogEnd) -> PartitionState:
 
 def longest_log(state: PartitionState, running: Collection[int]) -> int | None:
     """Of the running replicas that have said how far their logs go."""
-    reported = [node for node in state.replicas if node in state.ends and node in running]
-    return max(reported, key=lambda node: state.ends[node], default=None)
+    ends = {node: state.ends[node] for node in state.replicas if node in state.ends and node in running}
+    if last_candidates := [ends[node] for node in state.unsure if node in ends]:
+        # Another's later epoch may be a branch that was never committed. It counts only if it extends their log.
+        ends = {node: end for node, end in ends.items() if end.epoch == max(last_candidates).epoch}
+    return max(ends, key=ends.__getitem__, default=None)
 
 
 def leads_after_power_cut(state: PartitionState, running: Collection[int]) -> int | None:

@@ -131,11 +131,13 @@ class Steward:
             available |= set(state.in_sync) - self._cluster.brokers.keys()
             self._attention.soon(replica)
         members = leader.review_followers(available, self._now, self._listening_since)
-        if any(progress.is_behind for progress in leader.followers.counted):
+        if any(progress.is_behind for progress in leader.followers.counted) or leader.own_progress.is_behind:
             self._attention.soon(replica)
         changed = rules.with_in_sync(state, members, replica.minimum)
         if changed != state or leader.followers.proposal_is_open:
             return changed, f"the in-sync set is {list(changed.in_sync)}"
+        if self._disk_is_in_the_way(leader):
+            return rules.step_aside(state, self._me, replica.minimum), "stepping aside, as its disk is full or slow"
         ready = rules.move_is_ready(state, replica.min_in_sync_setting)
         if ready and self._me not in state.removing:
             return rules.finish_move(state), f"moved to brokers {list(state.target)}"
@@ -150,6 +152,13 @@ class Steward:
         if leader.high_watermark < leader.log_end_offset and self._now - leader.handover_began < _DRAIN_S:
             return None
         return rules.hand_over(state, self._cluster.brokers[successor]), f"handed over to broker {successor}"
+
+    def _disk_is_in_the_way(self, leader: Leader) -> bool:
+        # Not at once, or brokers that are all full would pass the partition round without end.
+        full = leader.cannot_write and self._now - leader.began > _HANDOVER_RETRY_S
+        slow = leader.own_progress.lags(self._now, self._listening_since)
+        fit = [node for node in leader.state.in_sync if node != self._me and leader.followers.progress[node].keeps_up]
+        return (full or slow) and bool(fit)
 
     def _successor(self, replica: Replica, leader: Leader, must_go: bool) -> int | None:
         state, progress = replica.state, leader.followers.progress
@@ -189,7 +198,8 @@ class Steward:
         if not gone and 1 + len(allies) < max(replica.minimum, min(2, len(state.replicas) - 1)):
             return None
         order = [node for node in state.candidates if node in rivals or node == me.id]
-        if self._now - replica.leaderless_since < STAGGER_S * (order.index(me.id) if me.id in order else len(order)):
+        rank = order.index(me.id) if me.id in order and not replica.damage else len(order)
+        if self._now - replica.leaderless_since < STAGGER_S * rank:
             return None
         return rules.elect(state, me, live.available, replica.minimum), "elected this broker"
 

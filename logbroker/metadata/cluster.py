@@ -80,6 +80,15 @@ class Cluster:
         """Those to tell clients of, which is this one even if its entry has lapsed."""
         return self.brokers if self.node_id in self.brokers else self.brokers | {self.node_id: self.this_broker}
 
+    def has_its_folder(self, broker: Broker) -> bool:
+        """Whether that process has the data that the in-sync sets ascribe to its node id."""
+        node = self.nodes.get(broker.id)
+        return node is None or node.storage_id == broker.storage_id
+
+    def is_current(self, broker: Broker) -> bool:
+        """False for a process that another with the same node id has replaced."""
+        return self.has_its_folder(broker) and self.brokers.get(broker.id, broker).incarnation == broker.incarnation
+
     def leader_of(self, state: PartitionState) -> Broker | None:
         broker = self.this_broker if state.leader == self.node_id else self.brokers.get(state.leader)
         return broker if state.is_led_by(broker) else None

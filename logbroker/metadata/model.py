@@ -34,6 +34,8 @@ class Node(msgspec.Struct, frozen=True):
     rack: str | None = None
     drained: bool = False
     """It is given no replicas."""
+    stamp: int = 0
+    """Raised as the metadata changes, and copied to the node's disk, which then shows up a store that is older."""
 
 
 class ClusterIdentity(msgspec.Struct, frozen=True):
@@ -54,7 +56,7 @@ class Topic(msgspec.Struct, frozen=True):
 
 
 class LogEnd(NamedTuple):
-    """Of two logs, the one with the greater end has every committed record that the other has."""
+    """Of two logs that were both candidates, the one with the greater end has all that the other has committed."""
 
     epoch: int
     offset: int

@@ -2,6 +2,8 @@
 
 import trio
 
+from logbroker.metadata.model import partition_key
+from logbroker.replication import rules
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.topics import CreateTopicsRequest
 from tests.support.local import batch_of, create_request, produce_request
@@ -49,3 +51,10 @@ async def readable(world):
     async with world.wire(await world.until(lambda: world.leader_of("t"))) as wire:
         await trio.sleep(0.1)
         return await wire.values("t")
+
+
+async def move(world, target):
+    cluster, topic_id = world[4].broker.cluster, world.topic("t").id
+    await cluster.change_each(
+        {partition_key(topic_id, 0): lambda: rules.begin_move(cluster.partition(topic_id, 0), target)}
+    )

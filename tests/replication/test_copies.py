@@ -10,6 +10,7 @@ from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.topics import DeleteRecordsRequest, DeleteTopicsRequest
 from tests.replication.stories import create, next_leader, produce, readable, store, until_identical
 from tests.simulation.world import simulated
+from tests.support.disk import SimulatedFile
 
 SMALL_SEGMENTS = {"segment.ms": 4000}
 PRODUCER = {"producer_id": 5, "producer_epoch": 0}
@@ -24,10 +25,10 @@ async def write_slowly(world, count):
     return values
 
 
-async def trim(world, offset):
+async def trim(world, offset, expected=ErrorCode.NONE):
     asked = DeleteRecordsRequest.Topic("t", [DeleteRecordsRequest.Partition(0, offset)])
     async with world.wire(world.leader_of("t")) as wire:
-        assert (await wire.call(DeleteRecordsRequest([asked]))).topics[0].partitions[0].error_code == ErrorCode.NONE
+        assert (await wire.call(DeleteRecordsRequest([asked]))).topics[0].partitions[0].error_code == expected
 
 
 def damage(machine, segment=0, at=100):
@@ -185,3 +186,71 @@ async def test_a_broker_that_was_down_removes_a_deleted_topic_when_it_returns(wo
     await world[3].start()
     assert world[3].disk.files(".log") == {}
     await world.until(lambda: not any(key.startswith(("partitions/", "deleted/")) for key in world.store.entries))
+
+
+@simulated()
+async def test_a_bad_sector_on_the_leader_is_damage_too(world, monkeypatch):
+    def read(file, position, size):
+        if file._inode is bad:
+            raise OSError(errno.EIO, "Input/output error")
+        return real_read(file, position, size)
+
+    await create(world)
+    await store(world, b"a")
+    await trio.sleep(70)
+    (bad,), real_read = world[1].files("t").values(), SimulatedFile.read
+    with monkeypatch.context() as patch:
+        patch.setattr(SimulatedFile, "read", read)
+        async with world.client() as lb, lb.replay("t") as records:
+            assert [record.value async for record in records] == [b"a"]
+        await world.until(lambda: bad not in world[1].files("t").values())
+    await until_identical(world)
+
+
+@pytest.mark.parametrize("trouble", ["hangs", "is full"])
+@simulated()
+async def test_a_leader_gives_way_when_its_disk(world, trouble):
+    await create(world)
+    await trio.sleep(11)
+    if trouble == "hangs":
+        world[1].max_disk_delay_s = 100_000
+    else:
+        world[1].disk.capacity = world[1].disk.used_bytes
+    async with world.client() as lb, lb.producer() as producer:
+        for _ in range(3):
+            with trio.fail_after(7):
+                await (await producer.send("t", b"a")).wait()
+    assert await readable(world) == [b"a"] * 3
+
+
+@simulated()
+async def test_a_damaged_copy_is_not_set_aside_on_the_word_of_a_wiped_one(world):
+    await create(world, replicas=(1, 2))
+    await store(world, b"a" * 500)
+    await trio.sleep(20)
+    for node in (1, 2):
+        await world[node].cut_power()
+    damage(world[1], at=8)
+    world[1].disk.remove(next(path for path in world[1].disk.files("") if path.name == "checkpoint"))
+    before = world[1].segments("t")
+    await world[2].wipe()
+    await trio.sleep(10)
+    world[2].launch()
+    while "brokers/2" not in world.store.entries:
+        await world.store.changed.wait()
+    world[2].freeze()
+    await world[1].start()
+    world[2].thaw()
+    await trio.sleep(20)
+    assert (world.state("t").leader, world[1].segments("t")) == (NOBODY, before)
+
+
+@simulated()
+async def test_a_trim_is_refused_while_a_replica_that_could_lead_would_miss_it(world):
+    await create(world, replicas=(1, 2))
+    await store(world, b"a")
+    await world[2].kill()
+    await world.until(lambda: world.state("t").eligible)
+    await trio.sleep(0.1)
+    await trim(world, 1, expected=ErrorCode.NOT_ENOUGH_REPLICAS)
+    assert await readable(world) == [b"a"]

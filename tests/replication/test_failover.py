@@ -1,9 +1,11 @@
 """Losing a broker, in each way that one can be lost. Times are simulated, so they are exact and can be asserted."""
 
+from functools import partial
+
 import pytest
 import trio
 
-from logbroker.metadata.model import NOBODY
+from logbroker.metadata.model import GROUPS_TOPIC, NOBODY
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.topics import DeleteRecordsRequest
 from tests.replication.stories import create, next_leader, produce, readable, store, until_identical
@@ -323,6 +325,9 @@ async def test_a_rolling_restart_under_load_fails_and_doubles_no_write(world):
 
 @simulated()
 async def test_a_group_keeps_its_offsets_when_its_coordinator_is_lost(world):
+    def has_left_the_groups_topic(node):
+        return all(node not in world.state(GROUPS_TOPIC, index).in_sync for index in range(16))
+
     await create(world)
     seen = []
     for number, machine in enumerate(world.machines.values()):
@@ -330,9 +335,7 @@ async def test_a_group_keeps_its_offsets_when_its_coordinator_is_lost(world):
         async with world.client() as lb, lb.consumer("t", group="g", follow=False) as consumer:
             seen += [record.value async for record in consumer]
         await machine.wipe()
-        await world.until(
-            lambda: all(machine.id not in world.state("__consumer_offsets", n).in_sync for n in range(16))
-        )  # noqa: B023
+        await world.until(partial(has_left_the_groups_topic, machine.id))
         async with world.client() as lb:
             assert (await lb.describe_group("g")).offsets[0].committed == number + 1
         await machine.start()

@@ -2,17 +2,10 @@
 
 import trio
 
-from logbroker.metadata.model import BrokerSettings, partition_key, settings_key
+from logbroker.metadata.model import BrokerSettings, settings_key
 from logbroker.replication import rules
-from tests.replication.stories import create, readable, store, until_identical
+from tests.replication.stories import create, move, readable, store, until_identical
 from tests.simulation.world import simulated
-
-
-async def move(world, target):
-    cluster, topic_id = world[4].broker.cluster, world.topic("t").id
-    await cluster.change_each(
-        {partition_key(topic_id, 0): lambda: rules.begin_move(cluster.partition(topic_id, 0), target)}
-    )
 
 
 async def limit_rate(world, bytes_per_s):
@@ -60,6 +53,18 @@ async def test_a_move_can_be_called_off(world):
     await until_identical(world)
     await world.until(lambda: world[4].segments("t") == {})
     assert world.state("t").replicas == (1, 2, 3)
+
+
+@simulated(brokers=4)
+async def test_a_move_of_a_relaxed_topic_leaves_old_records_synced(world):
+    await create(world, {"lb.sync": "interval"}, replicas=(1, 2))
+    await store(world, b"old" * 2000)
+    await trio.sleep(100)
+    await move(world, (3, 4))
+    await world.until(lambda: world[1].segments("t") == world[2].segments("t") == {})
+    for node in (3, 4):
+        await world[node].cut_power()
+    assert world[3].values("t") == world[4].values("t") == [b"old" * 2000]
 
 
 @simulated(brokers=4)

@@ -5,8 +5,9 @@ import trio
 
 from logbroker.metadata.model import LogEnd
 from logbroker.replication.peer_calls import Hello, Position, Prove, Replicate, proof
+from logbroker.replication.peer_connection import PeerConnection
 from logbroker.wire.errors import ErrorCode, KafkaError
-from tests.replication.stories import create, store
+from tests.replication.stories import create, store, until_identical
 from tests.simulation import network
 from tests.simulation.world import simulated
 
@@ -25,7 +26,7 @@ async def refusal(wire, body):
 async def test_only_the_secret_and_a_fresh_proof_of_it_make_a_follower(world):
     await create(world)
     await store(world, b"private")
-    secret, hello = world[1].broker.cluster.secret, Hello(2, b"n" * 16)
+    secret, hello = world[1].broker.cluster.secret, Hello(world[2].broker.cluster.this_broker, b"n" * 16)
     ask = Replicate([Position(world.topic("t").id, 0, 0, LogEnd(-1, 0), 0)], [])
     async with world.wire(world[1]) as wire, world.wire(world[1]) as other:
         assert await refusal(wire, ask) == ErrorCode.CLUSTER_AUTHORIZATION_FAILED
@@ -50,6 +51,15 @@ async def test_a_follower_does_not_copy_from_whoever_answers_at_its_leaders_addr
         patch.setitem(world.network.listeners, ("broker1", 9092), world.network.listeners["broker3", 9092])
         world.network.break_connections("broker1")
         await world.until(lambda: any("it is not broker 1 of this cluster" in line for line in world.journal))
+
+
+@simulated()
+async def test_a_follower_whose_connection_is_displaced_by_a_late_one_connects_again(world):
+    await create(world)
+    async with await network.Interface(world.network, "broker3").connect("broker1", 9092) as late:
+        await PeerConnection(late, lambda: None).authenticate(world[3].broker.cluster, 1)
+    await store(world, b"a")
+    await until_identical(world)
 
 
 @simulated(seeds=1)

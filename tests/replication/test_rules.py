@@ -97,6 +97,12 @@ def test_after_a_power_cut_the_longest_log_leads_once_all_have_reported():
     assert rules.leads_after_power_cut(state, running={2, 3}) == 2
 
 
+def test_a_stale_replica_wins_only_by_extending_the_last_candidates_log():
+    state = PartitionState((1, 2, 3), (), NOBODY, 9, unsure=(1,), ends={1: LogEnd(3, 50), 2: LogEnd(4, 60)})
+    assert rules.longest_log(state, running={1, 2, 3}) == 1
+    assert rules.longest_log(rules.report_end(state, 3, LogEnd(3, 51)), running={1, 2, 3}) == 3
+
+
 def test_a_wiped_replica_that_confesses_last_leaves_the_others_to_lead():
     state = rules.disqualify(rules.doubt(rules.doubt(THREE, 2), 3), 1)
     state = rules.report_end(rules.report_end(state, 2, LogEnd(0, 5)), 3, LogEnd(0, 6))
