@@ -115,6 +115,9 @@ async def open_broker(config: Config, seams: Seams | None = None) -> AsyncIterat
             cause: BaseException | None = group.subgroup(CannotServe)
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
+            if cause:
+                with suppress(OSError):
+                    await parts.trust.note_revision()
             raise cause or group from None
 
 
@@ -140,7 +143,7 @@ class _Parts:
         cluster = self._cluster = Cluster(store, me, seams.random)
         self.storage = Storage(seams.disk, folder, seams.wall_clock, max_files)
         self._membership = Membership(cluster)
-        self._trust = Trust(cluster, seams.disk, folder)
+        self.trust = Trust(cluster, seams.disk, folder)
         self._replicas = Replicas(cluster, self.storage, seams.network.connect)
         self._steward = Steward(cluster, self._replicas, self._membership)
         groups = GroupCoordinator(cluster, self._replicas, seams.wall_clock, seams.random)
@@ -156,7 +159,7 @@ class _Parts:
         nursery.start_soon(cluster.run)
         open_local = partial(seams.open_store, self._config.data_dir) if seams.open_shared_store else None
         await self._with_store(partial(enrolment.enrol, cluster, seams.disk, self._folder, open_local))
-        await self._trust.check_store()
+        await self.trust.check_store()
         nursery.start_soon(self.storage.run)
         await nursery.start(self._take_part)
         await nursery.start(self._services.groups.run)
@@ -177,9 +180,9 @@ class _Parts:
         await self.storage.checkpoint()
         with suppress(OSError):
             if self.storage.is_all_synced() and not self._replicas.offline:
-                await self._trust.note_all_synced()
+                await self.trust.note_all_synced()
         with trio.move_on_after(_STORE_GRACE_S), suppress(StoreError):
-            await self._trust.stamp()
+            await self.trust.stamp()
             await self._cluster.store.release()
 
     async def _take_part(self, task_status: trio.TaskStatus[None]) -> None:
@@ -187,11 +190,11 @@ class _Parts:
             async with trio.open_nursery() as nursery:
                 # First, so that a broker with another's node id stops before it has changed anything.
                 await nursery.start(self._membership.run)
-                await self._with_store(self._trust.confess)
-                await nursery.start(Hosting(self._cluster, self._replicas, self._trust).run)
+                await self._with_store(self.trust.confess)
+                await nursery.start(Hosting(self._cluster, self._replicas, self.trust).run)
                 nursery.start_soon(self._replicas.peers.run)
                 nursery.start_soon(self._steward.run)
-                nursery.start_soon(self._trust.run)
+                nursery.start_soon(self.trust.run)
                 nursery.start_soon(internal_topics.keep_replicated, self._cluster)
                 task_status.started()
 

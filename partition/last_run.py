@@ -18,6 +18,8 @@ class LastRun(msgspec.Struct, frozen=True):
     """Those that may have had records acknowledged and not yet synced. None is any."""
     stamp: int = 0
     """This node's entry in the metadata store has had this stamp."""
+    revision: int = 0
+    """The store had got this far when the broker last had to stop because of it."""
 
 
 def read_last_run(disk: Disk, folder: DataFolder) -> LastRun:
