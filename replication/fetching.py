@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 import trio
 
@@ -35,7 +36,7 @@ class Fetcher:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._turns = count(1)
-        self._last_turn: dict[int, int] = {}
+        self._last_turn: dict[Path, int] = {}
         self._hurried = False
         self._woken = trio.Event()
 
@@ -53,10 +54,10 @@ class Fetcher:
         if len(self._last_turn) > _REMEMBERED_TURNS:
             self._last_turn.clear()
         for part in sorted((part for part in wanted if part.records), key=self._turn_of):
-            self._last_turn[id(part.replica)] = next(self._turns)
+            self._last_turn[part.replica.log.folder] = next(self._turns)
 
     def _turn_of(self, part: Wanted) -> int:
-        return self._last_turn.get(id(part.replica), 0)
+        return self._last_turn.get(part.replica.log.folder, 0)
 
     async def _read(self, wanted: Sequence[Wanted], min_bytes: int, max_bytes: int) -> bool:
         """Whether the answers are worth sending."""
