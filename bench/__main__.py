@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from bench import machine, report
-from bench.results import Results, summarize
+from bench import failover, machine, report
+from bench.results import Failover, Results, summarize
 from bench.rows import ROWS, Row
 from bench.topic import load_program
 from bench.workloads import alternate
@@ -17,19 +17,28 @@ from tests.support.peers import PEERS, ROOT, PeerError
 RESULTS = ROOT / "bench/results.json"
 PAGE = ROOT / "docs/performance.md"
 MIN_RUNS = 5
+FAILOVER = "failover"
 
 
 def measure(rows: list[Row], folder: Path, runs: int, scale: float) -> Results:
     load_program()  # Built now, not inside a timed run.
-    commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=ROOT, text=True).strip()
+    commit = _commit()
     limits = machine.measure_limits(folder, scale)
     workloads = dict.fromkeys(row.workload for row in rows)
     measured = {workload: alternate(workload, folder, runs, scale) for workload in workloads}
     return Results(commit, machine.describe(), limits, [summarize(row, *measured[row.workload]) for row in rows])
 
 
+def measure_failover(faults: list[failover.Fault], folder: Path, runs: int, scale: float) -> Failover:
+    return Failover(_commit(), machine.describe(), [failover.measure(fault, folder, runs, scale) for fault in faults])
+
+
+def _commit() -> str:
+    return subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=ROOT, text=True).strip()
+
+
 def main() -> None:
-    names = [row.name for row in ROWS]
+    names = [*(row.name for row in ROWS), FAILOVER]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("rows", nargs="*", default=names, metavar="ROW", help=f"default: {' '.join(names)}")
     parser.add_argument("--runs", type=int, default=MIN_RUNS, help="fewer than the default is a trial, and not saved")
@@ -39,11 +48,19 @@ def main() -> None:
     if unknown := sorted(set(options.rows) - set(names)):
         parser.error(f"no row named {', '.join(unknown)}; choose from {', '.join(names)}")
 
+    # The rows and the failover are measured apart, and each keeps what was saved of the other.
+    results = msgspec.json.decode(RESULTS.read_bytes(), type=Results)
+    how = options.dir, options.runs, options.scale
+    PEERS.mkdir(exist_ok=True)
     try:
-        results = measure([row for row in ROWS if row.name in options.rows], options.dir, options.runs, options.scale)
+        if rows := [row for row in ROWS if row.name in options.rows]:
+            results = msgspec.structs.replace(measure(rows, *how), failover=results.failover)
+            print(report.tables(results))
+        if FAILOVER in options.rows:
+            results.failover = measure_failover(failover.FAULTS, *how)
+            print(report.failover_table(results.failover))
     except PeerError as error:
         sys.exit(f"error: {error}")
-    print(report.tables(results))
     if options.runs >= MIN_RUNS and options.scale == 1:
         RESULTS.write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
         PAGE.write_text(report.with_tables(PAGE.read_text("utf-8"), results), "utf-8")

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from bench.results import Results
+from bench.results import Failover, Results
 
 _BEGIN = "<!-- Generated from bench/results.json by `make bench`. -->"
 _END = "<!-- End of the generated part. -->"
@@ -44,9 +44,19 @@ def tables(results: Results) -> str:
     )
 
 
+def failover_table(failover: Failover) -> str:
+    pauses = [
+        [f"`{pause.name}`", pause.work, _spread(pause.runs_s), "" if pause.target_s is None else f"{pause.target_s:g}"]
+        for pause in failover.pauses
+    ]
+    table = _table(["Row", "Fault", "Longest pause in writes, s", "Target"], pauses)
+    return f"Failover of logbroker alone, at commit `{failover.commit}` on {failover.machine}:\n\n{table}"
+
+
 def with_tables(page: str, results: Results) -> str:
     """The page with its generated part replaced."""
-    return f"{page[: page.index(_BEGIN)]}{_BEGIN}\n\n{tables(results)}\n\n{page[page.index(_END) :]}"
+    generated = tables(results) + (f"\n\n{failover_table(results.failover)}" if results.failover else "")
+    return f"{page[: page.index(_BEGIN)]}{_BEGIN}\n\n{generated}\n\n{page[page.index(_END) :]}"
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

@@ -30,11 +30,28 @@ class RowResult(msgspec.Struct):
     peer_cpu: Cpu | None
 
 
+class PauseResult(msgspec.Struct):
+    name: str
+    work: str
+    seconds: float
+    target_s: float | None
+    runs_s: list[float]
+
+
+class Failover(msgspec.Struct):
+    """It has no peer, and may be measured apart from the rows."""
+
+    commit: str
+    machine: str
+    pauses: list[PauseResult]
+
+
 class Results(msgspec.Struct):
     commit: str
     machine: str
     limits: Limits
     rows: list[RowResult]
+    failover: Failover | None = None
 
 
 def summarize(row: Row, ours: list[Run], peer: list[Run]) -> RowResult:

@@ -2,11 +2,13 @@
 
 import subprocess
 
+import msgspec
 import pytest
 
 from bench import report
-from bench.__main__ import PAGE, measure
-from bench.results import summarize
+from bench.__main__ import PAGE, RESULTS, measure, measure_failover
+from bench.failover import FAULTS
+from bench.results import Results, summarize
 from bench.rows import ROWS
 from bench.topic import Run, Topic
 
@@ -20,6 +22,16 @@ def test_a_tiny_run_fills_the_page(tmp_path):
     assert [row.name for row in results.rows] == ["produce", "memory"]
     assert all(f"**{row.advantage:.2f}**" in page for row in results.rows)
     assert report.with_tables(page, results) == page
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_failover_joins_the_saved_rows_on_the_page(tmp_path):
+    results = msgspec.json.decode(RESULTS.read_bytes(), type=Results)
+    results.failover = measure_failover(FAULTS[-1:], tmp_path, runs=2, scale=0.01)
+    page = report.with_tables(PAGE.read_text("utf-8"), results)
+    assert [len(pause.runs_s) for pause in results.failover.pauses] == [2]
+    assert report.tables(results) in page
+    assert report.failover_table(results.failover) in page
     assert list(tmp_path.iterdir()) == []
 
 
