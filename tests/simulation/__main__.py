@@ -11,9 +11,9 @@ from tests.simulation.scenario import run
 _PROGRESS_EVERY = 100
 
 
-def failure_of(seed):
+def failure_of(seed, only_fault=None):
     try:
-        run(seed)
+        run(seed, only_fault)
     except Exception as error:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]

@@ -28,8 +28,8 @@ class Faults:
         self._cuts = []
         self._back_at = {}
 
-    async def run(self, duration_s):
-        """Returns with every fault over, and every broker starting or running."""
+    async def run(self, duration_s, only=None):
+        """Returns with every fault over, and every broker starting or running. `only` names one kind to keep to."""
         random, world = self._random, self._world
         every = [
             self.kill, self.terminate, self.cut_power, self.cut_all_power, self.cut_power_in_disk_step, self.wipe,
@@ -40,6 +40,7 @@ class Faults:
         kinds = random.sample(every, random.choice([3, 5, 8, len(every)]))
         themes = [self.fail_over_to_rebooted, self.fall_in_turn, self.move, self.flip_byte, self.partition]
         kinds += random.sample(themes, random.randint(1, 2)) * max(1, len(kinds) // 3)
+        kinds = [getattr(self, only)] if only else kinds
         mean_gap_s = random.choice([0.3, 0.6, 1.2])
         with trio.move_on_after(duration_s):
             async with trio.open_nursery() as nursery:
@@ -83,10 +84,13 @@ class Faults:
 
     async def fall_in_turn(self, _):
         """Each broker goes with more records than the last, and any of them may be the first to return."""
+        if any(at > trio.current_time() for at in self._back_at.values()):
+            return  # The last fall is not over.
         random, end = self._random, trio.current_time() + self._random.choice([1, 4.5])
-        for machine in self._shuffled():
+        for machine in (order := self._shuffled()):
             self._back_at[machine] = end + random.uniform(0, 1.5)
-            if random.random() < 0.3:
+            if random.random() < (0.6 if machine is order[-1] else 0.15):
+                self._back_at[machine] = end - 0.5
                 await self.wipe(machine)
             await self.kill(machine)
             await trio.sleep(random.uniform(0, 0.1))
@@ -201,8 +205,10 @@ class Faults:
     async def _restart(self, machine):
         while True:
             await machine.until_down()
-            usual_s = self._random.choice([0.02, 0.3, 1, 5]) * self._random.uniform(0.5, 1.5)
-            await trio.sleep_until(self._back_at.pop(machine, trio.current_time() + usual_s))
+            if self._back_at.get(machine, 0) > trio.current_time():
+                await trio.sleep_until(self._back_at[machine])
+            else:
+                await trio.sleep(self._random.choice([0.02, 0.3, 1, 5]) * self._random.uniform(0.5, 1.5))
             self._launch(machine)
 
     def _launch(self, machine):

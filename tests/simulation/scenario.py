@@ -23,7 +23,7 @@ RECOVERY_S = 30
 """The bound on each step of progress once the faults have ended."""
 
 
-def run(seed):
+def run(seed, only_fault=None):
     """Raises if a check fails. Returns the journal, and a digest of all that happened."""
     random = Random(f"shape {seed}")
     with (
@@ -32,10 +32,10 @@ def run(seed):
         patch("logbroker.client.pool.REQUEST_TIMEOUT_S", random.choice([1, 3])),
         patch("logbroker.partition.log.CHECKPOINT_EVERY_S", random.choice([1, 4, 15])),
     ):
-        return simulate(seed, partial(_story, random), brokers=random.choice([3, 3, 3, 4, 5]))
+        return simulate(seed, partial(_story, random, only_fault), brokers=random.choice([3, 3, 3, 4, 5]))
 
 
-async def _story(random, world):
+async def _story(random, only_fault, world):
     history = History()
     topics = await _create_topics(random, world)
     partitions = [each for each in world.partitions() if each[0] in topics]
@@ -46,7 +46,7 @@ async def _story(random, world):
         nursery.start_soon(copies.watch)
         workload.start(nursery, FAULTS_S, [name for name, upkeep in topics.items() if upkeep == "trims"])
         await trio.sleep(0.3)
-        await Faults(random, world, workload, copies).run(FAULTS_S)
+        await Faults(random, world, workload, copies).run(FAULTS_S, only_fault)
         ended_at, served_at = trio.current_time(), workload.served_at
         await _within_bound(world, "every partition is healthy", lambda: _is_settled(world))
         workload.hurry()

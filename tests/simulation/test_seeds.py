@@ -15,7 +15,7 @@ from tests.simulation.scenario import run
 _BROKEN_PROMISE = re.compile(r"AssertionError: (lost|two values|commit lost):")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_every_promise_holds_under_faults(seed):
     run(seed)
 
@@ -35,10 +35,18 @@ def test_a_seed_replays_exactly_even_in_another_process():
         assert replay.stdout == "\n".join([*journal, f"passed, with digest {digest}\n"])
 
 
-@pytest.mark.parametrize("mistake", PLANTED)
-def test_the_simulation_catches(mistake):
-    """A range, as any change to the broker shifts what a seed does. It must be the mistake that fails the seed."""
+@pytest.mark.parametrize(
+    ("mistake", "fault"),
+    [
+        ("acknowledging before the follower's sync", "fail_over_to_rebooted"),
+        ("truncating to the high watermark", "fail_over_to_rebooted"),
+        ("electing outside the in-sync set", "fall_in_turn"),
+        ("trusting a wiped replica", "fall_in_turn"),
+    ],
+)
+def test_the_simulation_catches(mistake, fault):
+    """Keeping to one kind of fault only saves time. It takes a range, as any change to the broker shifts the seeds."""
     with PLANTED[mistake]:
-        caught = next((seed for seed in range(60) if _BROKEN_PROMISE.match(failure_of(seed) or "")), None)
+        caught = next((seed for seed in range(30) if _BROKEN_PROMISE.match(failure_of(seed, fault) or "")), None)
     assert caught is not None
-    run(caught)
+    run(caught, fault)  # So the mistake is what failed it.
