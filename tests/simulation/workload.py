@@ -8,6 +8,7 @@ import trio
 
 from logbroker.client.errors import BrokerError, DeliveryError, OffsetOutOfRangeError, UnavailableError
 from logbroker.client.membership import MUST_REJOIN
+from logbroker.wire.errors import ErrorCode
 
 HOSTS = ("client1", "client2")
 STEADY_GROUP, EARLY_GROUP = "steady", "early"
@@ -126,4 +127,11 @@ class Workload:
             partition = self._random.choice([each for each in self.partitions if each[0] == topic])
             offset = max(0, self._ends[partition] - self._random.choice([0, 3, 10]))
             self._history.may_trim(partition, offset)
-            await client.trim_topic(topic, offset, partition=partition[1])
+            try:
+                await client.trim_topic(topic, offset, partition=partition[1])
+            except ValueError:
+                pass  # The client saw an earlier end: a deposed leader's, or what a power cut was allowed to leave.
+            except BrokerError as error:
+                if error.code != ErrorCode.OFFSET_OUT_OF_RANGE:
+                    raise
+                self._history.out_of_range(partition, offset)
