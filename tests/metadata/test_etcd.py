@@ -1,5 +1,6 @@
 """The etcd store against real etcd, and all that can happen to one."""
 
+from base64 import b64encode
 from contextlib import AsyncExitStack, aclosing, suppress
 
 import httpx
@@ -233,6 +234,21 @@ async def test_an_expired_token_is_replaced(tmp_path, connect):
             wait_until(lambda: http.post(read, json={"key": "YQ=="}).status_code == 401, "a later token to expire")
         revision = await put(writer, "b")
         assert await changes_until(reader, revision) == {"b": (b"1", revision)}
+
+
+async def test_a_user_needs_its_own_prefix_and_no_more(guarded, connect):
+    keys = {"key": b64encode(b"ours:").decode(), "range_end": b64encode(b"ours;").decode()}
+    guarded.call("auth/role/add", name="ours")
+    guarded.call("auth/role/grant", name="ours", perm={"permType": "READWRITE", **keys})
+    guarded.call("auth/user/add", name="ours", password=PASSWORD)
+    guarded.call("auth/user/grant", user="ours", role="ours")
+    login = credentials(guarded) | {"user": "ours"}
+    store = await connect(guarded.endpoints, "ours", **login)
+    held = await store.hold("a", b"2", await store.hold("a", b"1", 0))
+    assert await changes_until(store, held) == {"a": (b"2", held)}
+    await store.release()
+    with pytest.raises(CannotServe, match="permission denied"):
+        await connect(guarded.endpoints, "theirs", **login)
 
 
 async def test_a_password_that_stops_working_later_is_an_outage(guarded, connect):
