@@ -270,8 +270,9 @@ async def test_a_new_leader_does_not_show_an_end_that_goes_back(world):
     async with world.wire(await next_leader(world, world[1])) as wire:
         assert (await wire.offset("t", -1)).error_code == ErrorCode.OFFSET_NOT_AVAILABLE
         assert (await wire.fetch("t", 1)).error_code == ErrorCode.NONE
-        trim = DeleteRecordsRequest([DeleteRecordsRequest.Topic("t", [DeleteRecordsRequest.Partition(0, 1)])])
-        assert (await wire.call(trim)).topics[0].partitions[0].error_code == ErrorCode.OFFSET_NOT_AVAILABLE
+        for offset in (1, -1):
+            trim = DeleteRecordsRequest([DeleteRecordsRequest.Topic("t", [DeleteRecordsRequest.Partition(0, offset)])])
+            assert (await wire.call(trim)).topics[0].partitions[0].error_code == ErrorCode.OFFSET_NOT_AVAILABLE
         world[3].thaw()
         await trio.sleep(0.5)
         assert (await wire.offset("t", -1)).offset == 1

@@ -48,7 +48,7 @@ async def elect_stale(
 
     def rule(name: Name, state: PartitionState) -> PartitionState:
         if _can_do_without(cluster, state):
-            message = "a replica with every committed record is running, so no stale one is needed"
+            message = "a replica with every committed record is running; if its log calls it damaged, stop it first"
             raise KafkaError(ErrorCode.ELECTION_NOT_NEEDED, message)
         heard = [node for node in state.replicas if members.is_up(cluster, node) and node in state.ends]
         if (winner := rules.longest_log(state, heard)) is None:

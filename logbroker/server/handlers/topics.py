@@ -165,6 +165,8 @@ async def delete_records(call: Call, request: DeleteRecordsRequest) -> DeleteRec
                 replica = call.replicas.leader(topic, partition.partition_index)
                 if not replica.log.settings.trimmable:
                     raise KafkaError(ErrorCode.POLICY_VIOLATION)
+                if partition.offset == _TO_THE_END:
+                    replica.check_caught_up()
                 await replica.trim(replica.high_watermark if partition.offset == _TO_THE_END else partition.offset)
                 answer.low_watermark = replica.log_start_offset
             except KafkaError as error:
