@@ -42,7 +42,11 @@ async def test_an_offline_partition_says_why_and_what_an_election_would_lose(wor
         assert (offline.leader, offline.could_lead, offline.stale_ends) == (None, [1, 2], {3: 1})
         assert offline.why_offline == "no replica with every committed record is running"
         assert (await lb.elect_stale("t", 0)).leader == world.state("t").leader == 3
-        for asked, words in [(("t", 0), "no stale one is needed"), (("t", 1), "no partition 1"), (("x", 0), "exist")]:
+        for asked, words in [
+            (("t", 0), "every committed record is running"),
+            (("t", 1), "no partition 1"),
+            (("x", 0), "exist"),
+        ]:
             with pytest.raises(BrokerError, match=words):
                 await lb.elect_stale(*asked)
 
