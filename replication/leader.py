@@ -16,16 +16,11 @@ from logbroker.partition.segment import SegmentView
 from logbroker.partition.storage import Storage
 from logbroker.partition.timestamps import Found
 from logbroker.replication import rules
+from logbroker.replication.admission import admit
 from logbroker.replication.progress import Followers, Progress
 from logbroker.replication.read_errors import ReadErrors
 from logbroker.wire.batch import BatchHeader, read_header
-from logbroker.wire.compression import OutputTooLarge
 from logbroker.wire.errors import ErrorCode, KafkaError
-
-# Up to these sizes a check takes about a millisecond at most, and is cheaper than the trip to a thread.
-_INLINE_BATCH_BYTES = 2 * 2**20
-_INLINE_DECOMPRESSED_BYTES = 256 * 1024
-
 
 HANDOVER_PAUSE_S = 1.5
 _FOLLOWERS_TIMEOUT_S = 20
@@ -161,7 +156,7 @@ class Leader:
         if duplicate := self.log.producers.find_duplicate(header):
             validation.check_crc(header, batch)
             return duplicate
-        await self._check(header, batch)
+        await admit(self._storage, self.log.settings, header, batch)
         await self._storage.syncer.wait_for_room()
         # Nothing below waits. The same batch may have come in on another connection meanwhile.
         if self.closed:
@@ -282,18 +277,6 @@ class Leader:
         if timestamp is None:
             return timestamps.first_with_greatest(self._storage.files, segments, start_offset)
         return timestamps.first_at_or_after(self._storage.files, segments, start_offset, timestamp)
-
-    async def _check(self, header: BatchHeader, batch: memoryview) -> None:
-        limit = self.log.settings.max_decompressed_bytes
-        check = partial(validation.check_batch, header, batch, self.log.settings, self._storage.wall_clock())
-        try:
-            if len(batch) <= (_INLINE_DECOMPRESSED_BYTES if header.codec else _INLINE_BATCH_BYTES):
-                with suppress(OutputTooLarge):
-                    return check(min(limit, _INLINE_DECOMPRESSED_BYTES))
-            await self._storage.decompress(partial(check, limit))
-        except OutputTooLarge:
-            message = f"the batch decompresses to more than this topic's max.decompressed.message.bytes ({limit})"
-            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE, message) from None
 
     def _write(self, header: BatchHeader, batch: memoryview, acks_all: bool, may_use_reserve: bool) -> None:
         began = self.handover_began

@@ -10,39 +10,14 @@ import sys
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import httpx
 
-from tests.support import peers
+from tests.support.peers import etcd_program
 from tests.support.process import ServerProcess
 from tests.support.waiting import wait_until
-
-
-@cache
-def etcd_program() -> str:
-    """The installed etcd, or else Debian's or conda-forge's, unpacked without root."""
-    if installed := shutil.which("etcd"):
-        return installed
-    conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
-
-    def fetch(folder: Path) -> None:
-        if shutil.which("apt-get"):
-            # Package lists of our own, because the system's may be missing and only root can refresh them.
-            (folder / "lists/partial").mkdir(parents=True)
-            private = ["-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}/lists"]
-            peers._run(folder, "apt-get", *private, "update")
-            peers._run(folder, "apt-get", *private, "download", "etcd-server")
-            shutil.rmtree(folder / "lists")
-            peers._run(folder, "dpkg-deb", "--extract", *folder.glob("*.deb"), folder)
-        elif conda:
-            peers._run(folder, conda, "create", "-y", "-p", folder / "usr", "-c", "conda-forge", "etcd")
-        else:
-            peers.require("etcd")
-
-    return str(peers._built("etcd", [], fetch) / "usr/bin/etcd")
 
 
 def free_ports(count: int) -> list[int]:

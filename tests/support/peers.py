@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -75,19 +76,37 @@ def kcat_command() -> list[str]:
     if not shutil.which("apt-get"):
         return [require("kcat")]
 
-    def unpack(folder: Path) -> None:
-        # Package lists of our own, because the system's may be missing and only root can refresh them.
-        (folder / "lists/partial").mkdir(parents=True)
-        private = ["-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}/lists"]
-        _run(folder, "apt-get", *private, "update")
-        _run(folder, "apt-get", *private, "download", "kcat", "librdkafka1", "libyajl2", "libsasl2-2")
-        shutil.rmtree(folder / "lists")
-        for package in folder.glob("*.deb"):
-            _run(folder, "dpkg-deb", "--extract", package, folder)
-
-    root = _built("kcat", [], unpack)
+    root = _built("kcat", [], partial(_unpack_debian, ["kcat", "librdkafka1", "libyajl2", "libsasl2-2"]))
     libraries = {str(library.parent) for library in root.rglob("lib*.so.*")}
     return ["env", f"LD_LIBRARY_PATH={os.pathsep.join(sorted(libraries))}", str(root / "usr/bin/kcat")]
+
+
+def etcd_program() -> str:
+    """The installed etcd, or else Debian's or conda-forge's, unpacked without root."""
+    if installed := shutil.which("etcd"):
+        return installed
+    conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+
+    def fetch(folder: Path) -> None:
+        if shutil.which("apt-get"):
+            _unpack_debian(["etcd-server"], folder)
+        elif conda:
+            _run(folder, conda, "create", "-y", "-p", folder / "usr", "-c", "conda-forge", "etcd")
+        else:
+            require("etcd")
+
+    return str(_built("etcd", [], fetch) / "usr/bin/etcd")
+
+
+def _unpack_debian(packages: list[str], folder: Path) -> None:
+    # Package lists of our own, because the system's may be missing and only root can refresh them.
+    (folder / "lists/partial").mkdir(parents=True)
+    private = ["-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}/lists"]
+    _run(folder, "apt-get", *private, "update")
+    _run(folder, "apt-get", *private, "download", *packages)
+    shutil.rmtree(folder / "lists")
+    for package in folder.glob("*.deb"):
+        _run(folder, "dpkg-deb", "--extract", package, folder)
 
 
 def _built(name: str, sources: list[Path], build: Callable[[Path], None]) -> Path:

@@ -1,0 +1,28 @@
+"""Checking a client's batch: on the event loop if that is quick, and otherwise in a thread."""
+
+from contextlib import suppress
+from functools import partial
+
+from logbroker.partition import validation
+from logbroker.partition.settings import LogSettings
+from logbroker.partition.storage import Storage
+from logbroker.wire.batch import BatchHeader
+from logbroker.wire.compression import OutputTooLarge
+from logbroker.wire.errors import ErrorCode, KafkaError
+
+# Up to these sizes a check takes about a millisecond at most, and is cheaper than the trip to a thread.
+_INLINE_BATCH_BYTES = 2 * 2**20
+_INLINE_DECOMPRESSED_BYTES = 256 * 1024
+
+
+async def admit(storage: Storage, settings: LogSettings, header: BatchHeader, batch: memoryview) -> None:
+    limit = settings.max_decompressed_bytes
+    check = partial(validation.check_batch, header, batch, settings, storage.wall_clock())
+    try:
+        if len(batch) <= (_INLINE_DECOMPRESSED_BYTES if header.codec else _INLINE_BATCH_BYTES):
+            with suppress(OutputTooLarge):
+                return check(min(limit, _INLINE_DECOMPRESSED_BYTES))
+        await storage.decompress(partial(check, limit))
+    except OutputTooLarge:
+        message = f"the batch decompresses to more than this topic's max.decompressed.message.bytes ({limit})"
+        raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE, message) from None
