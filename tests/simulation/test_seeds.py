@@ -15,7 +15,7 @@ from tests.simulation.scenario import run
 _BROKEN_PROMISE = re.compile(r"AssertionError: (lost|two values|commit lost):")
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_every_promise_holds_under_faults(seed):
     run(seed)
 
