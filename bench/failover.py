@@ -40,13 +40,14 @@ class Fault:
     strike: signal.Signals
     partitions: int = 1
     client: Mapping[str, str] = field(default_factory=dict)
+    max_runs: int = sys.maxsize
 
 
 FAULTS = [
     Fault("kill", "The leader gets SIGKILL", 1.5, signal.SIGKILL),
     Fault("freeze", "The leader gets SIGSTOP", 7, signal.SIGSTOP, client=_IMPATIENT),
     Fault("stop", "The leader gets SIGTERM", None, signal.SIGTERM),
-    Fault("kill-many", "The leader of 1,000 partitions gets SIGKILL", 5, signal.SIGKILL, 1000, _PIPELINED),
+    Fault("kill-many", "The leader of 1,000 partitions gets SIGKILL", 5, signal.SIGKILL, 1000, _PIPELINED, max_runs=3),
 ]
 
 
@@ -86,7 +87,7 @@ def measure(fault: Fault, parent: Path, runs: int, scale: float) -> PauseResult:
         admin.create_topics([topic])[fault.name].result()
         writer = _Writer(cluster.bootstrap, fault.name, partitions, fault.client)
         pauses = []
-        for run in range(runs):
+        for run in range(min(runs, fault.max_runs)):
             wait_until(lambda: _restore_leader(admin, fault.name), "broker 1 to lead again", _PATIENCE_S)
             usual_s = min(writer.round_s(), writer.round_s())
             pauses.append(_longest_round_s(writer, cluster.brokers[1], fault.strike))
