@@ -7,6 +7,7 @@ from tests.chaos.trial import OUTLASTS_A_LEASE, on_trial
 from tests.support.cluster import ClusterProcess
 from tests.support.etcd import EtcdMember, EtcdProcess
 from tests.support.process import BrokerProcess
+from tests.support.waiting import wait_until
 
 PORT = 9092
 HOSTS = {1: "broker1", 2: "broker2", 3: "broker3"}
@@ -45,7 +46,7 @@ def cluster(tmp_path, network):
     cluster.brokers = {node: HostedBroker(tmp_path, network, host, cluster.flags(node)) for node, host in HOSTS.items()}
     with etcd, cluster.brokers[1], cluster.brokers[2], cluster.brokers[3]:
         yield cluster
-    print(cluster.log)
+    print(cluster.log)  # Shown if the test fails.
 
 
 CUTS = {
@@ -60,24 +61,22 @@ CUTS = {
 }
 
 
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize("cut", CUTS)
-def test_clients_go_on_and_lose_nothing_when_a_broker_is_cut_off(cluster, network, cut):
+@pytest.mark.timeout(900)
+def test_clients_go_on_and_lose_nothing_through_cut_after_cut(cluster, network):
     with on_trial(cluster) as trial:
-        victim = trial.coordinator()  # It also leads a third of the partitions.
-        CUTS[cut](network, HOSTS[victim], [host for node, host in HOSTS.items() if node != victim])
-        trial.workload.await_progress()
-        assert "the in-sync set is" in cluster.log, "the cut had no effect"
-        network.heal()
-        trial.await_health()
-
-
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize("count", [1, 3], ids=["one broker", "all brokers"])
-def test_clients_go_on_and_lose_nothing_when_etcd_is_out_of_reach_of(cluster, network, count):
-    with on_trial(cluster) as trial:
-        network.cut("etcd", list(HOSTS.values())[:count])
-        trial.workload.await_writes(OUTLASTS_A_LEASE)
-        trial.workload.await_progress()
-        network.heal()
-        trial.await_health()
+        for words, cut in CUTS.items():
+            victim = trial.coordinator()  # It is also a leader and a follower.
+            print(f"broker {victim} is cut off {words}")
+            peers = [node for node in HOSTS if node != victim]
+            cut(network, HOSTS[victim], [HOSTS[node] for node in peers])
+            wait_until(lambda: not trial.seems_whole(peers[0]), "the cut to be noticed")  # noqa: B023
+            trial.workload.await_progress()
+            network.heal()
+            trial.await_health()
+        for hosts in [HOSTS[trial.coordinator()]], HOSTS.values():
+            print(f"etcd is cut off from {', '.join(hosts)}")
+            network.cut("etcd", hosts)
+            trial.workload.await_writes(OUTLASTS_A_LEASE)
+            trial.workload.await_progress()
+            network.heal()
+            trial.await_health()

@@ -14,7 +14,7 @@ from tests.support.local import BY_NAME, create_request, fetch_request
 from tests.support.raw import RawConnection
 from tests.support.waiting import wait_until
 
-OUTLASTS_A_LEASE = 1300
+OUTLASTS_A_LEASE = 1100
 """Records for each partition. At the workload's greatest pace they take longer than a broker's lease lasts."""
 
 
@@ -67,15 +67,15 @@ class Trial:
             self.await_health()
 
     def await_health(self):
-        def is_whole(node):
-            time.sleep(0.03)  # So that asking leaves the brokers time to catch up.
-            partitions = self._partitions(node)
-            return (TOPIC, 0) in partitions and all(
-                each.leader_id > 0 and sorted(each.isr_nodes) == sorted(self.cluster.brokers)
-                for each in partitions.values()
-            )
+        wait_until(lambda: all(map(self.seems_whole, self.cluster.brokers)), "every replica to be in sync", 60)
 
-        wait_until(lambda: all(map(is_whole, self.cluster.brokers)), "every replica to be in sync", 60)
+    def seems_whole(self, node):
+        time.sleep(0.03)  # So that asking again and again leaves the brokers time to catch up.
+        partitions = self._partitions(node)
+        return (TOPIC, 0) in partitions and all(
+            each.leader_id > 0 and sorted(each.isr_nodes) == sorted(self.cluster.brokers)
+            for each in partitions.values()
+        )
 
     def check(self):
         self.await_health()

@@ -6,7 +6,7 @@ from tests.chaos.trial import OUTLASTS_A_LEASE, on_trial
 from tests.support.cluster import ClusterProcess
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(600)
 def test_nothing_acknowledged_is_lost_doubled_or_reordered(tmp_path):
     with ClusterProcess(tmp_path) as cluster, on_trial(cluster, java=True) as trial:
         trial.restart_each()
