@@ -161,16 +161,18 @@ class Leader:
         # Nothing below waits. The same batch may have come in on another connection meanwhile.
         if self.closed:
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        if duplicate := self.log.producers.find_duplicate(header):
+            return duplicate
+        self._check_takes_writes(acks_all)
         if header.producer_id >= 0:
-            if duplicate := self.log.producers.find_duplicate(header):
-                return duplicate
             self.log.producers.check_order(header, refused_sequence)
-        self._write(header, batch, acks_all, may_use_reserve=False)
+        self._write(header, batch, may_use_reserve=False)
         return StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
 
     def append_own(self, batch: bytearray) -> int:
         """Stores a batch that the broker built, and returns the offset after it. It may use the disk reserve."""
-        self._write(read_header(batch), memoryview(batch), acks_all=True, may_use_reserve=True)
+        self._check_takes_writes(acks_all=True)
+        self._write(read_header(batch), memoryview(batch), may_use_reserve=True)
         return self.log.end_offset
 
     async def committed(self, next_offset: int) -> None:
@@ -278,12 +280,14 @@ class Leader:
             return timestamps.first_with_greatest(self._storage.files, segments, start_offset)
         return timestamps.first_at_or_after(self._storage.files, segments, start_offset, timestamp)
 
-    def _write(self, header: BatchHeader, batch: memoryview, acks_all: bool, may_use_reserve: bool) -> None:
+    def _check_takes_writes(self, acks_all: bool) -> None:
         began = self.handover_began
         if self.closed or (began is not None and trio.current_time() - began < HANDOVER_PAUSE_S):
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
         if acks_all and len(self.state.in_sync) < self._minimum:
             raise KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS, self._too_few())
+
+    def _write(self, header: BatchHeader, batch: memoryview, may_use_reserve: bool) -> None:
         try:
             if not may_use_reserve:
                 self._storage.space.take(len(batch))

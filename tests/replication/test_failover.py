@@ -119,7 +119,7 @@ async def test_a_batch_that_was_cut_off_is_not_taken_for_a_duplicate(world):
 @simulated()
 async def test_below_the_minimum_nothing_is_committed(world):
     await create(world)
-    await store(world, b"a")
+    await store(world, b"a", producer_id=5, producer_epoch=0, base_sequence=0)
     await world[2].kill()
     await world[3].kill()
     await world.until(lambda: world.state("t").in_sync == (1,))
@@ -127,6 +127,8 @@ async def test_below_the_minimum_nothing_is_committed(world):
     refused = await produce(world, world[1], b"refused")
     assert refused.error_code == ErrorCode.NOT_ENOUGH_REPLICAS
     assert "min.insync.replicas is 2" in refused.error_message
+    gap = await produce(world, world[1], b"behind a refused one", producer_id=5, producer_epoch=0, base_sequence=2)
+    assert gap.error_code == ErrorCode.NOT_ENOUGH_REPLICAS
     assert (await produce(world, world[1], b"unseen", acks=1)).base_offset == 1
     assert await readable(world) == [b"a"]
     await world[3].start()

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 import trio
 
-from logbroker.wire.errors import ErrorCode
+from logbroker.wire.errors import RETRIABLE, ErrorCode
 from logbroker.wire.messages.produce import InitProducerIdRequest
 from logbroker.wire.messages.topics import DeleteRecordsRequest, DeleteTopicsRequest
 from tests.support.disk import SimulatedDisk
@@ -101,7 +101,7 @@ async def test_a_full_disk_refuses_writes_serves_reads_and_recovers(disk, produc
     disk.capacity = disk.used_bytes + 30  # Room for part of a batch.
     sent = [await producer.send(produce_request("t", numbered(sequence))) for sequence in (1, 2)]
     refused, behind = [await producer.produced(each) for each in sent]
-    assert (refused.error_code, behind.error_code) == (ErrorCode.KAFKA_STORAGE_ERROR, 45)
+    assert (refused.error_code, behind.error_code) == (ErrorCode.KAFKA_STORAGE_ERROR,) * 2
     assert "No space left" in refused.error_message
     assert (await producer.produce("t", numbered(0))).base_offset == 0
     assert await producer.values("t") == [b"0"]
@@ -132,10 +132,13 @@ async def test_a_new_producers_second_batch_does_not_overtake_its_refused_first(
     if refusal == "a write error":
         await producer.create("new")
         disk.fail_next("write", ".log", errno.ENOSPC)
-    assert (await producer.produce("new", numbered(0))).error_code != ErrorCode.NONE
+    first = await producer.produce("new", numbered(0))
+    assert first.error_code in RETRIABLE
     if refusal == "an unknown topic":
         await producer.create("new")
-    assert (await producer.produce("new", numbered(1))).error_code == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER
+    # Those that can have been in flight are told to try again. A gap that lasts is a real one.
+    behind = [(await producer.produce("new", numbered(sequence))).error_code for sequence in range(1, 7)]
+    assert behind == [first.error_code] * 5 + [ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER]
     assert [(await producer.produce("new", numbered(sequence))).base_offset for sequence in (0, 1)] == [0, 1]
 
 

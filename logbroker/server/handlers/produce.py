@@ -89,9 +89,8 @@ async def _append(
         stored = await replica.append(
             header, batch, call.refusals.first_refused(destination, header), request.acks == -1
         )
-    except KafkaError:
-        call.refusals.note_refused(destination, batch)
-        raise
+    except KafkaError as error:
+        raise call.refusals.note_refused(destination, batch, error) from None
     call.refusals.note_stored(destination, header)
     answer.base_offset = stored.base_offset
     if replica.log.settings.log_append_time:
