@@ -138,7 +138,7 @@ class Leader:
         refusal = self._read_errors.report(error)
         if is_damage(error) and len(self.state.replicas) > 1:
             self._around.is_damaged(error)
-            if len(self.state.in_sync) > 1:
+            if len(self.state.candidates) > 1:
                 return KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, "this copy is damaged, and another will take over")
         return refusal
 

@@ -29,8 +29,8 @@ async def give_way(cluster: Cluster, replicas: Replicas, partition: PartitionId,
         if sets_aside:
             return rules.disqualify(state, me)
         # A copy that is open still serves what it can, unless another is ready to.
-        others = state.in_sync if partition in replicas.hosted else state.replicas
-        if me in state.in_sync and len(others) > 1:
+        others = cluster.brokers.keys() & state.candidates if partition in replicas.hosted else set(state.replicas)
+        if me in state.in_sync and others - {me}:
             return rules.step_aside(state, me, rules.minimum_in_sync(state, min_in_sync_setting(cluster, topic)))
         return None
 

@@ -129,6 +129,19 @@ async def test_a_reader_who_meets_damage_is_served_by_another_copy(world):
 
 
 @simulated()
+async def test_a_damaged_leader_gives_way_to_an_eligible_replica_that_cannot_copy_past_the_damage(world):
+    await create(world, replicas=(1, 2))
+    await store(world, b"a")
+    await world[2].kill()
+    await produce(world, world[1], b"uncommitted" * 50, acks=1)
+    await trio.sleep(70)
+    damage(world[1], at=300)
+    await world[2].start()
+    await until_identical(world, (1, 2))
+    assert await readable(world) == [b"a"]
+
+
+@simulated()
 async def test_the_last_copy_that_could_lead_is_not_set_aside(world):
     await create(world, {"min.insync.replicas": 1})
     await world[2].kill()
