@@ -40,7 +40,9 @@ class Refusals:
         if len(self._refusals) > _REMEMBERED:
             del self._refusals[next(iter(self._refusals))]
         if error.code != ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER:
-            refusal.code, refusal.batches_behind = error.code, REMEMBERED_BATCHES if error.retriable else 0
+            # A bad CRC is that batch's own fault, and some clients would give up on good ones that were told the same.
+            passing = error.retriable and error.code != ErrorCode.CORRUPT_MESSAGE
+            refusal.code, refusal.batches_behind = error.code, REMEMBERED_BATCHES if passing else 0
         elif refusal.batches_behind:
             # On "out of order", librdkafka starts a new epoch, and so stores again whatever was in doubt.
             refusal.batches_behind -= 1
