@@ -19,6 +19,7 @@ from logbroker.wire import codec, frames, messages
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.layout import Array, Nested, Sized, slots
 from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
+from logbroker.wire.messages.consumer_groups import ConsumerGroupHeartbeatRequest
 from logbroker.wire.messages.groups import DeleteGroupsRequest, DeleteGroupsResponse, HeartbeatRequest
 from logbroker.wire.messages.produce import ProduceRequest
 from logbroker.wire.schema import Request, response_type
@@ -48,6 +49,10 @@ def kio_class(message, version):
     return getattr(importlib.import_module(f"kio.schema.{package}.v{version}.{side.lower()}"), message.__name__)
 
 
+def kafkas_slots(message, version):
+    return [slot for slot in slots(message, version) if slot.present and not slot.name.startswith("lb_")]
+
+
 def values(shape, version, name):
     match shape:
         case Sized(content, nullable):
@@ -55,7 +60,7 @@ def values(shape, version, name):
         case Array(element, nullable):
             found = st.lists(values(element, version, name), max_size=2)
         case Nested(message, nullable):
-            fields = {slot.name: slot_values(slot, version) for slot in slots(message, version) if slot.present}
+            fields = {slot.name: slot_values(slot, version) for slot in kafkas_slots(message, version)}
             found = st.builds(message, **fields)
         case _:
             return fixed_values(shape.format, name)
@@ -97,7 +102,7 @@ def plain(value):
 
 def assert_same(ours, theirs, version):
     if isinstance(ours, msgspec.Struct):
-        present = [slot for slot in slots(type(ours), version) if slot.present]
+        present = kafkas_slots(type(ours), version)
         their_names = {field.name.rstrip("_").removesuffix("_ms"): field.name for field in dataclasses.fields(theirs)}
         assert [slot.name.removesuffix("_ms") for slot in present] == list(their_names)
         for slot in present:
@@ -157,6 +162,14 @@ def test_unknown_tagged_fields_are_skipped():
     request = HeartbeatRequest("group", 3, "member")
     data = codec.encode(request, 4, True)[:-1] + b"\x02" + b"\x05\x03abc" + b"\xc8\x01\x00"
     assert codec.decode(HeartbeatRequest, 4, True, data) == request
+
+
+def test_our_own_session_timeout_is_one_more_tagged_field():
+    request = ConsumerGroupHeartbeatRequest("group", lb_session_timeout_ms=7000)
+    without = codec.encode(ConsumerGroupHeartbeatRequest("group"), 1, True)
+    data = without[:-1] + b"\x01" + b"\xc2\x98\x01" + b"\x04" + (7000).to_bytes(4)
+    assert codec.encode(request, 1, True) == data
+    assert codec.decode(ConsumerGroupHeartbeatRequest, 1, True, data) == request
 
 
 def test_an_array_cannot_claim_more_than_the_bytes_left():
