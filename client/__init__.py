@@ -2,6 +2,6 @@
 
 Start at `client`, the front door. `cluster` finds brokers and `connection` talks to one. `dispatch` carries each
 partition's work to its leader, for `producer` (with `outbox`) and for `fetcher`. What is fetched reaches the caller
-through `inbox`, which knows what has been processed; `consumer` (with `membership`) and `replay` decide what to fetch.
-`topics` and `groups` are the admin calls.
+through `inbox`, which knows what has been processed. `replay` decides what to fetch, or for a `consumer` its `member`,
+which asks its `membership`. `topics` and `groups` are the admin calls.
 """

@@ -1,17 +1,20 @@
 """The client's front door: `connect`, and the object that it gives."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from operator import index
+from typing import get_args
 
 import trio
 
 from logbroker.client import brokers, groups, topics
-from logbroker.client.cluster import Cluster, checked_name
+from logbroker.client.cluster import Cluster, TopicPartition, checked_name
 from logbroker.client.connection import Dial, parse_addresses
-from logbroker.client.consumer import Consumer, open_consumer
+from logbroker.client.consumer import Consumer, GroupProtocol, Joining, Picking, open_consumer
 from logbroker.client.errors import BrokerError
 from logbroker.client.groups import GroupInfo, GroupSummary, OffsetChange
+from logbroker.client.membership.contract import Timeouts
 from logbroker.client.producer import Compression, Producer, open_producer
 from logbroker.client.replay import Replay, open_replay
 from logbroker.client.times import Position, parse_position
@@ -30,6 +33,11 @@ class Client:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
+    @property
+    def bootstrap(self) -> str:
+        """Where this client found the cluster: the `bootstrap.servers` for any other Kafka client."""
+        return ",".join(map(str, self._cluster.bootstrap))
+
     def producer(
         self, *, encoding: Encoding = "cbor", compression: Compression = "lz4", buffer_bytes: int = 32 * 2**20
     ) -> AbstractAsyncContextManager[Producer]:
@@ -38,21 +46,39 @@ class Client:
 
     def consumer(
         self,
-        topic: str | Sequence[str],
+        topic: str | Sequence[str] | None = None,
         *,
-        group: str,
+        group: str | None = None,
+        pattern: str | re.Pattern[str] | None = None,
+        assign: Iterable[tuple[str, int]] | None = None,
         since: Position = "earliest",
         follow: bool = True,
+        protocol: GroupProtocol = "auto",
         session_timeout: float = 30,
+        rebalance_timeout: float = 300,
     ) -> AbstractAsyncContextManager[Consumer]:
         """Joins `group`, and reads this member's share from where the group left off, or else from `since`.
+
+        It reads `topic`, or the topics whose whole name matches `pattern`. With `assign` it reads just those partitions
+        and joins nothing; a `group` then only keeps the offsets.
 
         Without `follow`, it ends once its share is read up to where the log ended on entry. Leaving the block commits
         what was processed and hands the share to the other members.
         """
-        if not 0 < session_timeout < 2**31 / 1000:
-            raise ValueError(f"{session_timeout} seconds cannot be a session time-out")
-        return open_consumer(self._cluster, _names(topic), group, parse_position(since), follow, session_timeout)
+        if [topic, pattern, assign].count(None) != 2:
+            raise ValueError("a consumer takes one of `topic`, `pattern` and `assign`")
+        if protocol not in get_args(GroupProtocol):
+            raise ValueError(f"the protocol is auto, consumer or classic, not {protocol!r}")
+        timeouts = Timeouts(_as_ms(session_timeout, "session"), _as_ms(rebalance_timeout, "rebalance"))
+        group = None if group is None else checked_name(group, "group")
+        plan: Joining | Picking
+        if assign is not None:
+            plan = Picking(group, _partitions(assign))
+        elif group is None:
+            raise ValueError("a consumer needs a `group`, or partitions in `assign`; `replay` reads with neither")
+        else:
+            plan = Joining(group, _compiled(pattern) if topic is None else _names(topic), protocol, timeouts)
+        return open_consumer(self._cluster, plan, parse_position(since), follow)
 
     def replay(
         self,
@@ -184,3 +210,27 @@ def _names(topic: str | Sequence[str]) -> list[str]:
     if not (names := [topic] if isinstance(topic, str) else list(dict.fromkeys(topic))):
         raise ValueError("at least one topic must be named")
     return [checked_name(name, "topic") for name in names]
+
+
+def _partitions(pairs: Iterable[tuple[str, int]]) -> list[TopicPartition]:
+    try:
+        partitions = {TopicPartition(topic, index(partition)) for topic, partition in pairs}
+    except (TypeError, ValueError):
+        raise TypeError('`assign` takes pairs of topic and partition, such as [("readings", 0)]') from None
+    _names([each.topic for each in partitions])
+    return sorted(partitions)
+
+
+def _compiled(pattern: str | re.Pattern[str] | None) -> re.Pattern[str]:
+    if not isinstance(getattr(pattern, "pattern", pattern), str) or pattern is None:
+        raise TypeError("a pattern is a regular expression over str")
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"the pattern {pattern!r} is not a regular expression: {error}") from None
+
+
+def _as_ms(timeout_s: float, kind: str) -> int:
+    if not 0.001 <= timeout_s < 2**31 / 1000:
+        raise ValueError(f"{timeout_s} seconds cannot be a {kind} time-out")
+    return int(timeout_s * 1000)

@@ -58,7 +58,7 @@ class Cluster:
         self._pool = Pool(dial, client_id, timeout_s)
         self.call = self._pool.call
         self.close = self._pool.close
-        self._bootstrap = bootstrap
+        self.bootstrap = bootstrap
         self._informant = bootstrap[0]
         self._brokers: dict[int, Address] = {}
         self._controller_id = -1
@@ -71,7 +71,7 @@ class Cluster:
 
     @property
     def is_one_broker(self) -> bool:
-        return len(self._brokers) <= 1 and len(self._bootstrap) == 1
+        return len(self._brokers) <= 1 and len(self.bootstrap) == 1
 
     @property
     def controller(self) -> Address:
@@ -91,13 +91,13 @@ class Cluster:
 
     def others(self, but: Address | None, at_most: int) -> list[Address]:
         """Brokers picked at random. If we were last told of only one, the rest may be back by now."""
-        known = self.brokers if len(self._brokers) > 1 or self.is_one_broker else self._bootstrap
+        known = self.brokers if len(self._brokers) > 1 or self.is_one_broker else self.bootstrap
         others = [address for address in known if address != but]
         return random.sample(others, min(at_most, len(others)))
 
     async def call_any(self, request: Request[ResponseT]) -> ResponseT:
         """The first answer of any broker, the informant's if it is prompt. More than one may get the request."""
-        addresses = list(dict.fromkeys([self._informant, *self._brokers.values(), *self._bootstrap]))
+        addresses = list(dict.fromkeys([self._informant, *self._brokers.values(), *self.bootstrap]))
         self._informant, response = await first_answer(addresses, partial(self.call, request=request))
         return response
 

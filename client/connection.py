@@ -11,6 +11,7 @@ from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import SIZE, read_response, write_request
 from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
+from logbroker.wire.messages.consumer_groups import ConsumerGroupHeartbeatRequest
 from logbroker.wire.messages.groups import FindCoordinatorRequest
 from logbroker.wire.messages.offsets import OffsetCommitRequest, OffsetFetchRequest
 from logbroker.wire.messages.produce import ProduceRequest
@@ -28,6 +29,7 @@ _SPOKEN: dict[type, tuple[int, int]] = {
     MetadataRequest: (4, MetadataRequest.api.newest),
     ProduceRequest: (3, 12),
     FindCoordinatorRequest: (0, 3),
+    ConsumerGroupHeartbeatRequest: (1, 1),
     OffsetCommitRequest: (2, 10),
     OffsetFetchRequest: (2, 7),
 }

@@ -1,139 +1,56 @@
-"""Reading as a member of a group, which remembers how far it has got."""
+"""Reading a share of some topics, and remembering in a group how far it has got."""
 
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from operator import index
+from typing import Literal, TypeAlias
 
-import trio
-
-from logbroker.client.background import finishing, in_background, log
-from logbroker.client.cluster import Cluster, TopicPartition
+from logbroker.client.background import finishing, in_background
+from logbroker.client.cluster import Cluster, TopicPartition, checked_name
 from logbroker.client.coordinator import Coordinator
-from logbroker.client.errors import BrokerError, LogbrokerError, UnavailableError, deleted
-from logbroker.client.fetcher import Fetcher
-from logbroker.client.inbox import Inbox, Reader
-from logbroker.client.membership import MUST_REJOIN, Membership
-from logbroker.client.offsets import Offsets, find_offsets
-from logbroker.client.times import Place
-from logbroker.wire.schema import Uuid
+from logbroker.client.inbox import Reader
+from logbroker.client.member import Member
+from logbroker.client.membership.classic import ClassicMembership
+from logbroker.client.membership.contract import Membership, Timeouts
+from logbroker.client.membership.either import EitherMembership
+from logbroker.client.membership.manual import ManualMembership
+from logbroker.client.membership.server_side import ServerSideMembership
+from logbroker.client.pauses import Selection
+from logbroker.client.subscription import Subscription
+from logbroker.client.times import Place, Position, parse_position
 
-HEARTBEAT_EVERY_S = 0.5
-"""Also how often progress is committed, and how soon a rebalance is noticed."""
+GroupProtocol: TypeAlias = Literal["auto", "consumer", "classic"]
 
 
-class Member:
-    """The consumer's background half. Each round it joins, reads its share, and lets go of it when the group asks."""
+@dataclass(frozen=True)
+class Joining:
+    """The group shares out the partitions of `topics`."""
 
-    def __init__(
-        self, cluster: Cluster, topics: Sequence[str], group: str, since: Place, session_timeout_s: float
-    ) -> None:
-        self.inbox = Inbox()
-        self.share: list[TopicPartition] = []
-        self._cluster = cluster
-        self._topics = topics
-        self._since = since
-        self._coordinator = Coordinator(cluster, group)
-        self._membership = Membership(cluster, self._coordinator, topics, session_timeout_s)
-        self._topic_ids: dict[str, Uuid] = {}
-        self._ends: Offsets | None = None
-        self._starts: Offsets = {}
-        self._committed: Offsets = {}
-        self._holding = False
-        self._failure: LogbrokerError | None = None
-        self._fetcher: Fetcher
-        self._committing = trio.Lock()
+    group: str
+    topics: Sequence[str] | re.Pattern[str]
+    protocol: GroupProtocol
+    timeouts: Timeouts
 
-    async def start(self, follow: bool) -> None:
-        partitions = await self._cluster.partitions(self._topics)
-        self._topic_ids = self._cluster.topic_ids(self._topics)
-        if not follow:
-            self._ends = await find_offsets(self._cluster, partitions, "latest")
-        # Found once, now: "latest" must not move on while the group rebalances.
-        if self._since != "earliest":
-            starts = await find_offsets(self._cluster, partitions, self._since)
-            # A start gets committed, and one beyond the end would skip records that are yet to be written.
-            ends = await find_offsets(self._cluster, partitions, "latest")
-            self._starts = {each: min(start, ends[each]) for each, start in starts.items()}
-        await self._take_share()
 
-    async def run(self) -> None:
-        try:
-            while True:
-                await self._hold_share()
-                await self._take_share()
-        except LogbrokerError as error:
-            self._failure = error
-            self.inbox.halt(error)
+@dataclass(frozen=True)
+class Picking:
+    """The caller has picked the partitions."""
 
-    async def commit(self) -> None:
-        async with self._committing:
-            progress = self.inbox.progress() if self._holding else {}
-            if news := {each: offset for each, offset in progress.items() if offset != self._committed.get(each)}:
-                if isinstance(self._failure, UnavailableError):
-                    raise self._failure  # Rather than wait out the whole time-out again.
-                try:
-                    await self._membership.commit(news, self._topic_ids)
-                except BrokerError as error:
-                    if error.code not in MUST_REJOIN:
-                        raise
-                    message = f"group {self._coordinator.group} moved on before this member could commit"
-                    raise BrokerError(error.code, f"{message}, so its last records may be read again") from error
-                self._committed |= news
+    group: str | None
+    partitions: Sequence[TopicPartition]
 
-    async def stop(self) -> None:
-        self.inbox.halt(trio.ClosedResourceError("the consumer's `async with` block has ended"))
-        try:
-            await self.commit()
-        finally:
-            self._holding = False
-            await self._membership.leave()
-
-    async def _take_share(self) -> None:
-        share = await self._membership.join()
-        committed = await self._coordinator.committed()
-        starts = self._starts | committed
-        # Where nobody has committed since we did, our own progress holds, even if the group refused to record it.
-        progress = self.inbox.progress()
-        starts |= {
-            each: offset for each, offset in progress.items() if committed.get(each) == self._committed.get(each)
-        }
-        await self._cluster.partitions(self._topics)
-        starts |= await find_offsets(self._cluster, [each for each in share if each not in starts], "earliest")
-        for name, topic_id in self._cluster.topic_ids(self._topics).items():
-            if topic_id != self._topic_ids[name]:
-                raise deleted(name)  # Our starts, ends and progress mean nothing in its namesake.
-        self._fetcher = self.inbox.open(self._cluster, {each: starts[each] for each in share}, self._ends)
-        self.share, self._committed, self._holding = share, committed, True
-
-    async def _hold_share(self) -> None:
-        async with in_background(self._fetcher.run):
-            while True:
-                await trio.sleep(HEARTBEAT_EVERY_S)
-                await self._commit_if_allowed()
-                if not await self._membership.heartbeat():
-                    break
-        self.inbox.halt()
-        # The record in hand is still ours: the next owner must start after it.
-        while self.inbox.in_hand:
-            with trio.move_on_after(HEARTBEAT_EVERY_S):
-                await self.inbox.wait_until_processed()
-            if self.inbox.in_hand:
-                await self._membership.heartbeat()
-        if refused := await self._commit_if_allowed():
-            log.warning("%s", refused)
-        self.share, self._holding = [], False
-
-    async def _commit_if_allowed(self) -> BrokerError | None:
-        try:
-            await self.commit()
-        except BrokerError as error:
-            if error.code not in MUST_REJOIN:
-                raise
-            return error
-        return None
+    @property
+    def topics(self) -> Sequence[str]:
+        return sorted({each.topic for each in self.partitions})
 
 
 class Consumer(Reader):
-    """A record or batch counts as processed when the next is asked for, and only what is processed is committed."""
+    """A record or batch counts as processed when the next is asked for, and only what is processed is committed.
+
+    In `seek`, `pause` and `resume`, a `topic` or `partition` that is left out means any.
+    """
 
     def __init__(self, member: Member) -> None:
         super().__init__(member.inbox)
@@ -142,20 +59,74 @@ class Consumer(Reader):
     @property
     def assignment(self) -> list[tuple[str, int]]:
         """The topics and partitions that this member holds now."""
-        return list(self._member.share)
+        return sorted(self._member.held)
+
+    @property
+    def paused(self) -> list[tuple[str, int]]:
+        """The part of the assignment that is paused."""
+        return sorted(each for each in self._member.held if each in self._member.pauses)
 
     async def commit(self) -> None:
         """Counts all that was handed out as processed, the latest too, and returns once the group has recorded it."""
+        if self._member.group is None:
+            raise ValueError("this consumer has no group to commit to")
         self._inbox.mark_processed()
         await self._member.commit()
+
+    async def seek(self, to: Position, *, topic: str | None = None, partition: int | None = None) -> None:
+        """Goes on from a position in the partitions held now, and the group's offsets follow.
+
+        If this raises or is cancelled, nothing has moved. An offset outside the log raises OffsetOutOfRangeError.
+        """
+        self._inbox.check_open()
+        await self._member.seek(_selection(topic, partition), parse_position(to))
+
+    def pause(self, topic: str | None = None, partition: int | None = None) -> None:
+        """Hands out no more of these partitions until `resume`, even if they only arrive with a later rebalance."""
+        self._member.set_paused(_selection(topic, partition), True)
+
+    def resume(self, topic: str | None = None, partition: int | None = None) -> None:
+        """Goes on with the record after the last one handed out."""
+        self._member.set_paused(_selection(topic, partition), False)
 
 
 @asynccontextmanager
 async def open_consumer(
-    cluster: Cluster, topics: Sequence[str], group: str, since: Place, follow: bool, session_timeout_s: float
+    cluster: Cluster, plan: Joining | Picking, since: Place, follow: bool
 ) -> AsyncIterator[Consumer]:
-    member = Member(cluster, topics, group, since, session_timeout_s)
+    subscription = Subscription(cluster, plan.topics)
+    await subscription.refresh()
+    partitions = subscription.partitions()
+    membership: Membership
+    if isinstance(plan, Picking):
+        _check_exist(plan.partitions, partitions)
+        partitions = list(plan.partitions)
+        membership = ManualMembership(
+            Coordinator(cluster, plan.group) if plan.group else None, subscription, partitions
+        )
+    else:
+        membership = _join(cluster, subscription, plan)
+    member = Member(cluster, subscription, membership, plan.group)
     async with finishing(member.stop):
-        await member.start(follow)
-        async with in_background(member.run):
+        await member.start(partitions, since, follow)
+        async with in_background(member.fetcher.run), in_background(member.run):
             yield Consumer(member)
+
+
+def _join(cluster: Cluster, subscription: Subscription, plan: Joining) -> Membership:
+    coordinator = Coordinator(cluster, plan.group)
+    server_side = ServerSideMembership(coordinator, subscription, plan.timeouts)
+    classic = ClassicMembership(cluster, coordinator, subscription, plan.timeouts)
+    return {"auto": EitherMembership(server_side, classic), "consumer": server_side, "classic": classic}[plan.protocol]
+
+
+def _check_exist(picked: Sequence[TopicPartition], existing: Sequence[TopicPartition]) -> None:
+    for topic, missing in sorted(set(picked) - set(existing)):
+        last = max(each.partition for each in existing if each.topic == topic)
+        raise ValueError(f"topic {topic} has partitions 0 to {last}, not {missing}")
+
+
+def _selection(topic: str | None, partition: int | None) -> Selection:
+    return Selection(
+        None if topic is None else checked_name(topic, "topic"), None if partition is None else index(partition)
+    )

@@ -8,8 +8,10 @@ import trio
 from logbroker.client.asking import unless_replaced
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic, checked_name
 from logbroker.client.connection import Address
-from logbroker.client.errors import MISSING_TOPIC, LogbrokerError, check, deleted, is_transient
+from logbroker.client.errors import MISSING_TOPIC, BrokerError, LogbrokerError, check, deleted, in_use, is_transient
 from logbroker.client.offsets import Offsets
+from logbroker.wire.errors import ErrorCode
+from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse
 from logbroker.wire.messages.groups import FindCoordinatorRequest
 from logbroker.wire.messages.offsets import OffsetCommitRequest, OffsetFetchRequest
 from logbroker.wire.schema import Request, ResponseT, Uuid
@@ -36,7 +38,7 @@ class Coordinator:
                 answer = self._cluster.call(address, request, wait_s)
                 reply = await unless_replaced(address, answer, partial(self._is_replaced, address))
                 for code in codes(reply):
-                    check(code, f"group {self.group}")
+                    check(code, f"group {self.group}", getattr(reply, "error_message", None))
             except LogbrokerError as error:
                 if is_transient(error) and self._address == address:
                     self._address = None
@@ -62,10 +64,8 @@ class Coordinator:
             if each.committed_offset >= 0
         }
 
-    async def commit(
-        self, offsets: Offsets, ids: Mapping[str, Uuid], member_id: str = "", generation: int = NO_GENERATION
-    ) -> None:
-        """Without a member, it succeeds only while the group is empty. The `ids` keep offsets from a namesake."""
+    async def commit(self, offsets: Offsets, ids: Mapping[str, Uuid], member_id: str, generation: int) -> None:
+        """The `ids` keep offsets from a namesake."""
         entries = ((each, OffsetCommitRequest.Partition(each.partition, offset)) for each, offset in offsets.items())
         topics = [OffsetCommitRequest.Topic(name, ids[name], partitions) for name, partitions in by_topic(entries)]
         reply = await self.call(
@@ -75,6 +75,23 @@ class Coordinator:
         for topic in reply.topics:
             if any(each.error_code for each in topic.partitions):
                 raise deleted(topic.name or next(name for name in ids if ids[name] == topic.topic_id))
+
+    async def commit_from_outside(self, offsets: Offsets, ids: Mapping[str, Uuid]) -> None:
+        """It succeeds only while the group has no members."""
+        try:
+            await self.commit(offsets, ids, "", NO_GENERATION)
+        except BrokerError as error:
+            raise in_use(self.group) if error.code == ErrorCode.UNKNOWN_MEMBER_ID else error from None
+
+    async def describe_server_side(self) -> ConsumerGroupDescribeResponse.Group | None:
+        """None unless the group uses the consumer protocol."""
+        try:
+            reply = await self.call(ConsumerGroupDescribeRequest([self.group]), lambda r: [r.groups[0].error_code])
+        except BrokerError as error:
+            if error.code in (ErrorCode.GROUP_ID_NOT_FOUND, ErrorCode.UNSUPPORTED_VERSION):
+                return None
+            raise
+        return reply.groups[0]
 
     async def _is_replaced(self, address: Address) -> bool:
         """Follows the other brokers if most of them name another. There is no epoch here to show who is stale."""

@@ -35,8 +35,8 @@ class Dispatcher(Generic[LaneT]):
     """Keeps one request in flight to each broker, for all the lanes that it leads.
 
     `attempt` makes that request and returns the lanes that failed; what it raises counts for them all. A failed lane
-    sits out a pause while the others go on, unless its new leader is known. `give_up` is told when its error is final
-    or has lasted too long.
+    sits out a pause while the others go on: the shortest, if its new leader is known. `give_up` is told when its error
+    is final or has lasted too long.
     """
 
     def __init__(
@@ -112,6 +112,7 @@ class Dispatcher(Generic[LaneT]):
             else:
                 continue
             self._forget_failures(lane)
+        await trio.sleep(first_pause_s := Backoff().next_pause_s())
         lost = []
         for lane in failed:
             if leader and self._cluster.has_moved(lane.partition, leader):
@@ -119,7 +120,7 @@ class Dispatcher(Generic[LaneT]):
             else:
                 lost.append(lane)
         if lost:
-            await trio.sleep(pause_s)
+            await trio.sleep(max(0, pause_s - first_pause_s))
             self._cluster.change_informant()
             with suppress(LogbrokerError):  # The next attempt meets the same trouble, and counts it.
                 await self._cluster.refresh(sorted({lane.partition.topic for lane in lost}))
@@ -138,4 +139,6 @@ class Dispatcher(Generic[LaneT]):
 
     def _release(self, lane: LaneT) -> None:
         self._taken.remove(lane)
+        if not lane.has_work:
+            self._forget_failures(lane)
         self.offer(lane)

@@ -65,6 +65,10 @@ def deleted(topic: str) -> BrokerError:
     return BrokerError(ErrorCode.UNKNOWN_TOPIC_ID, f"topic {topic} was deleted")
 
 
+def in_use(group: str) -> BrokerError:
+    return BrokerError(ErrorCode.NON_EMPTY_GROUP, f"group {group} still has members")
+
+
 def is_transient(error: LogbrokerError) -> bool:
     """Whether the same request may succeed a moment later."""
     return isinstance(error, UnavailableError) or (isinstance(error, BrokerError) and error.retriable)

@@ -1,7 +1,8 @@
-"""Fetching a fixed set of partitions ahead of the reader, within a bound."""
+"""Fetching partitions ahead of the reader, within a bound."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import trio
@@ -38,6 +39,10 @@ class Chunk:
     next_offset: int
     gap: OffsetOutOfRangeError | None = None
 
+    def offset_after(self, count: int) -> int:
+        """Where reading goes on after that many of the records."""
+        return self.records[count].offset if count < len(self.records) else self.next_offset
+
 
 class Cursor(Lane):
     def __init__(self, partition: TopicPartition, topic_id: Uuid, offset: int, end: int) -> None:
@@ -46,50 +51,56 @@ class Cursor(Lane):
         """A topic that is deleted and made again has another, so its records cannot be mistaken for these."""
         self.offset = offset
         self.end = end
+        self.log_end: int | None = None
+        """As of the last answer."""
+        self.removed = False
 
     @property
     def has_work(self) -> bool:
-        return self.offset < self.end
+        return self.offset < self.end and not self.removed
 
 
 class Fetcher:
-    """Reads from `starts` to `ends` (exclusive; None is for ever), and calls `notify` when there is news."""
+    """Calls `notify` when there is news. An error that `excuses` accepts is retried until its partition is removed."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        starts: Mapping[TopicPartition, int],
-        ends: Mapping[TopicPartition, int] | None,
-        notify: Callable[[], object],
+        self, cluster: Cluster, notify: Callable[[], object], excuses: Callable[[LogbrokerError], bool]
     ) -> None:
         self._cluster = cluster
         self._notify = notify
-        self._bounded = ends is not None
-        self._cursors = [
-            Cursor(each, cluster.topic(each.topic).topic_id, offset, NO_END if ends is None else ends.get(each, 0))
-            for each, offset in starts.items()
-        ]
+        self._excuses = excuses
+        self._cursors: dict[TopicPartition, Cursor] = {}
         self._dispatcher = Dispatcher(cluster, self._fetch, self._give_up)
-        self._fetched: deque[tuple[int, Iterator[Chunk]]] = deque()
+        self._fetched: deque[tuple[Cursor, int, Iterator[Chunk]]] = deque()
         self._fetched_bytes = 0
         self._room = trio.lowlevel.ParkingLot()
+        self._long_polls: dict[Address, trio.CancelScope] = {}
         self._failure: LogbrokerError | None = None
 
     @property
-    def finished(self) -> bool:
-        return self._bounded and not self._fetched and not any(cursor.has_work for cursor in self._cursors)
+    def is_drained(self) -> bool:
+        return not self._fetched and not any(cursor.has_work for cursor in self._cursors.values())
+
+    def add(self, partition: TopicPartition, topic_id: Uuid, start: int, end: int) -> None:
+        """Reads from `start` to just before `end`."""
+        cursor = self._cursors[partition] = Cursor(partition, topic_id, start, 0 if self._failure else end)
+        self._dispatcher.offer(cursor)
+        with suppress(BrokerError, KeyError):  # Its leader may be holding a request for the others, for nothing.
+            self._long_polls[self._cluster.leader(partition)].cancel()
+
+    def remove(self, partition: TopicPartition) -> None:
+        """What was fetched of it and not yet taken is dropped."""
+        self._cursors.pop(partition).removed = True
 
     async def run(self) -> None:
-        for cursor in self._cursors:
-            self._dispatcher.offer(cursor)
         async with in_background(self._check_quiet_partitions):
             await self._dispatcher.run()
 
     def take(self) -> Chunk | None:
         """The next chunk, if one has arrived. Raises the error that stopped the fetching, once all before it is out."""
         while self._fetched:
-            size, chunks = self._fetched[0]
-            if chunk := next(chunks, None):
+            cursor, size, chunks = self._fetched[0]
+            if not cursor.removed and (chunk := next(chunks, None)):
                 return chunk
             self._fetched.popleft()
             self._fetched_bytes -= size
@@ -102,34 +113,43 @@ class Fetcher:
         """A leader that is cut off does not know that it was replaced, and goes on saying that nothing is new."""
         asked = None
         while True:
-            before = [(cursor, cursor.offset) for cursor in self._cursors]
+            before = [(cursor, cursor.offset) for cursor in self._cursors.values()]
             await trio.sleep(QUIET_CHECK_EVERY_S)
             quiet = [cursor.partition for cursor, offset in before if cursor.has_work and cursor.offset == offset]
             if quiet and not self._cluster.is_one_broker and (others := self._cluster.others(asked, 1)):
                 (asked,) = others
                 await self._cluster.check_leaders(others, quiet)
 
-    def _give_up(self, _: Cursor, error: LogbrokerError) -> None:
+    def _give_up(self, failed: Cursor, error: LogbrokerError) -> None:
+        if failed.removed or self._excuses(error):
+            return
         self._failure = self._failure or error
-        for cursor in self._cursors:
+        for cursor in self._cursors.values():
             cursor.end = 0
         self._notify()
 
     async def _fetch(self, leader: Address, cursors: list[Cursor]) -> dict[Cursor, LogbrokerError]:
         while self._fetched_bytes >= PREFETCH_BYTES:
             await self._room.park()
+        if not (cursors := [cursor for cursor in cursors if cursor.has_work]):
+            return {}
+        # Only a request that is likely to be held may be dropped for a new partition, or adding could starve reading.
+        is_idle = all(cursor.log_end is not None and cursor.offset >= cursor.log_end for cursor in cursors)
         ids = {cursor.partition.topic: cursor.topic_id for cursor in cursors}
         asked = by_topic((cursor.partition, _ask_for(cursor)) for cursor in cursors)
         request = FetchRequest(
-            max_wait_ms=MAX_WAIT_MS,
+            max_wait_ms=0 if any(cursor.log_end is None for cursor in cursors) else MAX_WAIT_MS,
             min_bytes=1,
             max_bytes=MAX_FETCH_BYTES,
             isolation_level=READ_COMMITTED,
             topics=[FetchRequest.Topic(name, ids[name], partitions) for name, partitions in asked],
         )
-        reply = await self._cluster.call_leader(
-            leader, [each.partition for each in cursors], request, MAX_WAIT_MS / 1000
-        )
+        partitions = [each.partition for each in cursors]
+        with trio.CancelScope() as scope:
+            self._long_polls[leader] = scope if is_idle else trio.CancelScope()
+            reply = await self._cluster.call_leader(leader, partitions, request, MAX_WAIT_MS / 1000)
+        if scope.cancelled_caught:
+            return {}
         if reply.error_code:
             raise refusal(reply.error_code, f"fetching from {leader}")
         names = {topic_id: name for name, topic_id in ids.items()}
@@ -152,6 +172,7 @@ class Fetcher:
             return
         if answer.error_code:
             raise refusal(answer.error_code, str(cursor.partition))
+        cursor.log_end = answer.last_stable_offset
         if not answer.records or isinstance(answer.records, Spliced):
             return
         try:
@@ -162,7 +183,7 @@ class Fetcher:
             chunks = read_chunks(
                 cursor.partition, batches, answer.aborted_transactions or [], cursor.offset, cursor.end
             )
-            self._queue(len(answer.records), chunks)
+            self._queue(cursor, len(answer.records), chunks)
             cursor.offset = batches[-1][0].next_offset
 
     async def _step_over_gap(self, cursor: Cursor) -> None:
@@ -178,10 +199,11 @@ class Fetcher:
             )
         else:
             cursor.offset, problem = end, f"the log ends before this, at offset {end}"
-        self._queue(0, iter([Chunk(partition, [], cursor.offset, OffsetOutOfRangeError(*partition, offset, problem))]))
+        gap = OffsetOutOfRangeError(*partition, offset, problem)
+        self._queue(cursor, 0, iter([Chunk(partition, [], cursor.offset, gap)]))
 
-    def _queue(self, size: int, chunks: Iterator[Chunk]) -> None:
-        self._fetched.append((size, chunks))
+    def _queue(self, cursor: Cursor, size: int, chunks: Iterator[Chunk]) -> None:
+        self._fetched.append((cursor, size, chunks))
         self._fetched_bytes += size
         self._notify()
 

@@ -7,10 +7,11 @@ import msgspec
 from logbroker.client import assignment
 from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.coordinator import Coordinator
-from logbroker.client.errors import BrokerError, check, refusal
+from logbroker.client.errors import BrokerError, check, in_use, refusal
 from logbroker.client.offsets import find_offsets
 from logbroker.client.times import Place
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeResponse
 from logbroker.wire.messages.groups import (
     DeleteGroupsRequest,
     DescribeGroupsRequest,
@@ -48,6 +49,8 @@ class GroupInfo(msgspec.Struct, frozen=True):
     state: str
     members: list[MemberInfo]
     offsets: list[GroupOffset]
+    protocol: str
+    """`consumer` or `classic`."""
 
 
 class OffsetChange(msgspec.Struct, frozen=True):
@@ -72,35 +75,26 @@ async def summarize(cluster: Cluster) -> list[GroupSummary]:
 
 async def describe(cluster: Cluster, name: str) -> GroupInfo:
     coordinator = Coordinator(cluster, name)
-    group = await _look_up(coordinator)
+    group, owners = await _look_up(coordinator)
     committed = await coordinator.committed()
-    if group.group_state == _DEAD and not committed:
+    if group.state == _DEAD and not committed:
         raise refusal(ErrorCode.GROUP_ID_NOT_FOUND, f"group {name}")
-    consumers = group.members if group.protocol_type == assignment.PROTOCOL_TYPE else []
-    owners = {each: m.member_id for m in consumers for each in assignment.read_assignment(m.member_assignment)}
     partitions = sorted({*committed, *owners})
     topics = await cluster.retry(lambda: cluster.refresh(sorted({each.topic for each in partitions})))
     led = {TopicPartition(t.name or "", p.partition_index) for t in topics for p in t.partitions if p.leader_id >= 0}
     readable = [each for each in partitions if each in led]
     starts, ends = await find_offsets(cluster, readable, "earliest"), await find_offsets(cluster, readable, "latest")
     lags = {each: max(0, end - max(committed.get(each, 0), starts[each])) for each, end in ends.items()}
-    return GroupInfo(
-        name,
-        group.group_state,
-        [MemberInfo(member.member_id, member.client_id, member.client_host.lstrip("/")) for member in group.members],
-        [
-            GroupOffset(*each, committed.get(each), ends.get(each), lags.get(each), owners.get(each))
-            for each in partitions
-        ],
-    )
+    offsets = [GroupOffset(*p, committed.get(p), ends.get(p), lags.get(p), owners.get(p)) for p in partitions]
+    return msgspec.structs.replace(group, offsets=offsets)
 
 
 async def reset(
     cluster: Cluster, name: str, to: Place, topics: Sequence[str], only: int | None, dry_run: bool
 ) -> list[OffsetChange]:
     coordinator = Coordinator(cluster, name)
-    if (await _look_up(coordinator)).members:
-        raise _in_use(name)
+    if (await _look_up(coordinator))[0].members:
+        raise in_use(name)
     old = await coordinator.committed()
     if not (topics := topics or sorted({each.topic for each in old})):
         raise ValueError(f"group {name} has no offsets, so a topic must be named")
@@ -113,10 +107,7 @@ async def reset(
     )
     new = {each: min(max(offset, starts[each]), ends[each]) for each, offset in wanted.items()}
     if not dry_run:
-        try:
-            await coordinator.commit(new, ids)
-        except BrokerError as error:
-            raise _in_use(name) if error.code == ErrorCode.UNKNOWN_MEMBER_ID else error from None
+        await coordinator.commit_from_outside(new, ids)
     return [OffsetChange(*each, old.get(each), offset) for each, offset in new.items()]
 
 
@@ -125,15 +116,32 @@ async def delete(cluster: Cluster, name: str) -> None:
         request = DeleteGroupsRequest([name])
         await Coordinator(cluster, name).call(request, lambda reply: [each.error_code for each in reply.results])
     except BrokerError as error:
-        raise _in_use(name) if error.code == ErrorCode.NON_EMPTY_GROUP else error from None
+        raise in_use(name) if error.code == ErrorCode.NON_EMPTY_GROUP else error from None
 
 
-async def _look_up(coordinator: Coordinator) -> DescribeGroupsResponse.Group:
-    # Older versions call a missing group dead; newer ones have an error for it.
-    request = DescribeGroupsRequest([coordinator.group])
-    reply = await coordinator.call(request, lambda r: {r.groups[0].error_code} - {ErrorCode.GROUP_ID_NOT_FOUND})
-    return DescribeGroupsResponse.Group(group_state=_DEAD) if reply.groups[0].error_code else reply.groups[0]
+async def _look_up(coordinator: Coordinator) -> tuple[GroupInfo, dict[TopicPartition, str]]:
+    """The group without its offsets, and the id of each partition's owner."""
+    name = coordinator.group
+    for _ in range(2):  # It may change its protocol between the two questions.
+        if group := await coordinator.describe_server_side():
+            owners = {
+                TopicPartition(topic.topic_name, index): member.member_id
+                for member in group.members
+                for topic in member.assignment.topic_partitions
+                for index in topic.partitions
+            }
+            return GroupInfo(name, group.group_state, _members(group.members), [], "consumer"), owners
+        # Older versions call a missing group dead; newer ones have an error for it.
+        request = DescribeGroupsRequest([name])
+        reply = await coordinator.call(request, lambda r: {r.groups[0].error_code} - {ErrorCode.GROUP_ID_NOT_FOUND})
+        if not (classic := reply.groups[0]).error_code and classic.group_state != _DEAD:
+            consumers = classic.members if classic.protocol_type == assignment.PROTOCOL_TYPE else []
+            owners = {p: m.member_id for m in consumers for p in assignment.read_assignment(m.member_assignment)}
+            return GroupInfo(name, classic.group_state, _members(classic.members), [], "classic"), owners
+    return GroupInfo(name, _DEAD, [], [], "classic"), {}
 
 
-def _in_use(name: str) -> BrokerError:
-    return BrokerError(ErrorCode.NON_EMPTY_GROUP, f"group {name} still has members")
+def _members(
+    members: Sequence[ConsumerGroupDescribeResponse.Member | DescribeGroupsResponse.Member],
+) -> list[MemberInfo]:
+    return [MemberInfo(each.member_id, each.client_id, each.client_host.lstrip("/")) for each in members]

@@ -1,7 +1,7 @@
 """Hands fetched records to the caller, and knows which of them have been processed."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import trio
@@ -10,9 +10,19 @@ from trio import current_time
 from logbroker.client.background import YIELD_EVERY_S
 from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.errors import LogbrokerError
-from logbroker.client.fetcher import Chunk, Fetcher
+from logbroker.client.fetcher import NO_END, Chunk, Fetcher
 from logbroker.client.offsets import Offsets
 from logbroker.client.record import Record
+from logbroker.wire.schema import Uuid
+
+
+@dataclass
+class _Holding:
+    topic_id: Uuid
+    processed: int
+    """The offset before which all is processed."""
+    end: int
+    flowing: bool = False
 
 
 class Inbox:
@@ -20,10 +30,12 @@ class Inbox:
 
     def __init__(self, keep: Callable[[Record], bool] | None = None) -> None:
         self._keep = keep
-        self._fetcher: Fetcher | None = None
+        self._fetcher: Fetcher
         self._failure: Exception | None = None
         self._changed = trio.lowlevel.ParkingLot()
-        self._offsets: Offsets = {}
+        self._holdings: dict[TopicPartition, _Holding] = {}
+        self._is_whole = False
+        """Whether the reader may end once it has read what is held."""
         self._chunk: Chunk | None = None
         self._gap_in_hand = False
         # Counts within the chunk's records: _processed <= _handed, and nothing is handed out from _available on.
@@ -32,22 +44,70 @@ class Inbox:
         self._yield_at = 0.0
 
     @property
-    def in_hand(self) -> bool:
-        return self._processed < self._handed or self._gap_in_hand
+    def in_hand(self) -> TopicPartition | None:
+        """The partition of which something is handed out and not processed."""
+        return self._chunk.partition if self._chunk and (self._processed < self._handed or self._gap_in_hand) else None
+
+    @property
+    def is_waiting_to_finish(self) -> bool:
+        return not self._is_whole and self._is_all_processed()
 
     def open(self, cluster: Cluster, starts: Offsets, ends: Mapping[TopicPartition, int] | None) -> Fetcher:
-        """Starts over with these partitions. The caller runs the fetcher."""
-        self._offsets = dict(starts)
-        self._hold(None)
-        self._fetcher = Fetcher(cluster, starts, ends, self._changed.unpark_all)
-        self._changed.unpark_all()
+        """For a fixed set of partitions; None for `ends` is for ever. The caller runs the fetcher."""
+        fetcher = self.open_empty(cluster, lambda _: False)
+        for each, start in starts.items():
+            self.add(each, cluster.topic(each.topic).topic_id, start, NO_END if ends is None else ends[each])
+            self.set_flowing(each, True)
+        self.finish()
+        return fetcher
+
+    def open_empty(self, cluster: Cluster, excuses: Callable[[LogbrokerError], bool]) -> Fetcher:
+        self._fetcher = Fetcher(cluster, self._changed.unpark_all, excuses)
         return self._fetcher
 
-    def halt(self, failure: Exception | None = None) -> None:
-        """Hands out nothing more until the next `open`; or, with a `failure`, raises that from now on."""
-        self._fetcher, self._available = None, 0
+    def add(self, partition: TopicPartition, topic_id: Uuid, start: int, end: int) -> None:
+        """Nothing of it is handed out until it is set flowing."""
+        self._holdings[partition] = _Holding(topic_id, start, end)
+        self._is_whole = False
+
+    def set_flowing(self, partition: TopicPartition, flowing: bool) -> None:
+        holding = self._holdings[partition]
+        if flowing and not holding.flowing:
+            self._fetcher.add(partition, holding.topic_id, self._next_to_hand_out(partition), holding.end)
+        elif holding.flowing and not flowing:
+            self._fetcher.remove(partition)
+            if self._chunk and self._chunk.partition == partition:
+                self._available = 0
+        holding.flowing = flowing
+        self._changed.unpark_all()
+
+    def seek(self, partition: TopicPartition, offset: int) -> None:
+        holding = self._holdings[partition]
+        flowing = holding.flowing
+        self.remove(partition)
+        self.add(partition, holding.topic_id, offset, holding.end)
+        self.set_flowing(partition, flowing)
+
+    def remove(self, partition: TopicPartition) -> None:
+        self.set_flowing(partition, False)
+        if self._chunk and self._chunk.partition == partition:
+            self._hold(None)
+        del self._holdings[partition]
+
+    def finish(self) -> None:
+        """Says that no more partitions are to come."""
+        self._is_whole = True
+        self._changed.unpark_all()
+
+    def halt(self, failure: Exception) -> None:
+        """Hands out nothing more, and raises `failure` from now on."""
+        self._available = 0
         self._failure = self._failure or failure
         self._changed.unpark_all()
+
+    def check_open(self) -> None:
+        if self._failure:
+            raise self._failure
 
     def mark_processed(self) -> None:
         self._processed, self._gap_in_hand = self._handed, False
@@ -56,11 +116,18 @@ class Inbox:
     def progress(self) -> Offsets:
         """For each partition, the offset before which all is processed."""
         self._note_progress()
-        return dict(self._offsets)
+        return {each: holding.processed for each, holding in self._holdings.items()}
 
-    async def wait_until_processed(self) -> None:
-        while self.in_hand:
-            await self._changed.park()
+    async def changed(self) -> None:
+        await self._changed.park()
+
+    def record_at_hand(self) -> Record | None:
+        """`next_record`, if that would not wait; else None, and nothing has changed. It needs no event loop."""
+        if self._handed >= self._available:
+            return None
+        self._processed = self._handed
+        self._handed += 1
+        return self._records[self._processed]
 
     async def next_record(self) -> Record:
         self._processed = self._handed
@@ -81,21 +148,21 @@ class Inbox:
         self.mark_processed()
         await trio.lowlevel.checkpoint()
         while self._handed >= self._available:
-            if self._failure:
-                raise self._failure
-            if self._fetcher and self._take_from(self._fetcher):
+            self.check_open()
+            if self._take():
                 if not self._available:
                     await trio.lowlevel.checkpoint()
-            elif self._fetcher and self._fetcher.finished:
+            elif self._is_whole and self._is_all_processed():
                 return False
             else:
+                self._changed.unpark_all()  # This may have been the last of it.
                 await self._changed.park()
         self._yield_at = current_time() + YIELD_EVERY_S
         return True
 
-    def _take_from(self, fetcher: Fetcher) -> bool:
+    def _take(self) -> bool:
         try:
-            chunk = fetcher.take()
+            chunk = self._fetcher.take()
         except LogbrokerError as error:
             self.halt(error)
             raise
@@ -109,13 +176,22 @@ class Inbox:
         return True
 
     def _hold(self, chunk: Chunk | None) -> None:
-        self._chunk, self._records = chunk, chunk.records if chunk else []
+        self._chunk, self._records, self._gap_in_hand = chunk, chunk.records if chunk else [], False
         self._processed, self._handed, self._available = 0, 0, len(self._records)
 
     def _note_progress(self) -> None:
         if self._chunk and not self._gap_in_hand:
-            rest = self._records[self._processed : self._processed + 1]
-            self._offsets[self._chunk.partition] = rest[0].offset if rest else self._chunk.next_offset
+            self._holdings[self._chunk.partition].processed = self._chunk.offset_after(self._processed)
+
+    def _next_to_hand_out(self, partition: TopicPartition) -> int:
+        if self._chunk and self._chunk.partition == partition:
+            return self._chunk.offset_after(self._handed)
+        return self._holdings[partition].processed
+
+    def _is_all_processed(self) -> bool:
+        if self.in_hand or self._handed < self._available or not self._fetcher.is_drained:
+            return False
+        return all(held.flowing or self._next_to_hand_out(each) >= held.end for each, held in self._holdings.items())
 
 
 class Reader:

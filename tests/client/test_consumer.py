@@ -2,13 +2,13 @@ import pytest
 import trio
 
 import logbroker
-from logbroker.client import consumer as consumer_module
+from logbroker.client import member as member_module
 from tests.client.steps import committed, fill, until
 
 
 @pytest.fixture(autouse=True)
 def quick_heartbeats(monkeypatch):
-    monkeypatch.setattr(consumer_module, "HEARTBEAT_EVERY_S", 0.03)
+    monkeypatch.setattr(member_module, "HEARTBEAT_EVERY_S", 0.03)
 
 
 async def drained(lb, name, **options):
@@ -124,7 +124,7 @@ async def test_a_rebalance_waits_for_the_record_in_hand(lb, name):
         with trio.fail_after(30):
             while (await lb.describe_group(name)).state != "PreparingRebalance":  # noqa: ASYNC110 - a broker's state.
                 await trio.sleep(0.01)
-        with trio.move_on_after(10 * consumer_module.HEARTBEAT_EVERY_S):
+        with trio.move_on_after(10 * member_module.HEARTBEAT_EVERY_S):
             await until(lambda: late)
         assert late == []
         await consumer.commit()
@@ -133,7 +133,7 @@ async def test_a_rebalance_waits_for_the_record_in_hand(lb, name):
 
 
 async def test_added_partitions_are_shared_out(lb, name, monkeypatch):
-    monkeypatch.setattr("logbroker.client.membership.TOPIC_CHECK_EVERY_S", 0)
+    monkeypatch.setattr("logbroker.client.subscription.TOPIC_CHECK_EVERY_S", 0)
     await lb.create_topic(name)
     async with lb.consumer(name, group=name, since="latest") as consumer:
         await lb.grow_topic(name, 2)
@@ -180,7 +180,7 @@ async def test_progress_in_a_deleted_topic_is_not_committed_to_its_namesake(lb, 
 
 
 async def test_a_rebalance_does_not_carry_a_member_over_to_a_namesake(lb, name, monkeypatch):
-    monkeypatch.setattr("logbroker.client.membership.TOPIC_CHECK_EVERY_S", 0)
+    monkeypatch.setattr("logbroker.client.subscription.TOPIC_CHECK_EVERY_S", 0)
     await fill(lb, name, range(10))
 
     async def read_across():

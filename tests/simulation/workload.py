@@ -7,7 +7,7 @@ from random import Random
 import trio
 
 from logbroker.client.errors import BrokerError, DeliveryError, OffsetOutOfRangeError, UnavailableError
-from logbroker.client.membership import MUST_REJOIN
+from logbroker.client.membership.contract import MOVED_ON
 from logbroker.wire.errors import ErrorCode
 
 HOSTS = ("client1", "client2")
@@ -75,7 +75,7 @@ class Workload:
                     try:
                         await job(client, *arguments)
                     except BrokerError as error:
-                        if not error.retriable and error.code not in MUST_REJOIN:
+                        if not error.retriable and error.code not in MOVED_ON:
                             raise
             await trio.sleep(0.5)
 

@@ -1,0 +1,210 @@
+"""A consumer's background half: it takes the partitions that it is given, commits, and lets go of them when asked."""
+
+import math
+
+import trio
+
+from logbroker.client.background import log
+from logbroker.client.cluster import Cluster, TopicPartition
+from logbroker.client.errors import BrokerError, LogbrokerError, OffsetOutOfRangeError, UnavailableError
+from logbroker.client.fetcher import NO_END, Fetcher
+from logbroker.client.inbox import Inbox
+from logbroker.client.membership.contract import MOVED_ON, Membership, Share
+from logbroker.client.offsets import Offsets, find_offsets
+from logbroker.client.pauses import Pauses, Selection
+from logbroker.client.retry import Backoff
+from logbroker.client.subscription import Subscription
+from logbroker.client.times import Place
+from logbroker.wire.errors import ErrorCode
+
+HEARTBEAT_EVERY_S = 0.5
+"""Also how often progress is committed, and how soon a rebalance is noticed."""
+FIRST_SHARE_WAIT_S = 5
+"""How long entering waits for other members to hand over. Past that, partitions are taken as they come."""
+
+
+class Member:
+    def __init__(self, cluster: Cluster, subscription: Subscription, membership: Membership, group: str | None) -> None:
+        self.inbox = Inbox()
+        self.held: Share = {}
+        self.pauses = Pauses()
+        self.group = group
+        self.fetcher: Fetcher = self.inbox.open_empty(cluster, subscription.excuses)
+        self._cluster = cluster
+        self._subscription = subscription
+        self._membership = membership
+        self._leaving: set[TopicPartition] = set()
+        # Where the log's partitions began for us, and ended, on entry.
+        self._at_entry: Share = {}
+        self._starts: Offsets = {}
+        self._ends: Offsets | None = None
+        self._committed: Offsets = {}
+        self._in_doubt: set[TopicPartition] = set()
+        self._unrecorded: dict[tuple[TopicPartition, bytes], tuple[int | None, int]] = {}
+        """For partitions given up after a refused commit: the group's offset as we knew it, and our own."""
+        self._failure: LogbrokerError | None = None
+        self._talking = trio.Lock()
+
+    async def start(self, partitions: list[TopicPartition], since: Place, follow: bool) -> None:
+        self._at_entry = self._subscription.with_ids(partitions)
+        ends = await find_offsets(self._cluster, partitions, "latest") if not follow or since != "earliest" else {}
+        self._ends = None if follow else ends
+        if since != "earliest":
+            # Found once, now: "latest" must not move on while the group rebalances.
+            starts = ends if since == "latest" else await find_offsets(self._cluster, partitions, since)
+            # A start gets committed, and one beyond the end would skip records that are yet to be written.
+            self._starts = {each: min(start, ends[each]) for each, start in starts.items()}
+        backoff = Backoff()
+        while not await self._step(ask_if_settled=True) and backoff.elapsed_s < FIRST_SHARE_WAIT_S:  # noqa: ASYNC110
+            await trio.sleep(backoff.next_pause_s())
+
+    async def run(self) -> None:
+        inbox, asked = self.inbox, False
+        try:
+            while True:
+                with trio.move_on_after(HEARTBEAT_EVERY_S):
+                    while not (self._can_let_go() or (self._is_at_end() and not asked)):
+                        await inbox.changed()
+                # The loop ends only if, after the last record, the group confirms that the share was the whole share.
+                asked = self._is_at_end()
+                if await self._step(ask_if_settled=asked) and self._is_at_end():
+                    inbox.finish()
+        except LogbrokerError as error:
+            self._failure = error
+            inbox.halt(error)
+
+    async def stop(self) -> None:
+        self.inbox.halt(trio.ClosedResourceError("the consumer's `async with` block has ended"))
+        try:
+            await self.commit()
+        finally:
+            self._release(set(self.held))
+            await self._membership.leave()
+
+    async def commit(self) -> None:
+        if not (due := [(each, self.held[each]) for each in self._uncommitted()]):
+            return
+        async with self._talking:
+            if isinstance(self._failure, UnavailableError):
+                raise self._failure  # Rather than wait out the whole time-out again.
+            if refusal := await self._commit():
+                raise refusal
+            if any(each in self._unrecorded for each in due):
+                raise self._moved_on(ErrorCode.REBALANCE_IN_PROGRESS)
+
+    async def seek(self, selection: Selection, to: Place) -> None:
+        chosen = {each: topic_id for each, topic_id in self.held.items() if selection.covers(each)}
+        if not chosen and selection != (None, None):
+            raise ValueError(f"this consumer holds no partition with {_spell(selection)}")
+        offsets = await find_offsets(self._cluster, chosen, to)
+        if isinstance(to, int):
+            starts = await find_offsets(self._cluster, chosen, "earliest")
+            for each, end in (await find_offsets(self._cluster, chosen, "latest")).items():
+                if not starts[each] <= to <= end:
+                    raise OffsetOutOfRangeError(*each, to, f"the log runs from offset {starts[each]} to {end}")
+        for each, offset in offsets.items():
+            if self.held.get(each) == chosen[each]:
+                self.inbox.seek(each, offset)
+
+    def set_paused(self, selection: Selection, paused: bool) -> None:
+        self.pauses.set(selection, paused)
+        for each in self.held:
+            if selection.covers(each):
+                self._update_flow(each)
+
+    async def _step(self, ask_if_settled: bool) -> bool:
+        """One heartbeat and all that follows from it. Returns whether the share is known to be settled."""
+        try:
+            async with self._talking:
+                await self._subscription.refresh_if_due()
+                wanted = await self._membership.heartbeat(self.held)
+                if await self._let_go_of_all_but(wanted):
+                    wanted = await self._membership.heartbeat(self.held)  # At once: the next owner waits for this.
+                    await self._let_go_of_all_but(wanted)
+                await self._take({each: topic_id for each, topic_id in wanted.items() if each not in self.held})
+                return ask_if_settled and wanted == self.held and await self._membership.is_settled(self.held)
+        except BrokerError as error:
+            if not self._subscription.excuses(error):
+                raise
+        await self._subscription.refresh()
+        return False
+
+    async def _let_go_of_all_but(self, wanted: Share) -> bool:
+        """Commits, and gives up what it can. The record in hand is still ours: the next owner must start after it."""
+        ids, count = self._subscription.ids, len(self.held)
+        self._release({each for each, topic_id in self.held.items() if ids.get(each.topic) != topic_id})
+        for each in [each for each in self.held if each not in wanted]:
+            self._leaving.add(each)
+            self._update_flow(each)
+        done = self._leaving - {self.inbox.in_hand}
+        refusal = await self._commit()
+        unrecorded = {each: offset for each, offset in self._uncommitted().items() if each in done}
+        if not refusal:
+            done -= unrecorded.keys()  # The caller has moved them since.
+        elif unrecorded:
+            log.warning("%s", refusal)
+            self._unrecorded |= {(p, self.held[p]): (self._committed.get(p), at) for p, at in unrecorded.items()}
+        self._release(done)
+        return len(self.held) < count
+
+    async def _take(self, new: Share) -> None:
+        if not new:
+            return
+        committed = await self._membership.committed()
+        known = {each for each, topic_id in new.items() if self._at_entry.get(each) == topic_id}
+        starts = {each: offset for each, offset in self._starts.items() if each in known} | committed
+        starts |= await find_offsets(self._cluster, [each for each in new if each not in starts], "earliest")
+        for each, topic_id in new.items():
+            # Where nobody has committed since we did, our own progress holds, even if the group refused to record it.
+            committed_then, progress = self._unrecorded.pop((each, topic_id), (math.nan, 0))
+            start = progress if committed_then == committed.get(each) else starts[each]
+            end = NO_END if self._ends is None else self._ends[each] if each in known else 0
+            self.held[each] = topic_id
+            self.inbox.add(each, topic_id, start, end)
+            self._update_flow(each)
+        self._committed |= {each: offset for each, offset in committed.items() if each in new}
+
+    async def _commit(self) -> BrokerError | None:
+        """Returns the refusal if the group has moved on."""
+        if not (news := self._uncommitted()):
+            return None
+        self._in_doubt |= news.keys()
+        try:
+            await self._membership.commit(news, self.held)
+        except BrokerError as error:
+            if error.code in MOVED_ON:
+                return self._moved_on(error.code)
+            if not self._subscription.excuses(error):
+                raise
+        self._committed |= news
+        self._in_doubt.clear()
+        return None
+
+    def _uncommitted(self) -> Offsets:
+        progress = self.inbox.progress().items()
+        return {each: at for each, at in progress if at != self._committed.get(each) or each in self._in_doubt}
+
+    def _release(self, partitions: set[TopicPartition]) -> None:
+        for each in sorted(partitions):
+            self.inbox.remove(each)
+            self._committed.pop(each, None)
+            del self.held[each]
+        self._leaving -= partitions
+        self._in_doubt -= partitions
+
+    def _update_flow(self, partition: TopicPartition) -> None:
+        self.inbox.set_flowing(partition, partition not in self._leaving and partition not in self.pauses)
+
+    def _can_let_go(self) -> bool:
+        return bool(self._leaving) and self.inbox.in_hand not in self._leaving
+
+    def _is_at_end(self) -> bool:
+        return self._ends is not None and self.inbox.is_waiting_to_finish
+
+    def _moved_on(self, code: int) -> BrokerError:
+        message = f"group {self.group} moved on before this member could commit, so its last records may be read again"
+        return BrokerError(code, message)
+
+
+def _spell(selection: Selection) -> str:
+    return " and ".join(f"{name}={value!r}" for name, value in selection._asdict().items() if value is not None)
