@@ -10,14 +10,13 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
+from tests.docs.clone import make_clone
 from tests.support.process import ServerProcess
 from tests.support.waiting import wait_until
 
-ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.timeout(600)
 
 
@@ -36,20 +35,6 @@ class InstalledBroker(ServerProcess):
         self.port = int(self._launch([*self._command, self.bootstrap], r"listening on \S+:(\d+)\D")[1])
 
 
-@pytest.fixture
-def clone(tmp_path):
-    """A repository of the working tree's files, with nothing built."""
-    folder = tmp_path / "clone"
-    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
-        if (ROOT / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-    for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "All"]):
-        run("git", *command, cwd=folder)
-    return folder
-
-
 def install(clone, source, compiler):
     environment, env = clone.parent / "environment", os.environ | ({} if compiler else {"CC": "/no/such/compiler"})
     if source == "wheel":
@@ -64,7 +49,8 @@ def install(clone, source, compiler):
 
 @pytest.mark.parametrize("compiler", [True, False], ids=["compiled", "no compiler"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_readme_works_from_a_fresh_install(tmp_path, clone, source, compiler):
+def test_the_readme_works_from_a_fresh_install(tmp_path, source, compiler):
+    clone = make_clone(tmp_path / "clone")
     environment = install(clone, source, compiler)
     (site,) = environment.glob("lib/*/site-packages")
     assert not {"client", "tools", "partition", "replication", "tests", "bench"} & set(os.listdir(site))

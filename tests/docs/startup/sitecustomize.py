@@ -1,0 +1,29 @@
+"""Runs first in each Python process of an example, so that code which takes the default port gets the test's own."""
+
+import os
+import socket
+import sys
+
+DEFAULT_PORT = 9092
+STAND_IN = int(os.environ["EXAMPLES_DEFAULT_PORT"])
+
+
+def _is_default(address):
+    return isinstance(address, tuple) and address[1] == DEFAULT_PORT
+
+
+def _redirected(call):
+    def method(self, address):
+        return call(self, (address[0], STAND_IN, *address[2:]) if _is_default(address) else address)
+
+    return method
+
+
+def _refuse_what_slips_past(event, arguments):
+    if event in ("socket.bind", "socket.connect") and _is_default(arguments[1]):
+        raise RuntimeError(f"an example may not use this machine's port {DEFAULT_PORT}")
+
+
+for name in ("bind", "connect", "connect_ex"):
+    setattr(socket.socket, name, _redirected(getattr(socket.socket, name)))
+sys.addaudithook(_refuse_what_slips_past)
