@@ -1,9 +1,10 @@
 """Writing records."""
 
 import random
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from datetime import datetime
+from functools import partial
 from time import time_ns
 from typing import Literal, TypeAlias
 
@@ -14,16 +15,17 @@ from logbroker.client import values
 from logbroker.client.background import YIELD_EVERY_S, finishing, in_background, report_beside
 from logbroker.client.cluster import Cluster
 from logbroker.client.errors import DeliveryError
-from logbroker.client.outbox import MAX_BATCH_BYTES, Outbox, Receipt
+from logbroker.client.outbox import MAX_BATCH_BYTES, Batch, Outbox, Receipt
 from logbroker.client.sender import Sender
 from logbroker.client.times import to_epoch_ms
 from logbroker.wire.compression import Codec
 from logbroker.wire.kernel import murmur2
-from logbroker.wire.schema import Headers
+from logbroker.wire.schema import Headers, NewRecord
 
 Compression: TypeAlias = Literal["none", "gzip", "snappy", "lz4", "zstd"]
 HeaderValue: TypeAlias = str | bytes | None
 GivenHeaders: TypeAlias = Mapping[str, HeaderValue] | Iterable[tuple[str, HeaderValue]]
+Defer: TypeAlias = Callable[[Callable[[], object]], None]
 
 MAX_RECORD_BYTES = 64 * 2**20
 """A broker hangs up on a far larger request without saying why."""
@@ -40,16 +42,15 @@ class Producer:
 
     def __init__(self, sender: Sender, encoding: values.Encoding, buffer_bytes: int) -> None:
         self._sender = sender
-        self._encoding = encoding
-        self._buffer_bytes = buffer_bytes
+        self._intake = Intake(sender, encoding, buffer_bytes)
         self._yield_at = 0.0
-        self._keyless_bytes: dict[str, int] = {}
 
     @property
     def stored(self) -> int:
         """How many records the broker has acknowledged."""
         return self._sender.stored
 
+    @trio.lowlevel.enable_ki_protection  # Ctrl-C must not leave a batch half opened.
     async def send(
         self,
         topic: str,
@@ -65,6 +66,34 @@ class Producer:
         If this raises or is cancelled, the record was not queued. It raises DeliveryError when an earlier record has
         failed with nobody waiting on its receipt, so that a caller who never looks is still told.
         """
+        intake = self._intake
+        record, size = intake.prepare(value, key, headers, timestamp)
+        if current_time() >= self._yield_at or (receipt := intake.try_queue(topic, record, size, partition)) is None:
+            receipt = await intake.queue(topic, record, size, partition)
+            self._yield_at = current_time() + YIELD_EVERY_S
+        return receipt
+
+    async def flush(self) -> None:
+        """Waits for every record sent so far. Raises DeliveryError if any has failed since the last flush."""
+        await trio.lowlevel.checkpoint()
+        await self._sender.drain()
+        if failure := self._sender.take_failure():
+            raise failure
+
+
+class Intake:
+    """The steps of `send`, kept apart so that a blocking caller can take all but the waiting in its own thread."""
+
+    def __init__(self, sender: Sender, encoding: values.Encoding, buffer_bytes: int) -> None:
+        self._sender = sender
+        self._encoding = encoding
+        self._buffer_bytes = buffer_bytes
+        self._keyless_bytes: dict[str, int] = {}
+
+    def prepare(
+        self, value: object, key: str | bytes | None, headers: GivenHeaders | None, timestamp: datetime | int | None
+    ) -> tuple[NewRecord, int]:
+        """The record, and the bytes that it takes in the buffer. This changes nothing."""
         raw, described = (value, ()) if type(value) is bytes else values.encode(value, self._encoding)
         size = _RECORD_OVERHEAD_BYTES + (len(raw) if raw else 0)
         if key is not None:
@@ -76,53 +105,52 @@ class Producer:
         if size > MAX_RECORD_BYTES:
             raise ValueError(f"a record of {size:,} bytes is over the client's limit of {MAX_RECORD_BYTES:,}")
         timestamp_ms = time_ns() // 1_000_000 if timestamp is None else _as_epoch_ms(timestamp)
+        return (timestamp_ms, key, raw, described), size
 
+    def try_queue(
+        self, topic: str, record: NewRecord, size: int, partition: int | None, defer: Defer | None = None
+    ) -> Receipt | None:
+        """None if it would have to wait or report. With `defer`, it leaves to that whatever needs the event loop."""
         sender = self._sender
-        if (
-            topic not in sender.outboxes
-            or sender.buffered_bytes + size > self._buffer_bytes
-            or current_time() >= self._yield_at
-            or sender.unheard
-            or sender.closed
-        ):
-            await self._make_way(topic, size)
-
-        outboxes = sender.outboxes[topic]
-        if partition is None and key is not None:
+        outboxes = sender.outboxes.get(topic)
+        is_full = sender.buffered_bytes + size > self._buffer_bytes and sender.buffered_bytes
+        if outboxes is None or is_full or sender.unheard or sender.closed:
+            return None
+        if partition is None and (key := record[1]) is not None:
             outbox = outboxes[(murmur2(key) & 0x7FFFFFFF) % len(outboxes)]
         else:
             outbox = self._place(topic, outboxes, partition, size)
         batch = outbox.open
         if batch is None or batch.size_bytes + size > MAX_BATCH_BYTES:
+            if defer:
+                return self._begin_batch(outbox, record, size, defer)
             batch = sender.open_batch(outbox)
-        batch.records.append((timestamp_ms, key, raw, described))
         batch.size_bytes += size
         sender.buffered_bytes += size
+        batch.records.append(record)
         return Receipt(batch, len(batch.records) - 1)
 
-    async def flush(self) -> None:
-        """Waits for every record sent so far. Raises DeliveryError if any has failed since the last flush."""
-        await trio.lowlevel.checkpoint()
-        await self._sender.drain()
-        if failure := self._sender.take_failure():
-            raise failure
-
-    async def _make_way(self, topic: str, size: int) -> None:
+    async def queue(self, topic: str, record: NewRecord, size: int, partition: int | None) -> Receipt:
         sender = self._sender
         await trio.lowlevel.checkpoint()
-        while True:  # Either wait can undo what the other waited for.
+        while (receipt := self.try_queue(topic, record, size, partition)) is None:
             if sender.closed:
-                raise trio.ClosedResourceError("the producer's `async with` block has ended")
+                raise trio.ClosedResourceError("the producer's block has ended")
             if earlier := sender.unheard:
                 sender.unheard = None
                 raise DeliveryError(str(earlier), earlier.in_doubt) from earlier.__cause__
-            if topic not in sender.outboxes:
-                await sender.learn(topic)
-            elif sender.buffered_bytes and sender.buffered_bytes + size > self._buffer_bytes:
-                await sender.room.park()
-            else:
-                break
-        self._yield_at = current_time() + YIELD_EVERY_S
+            await (sender.room.park() if topic in sender.outboxes else sender.learn(topic))
+        return receipt
+
+    def _begin_batch(self, outbox: Outbox, record: NewRecord, size: int, defer: Defer) -> Receipt:
+        # Ctrl-C can strike after any call. In this order, it leaves no batch that is empty or never sent.
+        defer(partial(self._sender._dispatcher.offer, outbox))
+        batch = Batch(outbox.partition)
+        batch.records, batch.size_bytes = [record], size
+        self._sender.buffered_bytes += size
+        outbox.open = batch
+        outbox.batches.append(batch)
+        return Receipt(batch, 0)
 
     def _place(self, topic: str, outboxes: list[Outbox], partition: int | None, size: int) -> Outbox:
         if partition is not None:

@@ -1,6 +1,9 @@
 """A durable, partitioned commit log that Kafka clients use unchanged.
 
-The names in `__all__` are public; start at `connect`. Every module below this one is internal.
+The names in `__all__` are public; start at `connect` or `embedded`. Every module below this one is internal, except
+`blocking`.
+
+PYTEST_DONT_REWRITE: else pytest warns if a program has imported this package before it loads our plugin.
 """
 
 from importlib import import_module
@@ -34,9 +37,11 @@ __all__ = [
     "TopicSummary",
     "UnavailableError",
     "connect",
+    "embedded",
 ]
 
 if TYPE_CHECKING:
+    from logbroker import blocking as blocking
     from logbroker.client.client import Client, connect
     from logbroker.client.consumer import Consumer
     from logbroker.client.errors import (
@@ -53,13 +58,16 @@ if TYPE_CHECKING:
     from logbroker.client.record import Record
     from logbroker.client.replay import Replay
     from logbroker.client.topics import PartitionInfo, TopicInfo, TopicSummary
+    from logbroker.in_process import embedded
     from logbroker.wire.admin_calls import BrokerStatus, ClusterStatus, Election, Move, PartitionStatus
 else:
     _IN_CLIENT = ("client", "consumer", "errors", "groups", "outbox", "producer", "record", "replay", "topics")
-    _HOMES = (*(f"client.{home}" for home in _IN_CLIENT), "wire.admin_calls")
+    _HOMES = (*(f"client.{home}" for home in _IN_CLIENT), "wire.admin_calls", "in_process")
 
     def __getattr__(name):
         # Loaded on first use: the broker and `lb --help` import this package too, and need none of them.
+        if name == "blocking":
+            return import_module("logbroker.blocking")
         if name not in __all__:
             raise AttributeError(f"module 'logbroker' has no attribute {name!r}")
         homes = (vars(import_module(f"logbroker.{home}")) for home in _HOMES)

@@ -1,5 +1,6 @@
 """Builds a broker from its parts, and runs them in one nursery."""
 
+import ipaddress
 import logging
 import resource
 import socket
@@ -47,7 +48,7 @@ _STORE_RETRY_S = 0.5
 _SPARE_DESCRIPTORS = 64
 
 
-def _descriptor_limit() -> int:
+def descriptor_limit() -> int:
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return 2**16 if soft == resource.RLIM_INFINITY else min(soft, 2**16)
 
@@ -59,7 +60,7 @@ class Config:
     advertise: Address | None = None
     node_id: int = 1
     rack: str | None = None
-    max_descriptors: int = field(default_factory=_descriptor_limit)
+    max_descriptors: int = field(default_factory=descriptor_limit)
     """A quarter is for the logs' files, and nearly all the rest for connections."""
 
 
@@ -119,6 +120,14 @@ async def open_broker(config: Config, seams: Seams | None = None) -> AsyncIterat
                 with suppress(OSError):
                     await parts.trust.note_revision()
             raise cause or group from None
+
+
+def is_loopback(host: str) -> bool:
+    """Whether only this machine could reach a broker that listens there. It may block, and raises CannotServe."""
+    try:
+        return all(ipaddress.ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(host, None))
+    except (socket.gaierror, UnicodeError):
+        raise CannotServe(f"cannot listen on {host}: no such host", "Pass another --listen.") from None
 
 
 async def _listen(network: Network, address: Address) -> Bound:

@@ -1,0 +1,145 @@
+"""The same API without `async`: start at `connect` or `embedded`. Threads may share a client and a producer.
+
+Each class stands for the async one of its name, which does the work in a thread of the client's own. Ctrl-C cancels
+the call that is waiting, and the `with` blocks then clean up as they do after a cancellation.
+"""
+
+from contextlib import nullcontext
+from datetime import datetime
+from functools import partial
+from typing import Self, TypeVar
+
+import trio
+
+from logbroker import in_process
+from logbroker.client import client, consumer, inbox, outbox, producer, replay
+from logbroker.client.outbox import Stored
+from logbroker.client.portal import Portal
+from logbroker.client.producer import GivenHeaders
+from logbroker.client.record import Record
+from logbroker.client.twins import Shown, Twin, entered, iterated, on_the_loop, opened, waited
+
+__all__ = ["Client", "Consumer", "Producer", "Receipt", "Replay", "connect", "embedded"]
+
+_ReaderT = TypeVar("_ReaderT", bound=inbox.Reader)
+
+
+class Receipt(Twin[outbox.Receipt]):
+    """The promise of an answer about one record."""
+
+    __slots__ = ()
+
+    def wait(self) -> Stored:
+        """Returns once the record is stored, or raises DeliveryError. Ctrl-C here does not recall the record."""
+        try:
+            return self._portal.call(self._original.wait)
+        except trio.ClosedResourceError:
+            if not self._original._batch.settled.is_set():
+                raise
+        # The answer outlives the client, but it takes a loop to read it.
+        with (portal := Portal()).open(nullcontext()):
+            return portal.call(self._original.wait)
+
+
+class Producer(Twin[producer.Producer]):
+    """Stores each record once, and in order within its partition. Any number of threads may share it."""
+
+    stored = Shown[int]()
+    flush = waited(producer.Producer.flush)
+
+    def send(
+        self,
+        topic: str,
+        value: object,
+        *,
+        key: str | bytes | None = None,
+        headers: GivenHeaders | None = None,
+        timestamp: datetime | int | None = None,
+        partition: int | None = None,
+    ) -> Receipt:
+        """Queues a record, waiting only for room in the buffer. An int `timestamp` is in epoch milliseconds.
+
+        If this raises, the record was not queued, except that Ctrl-C may come just after. It raises DeliveryError when
+        an earlier record has failed with nobody waiting on its receipt, so that a caller who never looks is still told.
+        """
+        portal, intake = self._portal, self._original._intake
+        record, size = intake.prepare(value, key, headers, timestamp)
+        if (receipt := portal.at_hand(intake.try_queue, topic, record, size, partition, portal.defer)) is None:
+            receipt = portal.call(partial(intake.queue, topic, record, size, partition))
+        return Receipt(portal, receipt)
+
+
+class _Reader(Twin[_ReaderT]):
+    next_batch = waited(inbox.Reader.next_batch)
+    batches = iterated(inbox.Reader.batches)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Record:
+        if (record := self._portal.at_hand(self._original._inbox.record_at_hand)) is not None:
+            return record
+        try:
+            return self._portal.call(self._original.__anext__)
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+
+class Consumer(_Reader[consumer.Consumer]):
+    """A record or batch counts as processed when the next is asked for, and only what is processed is committed.
+
+    It is for one thread to read. Heartbeats go on in the client's thread, however long a record takes.
+    """
+
+    assignment = Shown[list[tuple[str, int]]]()
+    paused = Shown[list[tuple[str, int]]]()
+    commit = waited(consumer.Consumer.commit)
+    seek = waited(consumer.Consumer.seek)
+    pause = on_the_loop(consumer.Consumer.pause)
+    resume = on_the_loop(consumer.Consumer.resume)
+
+
+class Replay(_Reader[replay.Replay]):
+    """The records of a replay: iterate over it or its `batches()`, or give it to DuckDB, Polars, pandas or pyarrow."""
+
+    arrow_schema = waited(replay.Replay.arrow_schema)
+    arrow_batches = iterated(replay.Replay.arrow_batches)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Arrow's stream protocol. Each stream begins at the first row, and any thread may pull from it."""
+        schema = self.arrow_schema()  # First, as it says what to do if pyarrow is missing.
+        import pyarrow
+
+        return pyarrow.RecordBatchReader.from_batches(schema, self.arrow_batches()).__arrow_c_stream__(requested_schema)
+
+
+class Client(Twin[client.Client]):
+    """A cluster, for any number of threads to share. Its calls raise BrokerError or UnavailableError.
+
+    Ctrl-C in a call leaves the client usable; a change that the call had asked for may still be made.
+    """
+
+    bootstrap = Shown[str]()
+    producer = entered(client.Client.producer, Producer)
+    consumer = entered(client.Client.consumer, Consumer)
+    replay = entered(client.Client.replay, Replay)
+    create_topic = waited(client.Client.create_topic)
+    list_topics = waited(client.Client.list_topics)
+    describe_topic = waited(client.Client.describe_topic)
+    configure_topic = waited(client.Client.configure_topic)
+    grow_topic = waited(client.Client.grow_topic)
+    trim_topic = waited(client.Client.trim_topic)
+    delete_topic = waited(client.Client.delete_topic)
+    list_groups = waited(client.Client.list_groups)
+    describe_group = waited(client.Client.describe_group)
+    reset_group = waited(client.Client.reset_group)
+    delete_group = waited(client.Client.delete_group)
+    cluster_status = waited(client.Client.cluster_status)
+    drain_broker = waited(client.Client.drain_broker)
+    undrain_broker = waited(client.Client.undrain_broker)
+    rebalance = waited(client.Client.rebalance)
+    elect_stale = waited(client.Client.elect_stale)
+
+
+connect = opened(client.connect, Client)
+embedded = opened(in_process.embedded, Client)
