@@ -15,7 +15,6 @@ from logbroker.client.pauses import Pauses, Selection
 from logbroker.client.retry import Backoff
 from logbroker.client.subscription import Subscription
 from logbroker.client.times import Place
-from logbroker.wire.errors import ErrorCode
 
 HEARTBEAT_EVERY_S = 0.5
 """Also how often progress is committed, and how soon a rebalance is noticed."""
@@ -42,6 +41,8 @@ class Member:
         self._in_doubt: set[TopicPartition] = set()
         self._unrecorded: dict[tuple[TopicPartition, bytes], tuple[int | None, int]] = {}
         """For partitions given up after a refused commit: the group's offset as we knew it, and our own."""
+        self._loss: BrokerError | None = None
+        """The refusal that last added to those."""
         self._failure: LogbrokerError | None = None
         self._talking = trio.Lock()
 
@@ -57,6 +58,7 @@ class Member:
         backoff = Backoff()
         while not await self._step(ask_if_settled=True) and backoff.elapsed_s < FIRST_SHARE_WAIT_S:  # noqa: ASYNC110
             await trio.sleep(backoff.next_pause_s())
+        await self._commit()  # So that the start holds for the group, even if this process dies at once.
 
     async def run(self) -> None:
         inbox, asked = self.inbox, False
@@ -82,15 +84,16 @@ class Member:
             await self._membership.leave()
 
     async def commit(self) -> None:
-        if not (due := [(each, self.held[each]) for each in self._uncommitted()]):
+        if not self._uncommitted():
             return
+        earlier_loss = self._loss
         async with self._talking:
             if isinstance(self._failure, UnavailableError):
                 raise self._failure  # Rather than wait out the whole time-out again.
             if refusal := await self._commit():
                 raise refusal
-            if any(each in self._unrecorded for each in due):
-                raise self._moved_on(ErrorCode.REBALANCE_IN_PROGRESS)
+            if self._loss and self._loss is not earlier_loss:
+                raise self._loss  # While this call waited its turn.
 
     async def seek(self, selection: Selection, to: Place) -> None:
         chosen = {each: topic_id for each, topic_id in self.held.items() if selection.covers(each)}
@@ -143,6 +146,7 @@ class Member:
             done -= unrecorded.keys()  # The caller has moved them since.
         elif unrecorded:
             log.warning("%s", refusal)
+            self._loss = refusal
             self._unrecorded |= {(p, self.held[p]): (self._committed.get(p), at) for p, at in unrecorded.items()}
         self._release(done)
         return len(self.held) < count
@@ -173,7 +177,8 @@ class Member:
             await self._membership.commit(news, self.held)
         except BrokerError as error:
             if error.code in MOVED_ON:
-                return self._moved_on(error.code)
+                message = f"group {self.group} moved on before this member could commit"
+                return BrokerError(error.code, f"{message}, so its last records may be read again")
             if not self._subscription.excuses(error):
                 raise
         self._committed |= news
@@ -200,10 +205,6 @@ class Member:
 
     def _is_at_end(self) -> bool:
         return self._ends is not None and self.inbox.is_waiting_to_finish
-
-    def _moved_on(self, code: int) -> BrokerError:
-        message = f"group {self.group} moved on before this member could commit, so its last records may be read again"
-        return BrokerError(code, message)
 
 
 def _spell(selection: Selection) -> str:

@@ -13,6 +13,13 @@ async def until(condition, timeout_s=30):
             await trio.sleep(0.005)
 
 
+async def until_async(ask, condition, timeout_s=30):
+    """For a broker's state."""
+    with trio.fail_after(timeout_s):
+        while not condition(await ask()):  # noqa: ASYNC110 - only asking tells.
+            await trio.sleep(0.01)
+
+
 async def fill(lb, topic, values, partitions=1):
     """Makes the topic if need be, and deals the values out to its partitions in turn."""
     await lb.create_topic(topic, partitions=partitions, exist_ok=True)
@@ -28,6 +35,16 @@ async def replayed(lb, topic, **options):
 
 async def values_of(lb, topic, **options):
     return [record.value for record in await replayed(lb, topic, **options)]
+
+
+async def drained(consumer_of, *topic, **options):
+    async with consumer_of(*topic, follow=False, **options) as consumer:
+        return [record.value async for record in consumer]
+
+
+async def take(reader, count):
+    with trio.fail_after(30):
+        return [(await anext(reader)).value for _ in range(count)]
 
 
 async def committed(lb, group):

@@ -48,12 +48,13 @@ async def test_a_trim_beyond_one_partitions_end_cuts_none(lb, name):
     assert len(await values_of(lb, name)) == 5
 
 
-async def test_a_group_is_described_reset_and_deleted_only_when_stopped(lb, name):
+async def test_a_group_is_described_reset_and_deleted_only_when_stopped(lb, join, name, protocol):
     await fill(lb, name, range(10))
-    async with lb.consumer(name, group=name) as consumer:
+    async with join(name) as consumer:
         await consumer.next_batch(4)
         await consumer.commit()
         group = await lb.describe_group(name)
+        assert group.protocol == protocol
         assert group.offsets == [GroupOffset(name, 0, 4, 10, 6, group.members[0].id)]
         assert logbroker.GroupSummary(name, "Stable") in await lb.list_groups()
         for call in (lambda: lb.reset_group(name, "earliest"), lambda: lb.delete_group(name)):

@@ -202,7 +202,7 @@ async def test_a_bad_record_is_refused_by_send_and_harms_no_other(lb, name, argu
 
 
 async def test_a_producer_recovers_when_its_topic_is_made_again_with_fewer_partitions(lb, name, monkeypatch):
-    monkeypatch.setattr("logbroker.client.dispatch.MISSING_TOPIC_PATIENCE_S", 0)
+    monkeypatch.setattr("logbroker.client.dispatch.MISSING_TOPIC_PATIENCE_S", 0.5)
     await lb.create_topic(name, partitions=4)
     async with lb.producer() as producer:
         await (await producer.send(name, "old", partition=0)).wait()

@@ -40,6 +40,7 @@ async def _story(random, only_fault, world):
     topics = await _create_topics(random, world)
     partitions = [each for each in world.partitions() if each[0] in topics]
     workload, copies = Workload(world, history, partitions), Copies(world, history)
+    world.note(f"group members speak {' and '.join(workload.protocols)}")
     for machine in world.machines.values():
         machine.max_disk_delay_s = random.choice([0.002, 0.002, 0.02, 0.06])
     async with trio.open_nursery() as nursery:
@@ -51,6 +52,7 @@ async def _story(random, only_fault, world):
         await _within_bound(world, "every partition is healthy", lambda: _is_settled(world))
         workload.hurry()
         await _within_bound(world, "producers recover", lambda: all(served_at.get(h, 0) > ended_at for h in HOSTS))
+        await _within_bound(world, "each partition has one owner in the group", workload.group_has_recovered)
         nursery.cancel_scope.cancel()
     async with world.client(timeout_s=RECOVERY_S) as client:
         await _write_to_each(client, workload)

@@ -3,6 +3,8 @@
 import contextvars
 import gc
 import random
+import uuid
+from unittest.mock import patch
 
 import trio
 import trio.testing
@@ -36,7 +38,8 @@ def run_seeded(seed, main):
     _run._ALLOW_DETERMINISTIC_SCHEDULING = True
     gc.disable()  # It would finalize things at moments that the seed does not decide.
     try:
-        return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+        with patch("logbroker.client.membership.server_side.uuid4", lambda: uuid.UUID(int=random.getrandbits(128))):
+            return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
     finally:
         gc.enable()
         _run._ALLOW_DETERMINISTIC_SCHEDULING = False

@@ -90,3 +90,9 @@ def test_a_group_that_went_back_and_caught_up_again(history):
     for offset in (2, 1, 2):
         history.committing("g", "p", offset)()
     fails(history, "went back from 2 to 1", offsets={("g", "p"): 2})
+
+
+def test_a_commit_beyond_what_the_group_handled(history):
+    history.handled("g", "p", 0)
+    history.check({"p": LOG}, {("g", "p"): 1})
+    fails(history, "skipped: group g committed 2 in p, but never had 1", offsets={("g", "p"): 2})

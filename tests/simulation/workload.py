@@ -22,12 +22,15 @@ class Workload:
         """Set and replaced at each acknowledgement."""
         self.served_at = {}
         """When each host's producer last sent a record that was then acknowledged."""
+        self.members = {}
+        """The running consumers of the steady group."""
         self._world = world
         self._history = history
         self._random = Random(world.random.getrandbits(64))
         self._numbers = itertools.count()
         self._ends = dict.fromkeys(partitions, 0)
         self._hurry = trio.lowlevel.ParkingLot()
+        self.protocols = self._random.choice([["consumer"], ["classic"], ["consumer", "classic"]])
 
     def start(self, nursery, duration_s, trimmed_topics):
         random = self._random
@@ -35,6 +38,8 @@ class Workload:
             nursery.start_soon(self._keep, self._produce, host, host)
         for host in HOSTS[: random.randint(1, 2)]:
             nursery.start_soon(self._keep, self._consume, host, STEADY_GROUP)
+        if random.random() < 0.5:
+            nursery.start_soon(self._come_and_go, duration_s)
         nursery.start_soon(self._keep, self._read, HOSTS[0])
         nursery.start_soon(self._commit_early, random.uniform(0, duration_s))
         for topic in trimmed_topics:
@@ -43,6 +48,11 @@ class Workload:
     def hurry(self):
         """Has the producers send now, so that a fault finds writes in flight."""
         self._hurry.unpark_all()
+
+    def group_has_recovered(self):
+        """Whether each partition has one owner in the steady group."""
+        owned = sorted(each for consumer in self.members for each in consumer.assignment)
+        return owned == sorted(self.partitions)
 
     async def send(self, producer, name, partition):
         """Returns what waits for the outcome, and says whether it was an acknowledgement."""
@@ -108,13 +118,35 @@ class Workload:
                     await self.next_batch(reader)
 
     async def _consume(self, client, group):
-        async with client.consumer(self.topics, group=group, session_timeout=6) as consumer:
+        protocol = self._random.choice(self.protocols)
+        async with client.consumer(self.topics, group=group, protocol=protocol, session_timeout=6) as consumer:
+            try:
+                if group == STEADY_GROUP:
+                    self.members[consumer] = None
+                while True:
+                    await self._handle_batch(consumer, group)
+            finally:
+                self.members.pop(consumer, None)
+
+    async def _handle_batch(self, consumer, group):
+        batch = await self.next_batch(consumer)
+        partition = batch[0].topic, batch[0].partition
+        await trio.sleep(self._random.choice([0, 0, 0.6]))  # A rebalance or a cancellation may find it in hand.
+        for record in batch:
+            self._history.handled(group, partition, record.offset)
+        if self._random.random() < 0.7:
+            acknowledged = self._history.committing(group, partition, batch[-1].offset + 1)
+            await consumer.commit()
+            acknowledged()
+            await trio.sleep(self._random.uniform(0, 0.5))
+
+    async def _come_and_go(self, duration_s):
+        """So that faults meet rebalances."""
+        with trio.move_on_after(duration_s):
             while True:
-                last = (await self.next_batch(consumer))[-1]
-                acknowledged = self._history.committing(group, (last.topic, last.partition), last.offset + 1)
-                await consumer.commit()
-                acknowledged()
-                await trio.sleep(self._random.uniform(0, 0.5))
+                await trio.sleep(self._random.uniform(0, 2))
+                with trio.move_on_after(self._random.uniform(0, 3)):
+                    await self._keep(self._consume, self._random.choice(HOSTS), STEADY_GROUP)
 
     async def _commit_early(self, duration_s):
         """A group that goes on committing would cover up a lost commit. This one stops."""

@@ -22,6 +22,7 @@ class History:
         self._out_of_range = []
         self._committed = {}
         self._rewinds = []
+        self._handled = set()
 
     def sent(self, partition, producer, value):
         """Call in the order of sending. With no later word on it, the record may or may not be stored."""
@@ -46,6 +47,11 @@ class History:
         """A reader was told that the log does not hold the offset that it had come to."""
         self.events.append(("out of range", partition, offset))
         self._out_of_range.append((partition, offset))
+
+    def handled(self, group, partition, offset):
+        """A member was handed the record. A group that this is called for must start at the earliest record."""
+        self.events.append(("handled", group, partition, offset))
+        self._handled.add((group, partition, offset))
 
     def committing(self, group, partition, offset):
         """Returns what to call if the commit is acknowledged. Groups must only move forward."""
@@ -72,7 +78,9 @@ class History:
 
     def check(self, logs, offsets=None):
         """`logs` is {partition: {offset: value}}, and `offsets` is {(group, partition): committed offset}."""
-        problems = [*self._check_records(logs), *self._check_order(), *self._check_offsets(offsets or {})]
+        offsets = offsets or {}
+        problems = [*self._check_records(logs), *self._check_order()]
+        problems += [*self._check_offsets(offsets), *self._check_handling(logs, offsets)]
         assert not problems, "\n".join([*problems[:_SHOWN], f"({len(problems)} in all)"])
 
     def _check_records(self, logs):
@@ -112,3 +120,11 @@ class History:
         for group, partition, committed, later in (*self._rewinds, *finals):
             if later < committed and partition not in self._lossy:
                 yield f"commit lost: group {group} went back from {committed} to {later} in {partition}"
+
+    def _check_handling(self, logs, offsets):
+        watched = {group for group, _, _ in self._handled}
+        for (group, partition), committed in offsets.items():
+            if group in watched and partition not in self._lossy:
+                for offset in logs.get(partition, ()):
+                    if offset < (committed or 0) and (group, partition, offset) not in self._handled:
+                        yield f"skipped: group {group} committed {committed} in {partition}, but never had {offset}"

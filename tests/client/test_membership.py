@@ -1,0 +1,145 @@
+"""Keeping and losing a place in a group. These run in simulated time, where minutes cost nothing."""
+
+import itertools
+from unittest.mock import patch
+
+import pytest
+import trio
+
+import logbroker
+from logbroker.server import table
+from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest
+from tests.client.steps import committed, drained, fill, take
+from tests.simulation.world import simulate, simulated
+
+PROTOCOLS = pytest.mark.parametrize("protocol", ["consumer", "classic"])
+
+
+@PROTOCOLS
+@simulated(seeds=1, brokers=1)
+async def test_a_slow_handler_keeps_its_place(world, protocol):
+    async with world.client() as lb:
+        await fill(lb, "t", range(2))
+        async with lb.consumer("t", group="g", protocol=protocol, session_timeout=6) as consumer:
+            assert await take(consumer, 1) == [0]
+            members = (await lb.describe_group("g")).members
+            await trio.sleep(400)
+            assert (await lb.describe_group("g")).members == members
+            assert await take(consumer, 1) == [1]
+
+
+@PROTOCOLS
+@simulated(seeds=2, brokers=1)
+async def test_a_member_that_was_cut_off_cannot_commit_and_then_joins_again(world, protocol):
+    options = {"group": "g", "protocol": protocol, "session_timeout": 6}
+    async with world.client("near") as near, world.client("far", 120) as far:
+        await fill(near, "t", range(5))
+        async with far.consumer("t", **options) as consumer:
+            assert await take(consumer, 1) == [0]
+            world.cut(["far"], [world[1].host])
+            with trio.fail_after(10):
+                assert await drained(near.consumer, "t", **options) == [0, 1, 2, 3, 4]
+            world.heal()
+            with pytest.raises(logbroker.BrokerError, match="moved on before this member could commit"):
+                await consumer.commit()
+            assert await committed(near, "g") == [5]
+            await trio.sleep(2)
+            await fill(near, "t", ["new"])
+            assert await take(consumer, 1) == ["new"]
+
+
+@PROTOCOLS
+@simulated(seeds=1, brokers=1)
+async def test_a_member_that_was_expelled_while_alone_reads_nothing_twice(world, protocol):
+    async with world.client("far", 120) as lb:
+        await fill(lb, "t", range(5))
+        async with lb.consumer("t", group="g", protocol=protocol, session_timeout=6) as consumer:
+            assert await take(consumer, 1) == [0]
+            await trio.sleep(1)
+            members = (await lb.describe_group("g")).members
+            world.cut(["far"], [world[1].host])
+            assert await take(consumer, 2) == [1, 2]
+            await trio.sleep(10)
+            async with world.client("near") as near:
+                assert (await near.describe_group("g")).members == [] != members
+            world.heal()
+            await trio.sleep(40)
+            assert await take(consumer, 2) == [3, 4]
+
+
+@PROTOCOLS
+@simulated(seeds=3, brokers=1)
+async def test_members_that_do_not_follow_end_only_when_the_group_has_read_everything(world, protocol):
+    seen = []
+
+    async def work(delay_s):
+        await trio.sleep(delay_s)
+        async with lb.consumer("t", group="g", protocol=protocol, follow=False) as consumer:
+            async for record in consumer:
+                await trio.sleep(world.random.choice([0.1, 0.1, 8]))
+                seen.append(record.value)
+
+    async with world.client() as lb:
+        await fill(lb, "t", range(40), partitions=5)
+        async with trio.open_nursery() as nursery:
+            for _ in range(4):
+                nursery.start_soon(work, world.random.uniform(0, 20))
+    assert sorted(seen) == list(range(40))
+
+
+def test_a_broker_without_the_consumer_protocol_gets_the_classic_one():
+    async def story(world):
+        async with world.client() as lb:
+            await fill(lb, "t", range(2))
+            async with lb.consumer("t", group="g") as consumer:
+                assert await take(consumer, 2) == [0, 1]
+                group = await lb.describe_group("g")
+            with pytest.raises(logbroker.BrokerError, match="does not take ConsumerGroupHeartbeat"):
+                await drained(lb.consumer, "t", group="g", protocol="consumer")
+            return group.protocol
+
+    lacking = (ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest)
+    with patch.object(table, "ROUTES", [route for route in table.ROUTES if route.request_type not in lacking]):
+        assert simulate(0, story, brokers=1) == "classic"
+
+
+class CancelAtStep(trio.abc.Instrument):
+    def __init__(self, scope, steps):
+        self._scope, self._left, self._task = scope, steps, trio.lowlevel.current_task()
+
+    def after_task_step(self, task):
+        if task is self._task:
+            self._left -= 1
+            if self._left == 0:
+                self._scope.cancel()
+
+
+@PROTOCOLS
+@simulated(seeds=1, brokers=1)
+async def test_a_cancellation_at_any_await_loses_and_repeats_nothing(world, protocol):
+    async def relay(name, handled, sent):
+        options = {"group": name, "protocol": protocol, "follow": False, "session_timeout": 6}
+        async with lb.consumer("t", **options) as consumer, lb.producer() as producer:
+            async for record in consumer:
+                await producer.send("out", name)
+                sent.append(name)
+                handled.append(record.value)
+                if record.value == 1:
+                    await consumer.commit()
+
+    async with world.client() as lb:
+        await fill(lb, "t", range(4), partitions=2)
+        await lb.create_topic("out")
+        sent = []
+        for steps in itertools.count(1):
+            name, handled = f"cancelled at {steps}", []
+            with trio.CancelScope() as scope:
+                trio.lowlevel.add_instrument(instrument := CancelAtStep(scope, steps))
+                await relay(name, handled, sent)
+            trio.lowlevel.remove_instrument(instrument)
+            await relay(name, handled, sent)
+            assert sorted(handled) == [0, 1, 2, 3], name
+            if not scope.cancel_called:
+                break
+        assert steps > 30
+        assert await drained(lb.consumer, assign=[("out", 0)]) == sent

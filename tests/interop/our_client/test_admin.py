@@ -1,0 +1,1 @@
+from tests.client.test_admin import *  # noqa: F403

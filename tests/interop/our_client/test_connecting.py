@@ -1,0 +1,1 @@
+from tests.client.test_connecting import *  # noqa: F403

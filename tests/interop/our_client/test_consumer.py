@@ -1,0 +1,1 @@
+from tests.client.test_consumer import *  # noqa: F403

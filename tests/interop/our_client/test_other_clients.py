@@ -1,0 +1,1 @@
+from tests.client.test_other_clients import *  # noqa: F403

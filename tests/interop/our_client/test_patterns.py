@@ -1,0 +1,1 @@
+from tests.client.test_patterns import *  # noqa: F403

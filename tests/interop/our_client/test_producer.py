@@ -1,0 +1,1 @@
+from tests.client.test_producer import *  # noqa: F403

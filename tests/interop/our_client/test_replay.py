@@ -1,0 +1,1 @@
+from tests.client.test_replay import *  # noqa: F403

@@ -1,0 +1,1 @@
+from tests.client.test_steering import *  # noqa: F403
