@@ -32,6 +32,10 @@ def produce(
     date_order: Annotated[
         Literal["dmy", "mdy", "ymd"] | None, typer.Option("--date-order", help="How to read a date like 03/04/2026.")
     ] = None,
+    time_unit: Annotated[
+        Literal["s", "ms", "us", "ns", "excel"] | None,
+        typer.Option("--time-unit", help="What a time that is a number counts: since 1970, or a spreadsheet's days."),
+    ] = None,
     delimiter: Annotated[
         str | None, typer.Option("--delimiter", metavar="CHAR", help="What separates a table's cells.")
     ] = None,
@@ -46,8 +50,20 @@ def produce(
         int | None, typer.Option("--header-line", min=1, metavar="N", help="The line that names a table's columns.")
     ] = None,
     columns: Annotated[
-        str | None, typer.Option("--columns", metavar="A,B,...", help="Names for a table that has no header.")
+        str | None,
+        typer.Option(
+            "--columns",
+            metavar="A,B,...",
+            help="Names for a table with no header, or in place of those on --header-line.",
+        ),
     ] = None,
+    skipped_lines: Annotated[
+        list[int] | None,
+        typer.Option("--skip-line", min=1, metavar="N", help="Leave out a table's row, such as units or totals."),
+    ] = None,
+    snake_case: Annotated[
+        bool, typer.Option("--snake-case", help="Store a column such as `Temp Max` as temp_max.")
+    ] = False,
     as_json: AsJson = False,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     timeout: Timeout = DEFAULT_TIMEOUT,
@@ -66,11 +82,14 @@ def produce(
         format=form,
         encoding=encoding,
         date_order=date_order,
+        time_unit=time_unit,
         delimiter="\t" if delimiter in ("\\t", "tab") else delimiter,
         decimal=decimal,
         text_columns=tuple(text or ()),
         header_line=header_line,
         columns=tuple(columns.split(",")) if columns else None,
+        skipped_lines=frozenset(skipped_lines or ()),
+        snake_case=snake_case,
     )
     if conflict := hints.conflict():
         raise typer.BadParameter(conflict)

@@ -156,6 +156,71 @@ def test_spellings_of_a_time(read, spelling):
     assert from_epoch_ms(entry.timestamp_ms).isoformat() == "2026-01-31T13:05:00+00:00"
 
 
+@pytest.mark.parametrize(
+    ("cell", "flag", "value", "expected"),
+    [
+        ("2026013109", "date_order", "ymd", "2026-01-31T09:00:00"),
+        ("2026013109", "time_unit", "s", "2034-03-15T05:25:09"),
+        ("46053", "time_unit", "excel", "2026-01-31T00:00:00"),
+        ("46053,5451388889", "time_unit", "excel", "2026-01-31T13:05:00"),
+        ("86400", "time_unit", "s", "1970-01-02T00:00:00"),
+    ],
+)
+@pytest.mark.parametrize(("name", "layout"), [("in.csv", 'at\n"%s"\n'), (None, '{"at": "%s"}\n')])
+def test_a_number_that_could_be_two_times_names_the_flag(read, name, layout, cell, flag, value, expected):
+    with pytest.raises(BadInput, match=f"the time '{cell}'") as refusal:
+        read(layout % cell, name, time_field="at")
+    assert f"--{flag.replace('_', '-')} {value}" in refusal.value.advice
+    (entry,) = read(layout % cell, name or "in.jsonl", time_field="at", **{flag: value})
+    assert from_epoch_ms(entry.timestamp_ms).isoformat() == f"{expected}+00:00"
+
+
+def test_among_counts_one_that_looks_like_a_date_is_a_count(read):
+    assert [each.timestamp_ms for each in read("at\n2026013109\n1769864700\n", time_field="at")] == [
+        2026013109000,
+        1769864700000,
+    ]
+
+
+def test_a_count_far_from_now_is_noted(read, notes):
+    read("at\n260131090000\n", time_field="at")
+    assert notes == ["the time '260131090000' (line 2) is read as a count from 1970, which makes it 1978-03-30"]
+
+
+@pytest.mark.parametrize(
+    ("content", "problem", "way_out", "flags"),
+    [
+        (CLEAN.replace("rain", "rain\n,,mm"), "line 2: .* second row", "--skip-line 2", {"skipped_lines": {2}}),
+        (f"Place,,Weather\n{CLEAN}", "line 2: .* second row of the header", "--header-line 2", {"header_line": 2}),
+        (
+            CLEAN.replace("city,zip,rain", "a,b,b"),
+            "line 1: 2 columns are named 'b'",
+            "--header-line 1 --columns",
+            {"header_line": 1, "columns": ("city", "zip", "rain")},
+        ),
+        (f"{CLEAN}Source: the weather office\n", "line 4: the row has 1 cell", "--skip-line 4", {"skipped_lines": {4}}),
+    ],
+)
+def test_a_row_that_is_no_record_names_the_way_out(read, content, problem, way_out, flags):
+    with pytest.raises(BadInput, match=problem) as refusal:
+        read(content)
+    assert way_out in refusal.value.advice
+    assert values(read(content, **flags)) == ROWS
+
+
+def test_a_row_of_totals_can_be_left_out(read):
+    content = "name,at,n\na,2026-01-31,1\nTotal,,1\n"
+    with pytest.raises(BadInput, match="line 3: the time is empty") as refusal:
+        read(content, time_field="at")
+    assert "--skip-line 3" in refusal.value.advice
+    assert [entry.line for entry in read(content, time_field="at", skipped_lines={3})] == [2]
+
+
+@pytest.mark.parametrize("header", [" Temp Max ,kW", "TEMP_MAX,KW", "tempMax,kw", "temp-max,kw"])
+def test_snake_case_makes_every_spelling_of_a_header_the_same(read, header):
+    assert values(read(f"{header}\n1,2\n", snake_case=True)) == [{"temp_max": 1, "kw": 2}]
+
+
 def test_a_later_date_settles_the_order_of_an_earlier_one(read):
     first, _ = read("at\n03/04/2026\n13/04/2026\n", time_field="at")
     assert from_epoch_ms(first.timestamp_ms).month == 4
@@ -246,7 +311,10 @@ def test_an_ambiguous_input_names_the_flag_that_settles_it(read, content, name, 
         ("a,a\n1,2\n", "in.csv", {}, "line 1: 2 columns are named 'a'"),
         ("a,b\n1,2\n", "in.csv", {"key_field": "c"}, "line 1: there is no field 'c'"),
         ("at\n13/04/2026\n04/13/2026\n", "in.csv", {"time_field": "at"}, "line 3: .* not in the order dmy"),
-        ("at\n40909\n", "in.csv", {"time_field": "at"}, "line 2: the time '40909' cannot be read"),
+        ("at\n202601312400\n", "in.csv", {"time_field": "at"}, "line 2: .* is no real date"),
+        ("at\n2026023009\n", "in.csv", {"time_field": "at", "date_order": "ymd"}, "line 2: .* is no real date"),
+        ("at\n1769864700000\n", "in.csv", {"time_field": "at", "time_unit": "s"}, "line 2: .* after the year 9999"),
+        ("at\n12\n", "in.csv", {"time_field": "at", "time_unit": "excel"}, "line 2: .* before 1970"),
         ("at\n2026-02-30\n", "in.csv", {"time_field": "at"}, "line 2: the time '2026-02-30' cannot be read"),
         ("at\n1969-07-20\n", "in.csv", {"time_field": "at"}, "line 2: .* before 1970"),
         ('[{"a": 1}]', "in.csv", {}, "line 1: .* starts like JSON"),

@@ -40,7 +40,7 @@ def read_entries(source: Source, hints: Hints, note: Callable[[str], None]) -> I
             source.spool()
             yield from _from_table(Table(source, form, hints, note), hints, note)
         case "json" | "jsonl":
-            yield from _from_objects(source, hints, may_be_wrapped=form == "json")
+            yield from _from_objects(source, hints, note, may_be_wrapped=form == "json")
         case _:
             for _ in source.pieces() if source.rereadable else ():
                 pass
@@ -56,16 +56,21 @@ def _from_table(table: Table, hints: Hints, note: Callable[[str], None]) -> Iter
 
     key_at, time_at, texts = index_of(hints.key_field), index_of(hints.time_field), [*map(index_of, hints.text_columns)]
     columns = [Column(name, hints.decimal, is_text=index in texts) for index, name in enumerate(names)]
-    times = TimeReader(hints.date_order)
+    times = TimeReader(hints, note)
     line, cells = 0, [""]
     for line, cells in table.rows():
         for column, cell in zip(columns, cells, strict=True):
             column.observe(cell, line)
         if time_at is not None:
-            times.observe(cells[time_at], line)
+            try:
+                times.observe(cells[time_at], line)
+            except BadInput as error:
+                if cells[time_at] and not _is_totals(cells):
+                    raise
+                raise BadInput(None, str(error), f"Mend the row, or leave it out with --skip-line {line}.") from None
     times.settle()
-    if cells[0].lower().rstrip(":") in _TOTALS:
-        note(f"line {line} looks like a row of totals, and is stored like any other")
+    if _is_totals(cells):
+        note(f"line {line} looks like a row of totals, and is stored like any other; --skip-line {line} leaves it out")
     readers = choose_readers(columns, table.delimiter, note)
 
     for line, cells in table.rows():
@@ -75,8 +80,12 @@ def _from_table(table: Table, hints: Hints, note: Callable[[str], None]) -> Iter
         yield Entry(line, _encode_json(dict(zip(names, values, strict=True))), key, timestamp_ms)
 
 
-def _from_objects(source: Source, hints: Hints, may_be_wrapped: bool) -> Iterator[Entry]:
-    times = TimeReader(hints.date_order)
+def _is_totals(cells: list[str]) -> bool:
+    return cells[0].lower().rstrip(":") in _TOTALS
+
+
+def _from_objects(source: Source, hints: Hints, note: Callable[[str], None], may_be_wrapped: bool) -> Iterator[Entry]:
+    times = TimeReader(hints, note)
 
     def entries(read_time: Callable[[str, int], int | None]) -> Iterator[Entry]:
         for count, (line, fields, in_array) in enumerate(read_objects(source.pieces()), 1):

@@ -16,11 +16,14 @@ class Hints:
     format: str | None = None
     encoding: str | None = None
     date_order: str | None = None
+    time_unit: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
     text_columns: tuple[str, ...] = ()
     header_line: int | None = None
     columns: tuple[str, ...] | None = None
+    skipped_lines: frozenset[int] = frozenset()
+    snake_case: bool = False
 
     @property
     def names_fields(self) -> bool:
@@ -28,13 +31,16 @@ class Hints:
 
     @property
     def describes_table(self) -> bool:
-        return bool(self.delimiter or self.decimal or self.text_columns or self.header_line or self.columns)
+        of_header = self.header_line or self.columns or self.snake_case
+        return bool(of_header or self.delimiter or self.decimal or self.text_columns or self.skipped_lines)
 
     def conflict(self) -> str | None:
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             return "--delimiter is one character, or `tab`"
         if self.format == "lines" and self.names_fields:
             return "plain lines have no fields for --key-field or --time-field"
+        if (self.date_order or self.time_unit) and self.time_field is None:
+            return "--date-order and --time-unit say how to read the --time-field, and there is none"
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:

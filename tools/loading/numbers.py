@@ -32,6 +32,10 @@ def looks_numeric(cell: str) -> bool:
     return any(style.fullmatch(cell.strip()) for style in _STYLES.values())
 
 
+def looks_missing(cell: str) -> bool:
+    return not cell.strip() or cell.strip().lower() in _MISSING
+
+
 class Column:
     def __init__(self, name: str, decimal: str | None, is_text: bool) -> None:
         self.name = name

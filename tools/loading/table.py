@@ -4,11 +4,11 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 
 from logbroker.tools.loading.formats import find_delimiter
 from logbroker.tools.loading.hints import BadInput, Hints, quoted
-from logbroker.tools.loading.numbers import looks_numeric
+from logbroker.tools.loading.numbers import looks_missing, looks_numeric
 from logbroker.tools.loading.source import MAX_ROW_CHARS, Source
 from logbroker.tools.loading.timestamps import looks_like_date
 
@@ -24,6 +24,7 @@ class _BrokenQuotes(BadInput):
 class Table:
     def __init__(self, source: Source, form: str, hints: Hints, note: Callable[[str], None]) -> None:
         self._source = source
+        self._left_out = hints.skipped_lines
         head = source.peek(lambda _: False)
         declared = _EXCEL_HINT.match(head)
         self._skip_lines = hints.header_line - 1 if hints.header_line else 1 if declared else 0
@@ -42,8 +43,9 @@ class Table:
             except _BrokenQuotes:
                 self._quoting = False
                 note("the quotes in this table do not pair up, so they are kept as part of the text")
-        self.header_line, self._header = (0, list(hints.columns)) if hints.columns else self._find_header(hints, note)
-        self.names = self._name_columns()
+        headless = hints.columns and not hints.header_line
+        self.header_line, self._header = (0, list(hints.columns or ())) if headless else self._find_header(hints, note)
+        self.names = self._name_columns(list(hints.columns or self._header), hints.snake_case)
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's first line, and one cell for each name."""
@@ -56,7 +58,8 @@ class Table:
             if len(cells) != width:
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     problem = f"the row has {len(cells)} cell{'s' * (len(cells) > 1)}, but there are {width} columns"
-                    raise BadInput(line, problem, f"Mend the row, or check --delimiter. {_NAME_THE_HEADER}")
+                    advice = f"Mend the row, pass --skip-line {line}, or check --delimiter. {_NAME_THE_HEADER}"
+                    raise BadInput(line, problem, advice)
                 del cells[width:]
             yield line, cells
 
@@ -79,7 +82,7 @@ class Table:
         line = self._skip_lines + 1
         try:
             for cells in reader:
-                if any(trimmed := [cell.strip() for cell in cells]):
+                if any(trimmed := [cell.strip() for cell in cells]) and line not in self._left_out:
                     yield line, trimmed if trimmed == cells else _trim_unquoted(cells, "\n".join(written))
                 written.clear()
                 line = self._skip_lines + reader.line_num + 1
@@ -97,19 +100,43 @@ class Table:
         advice = f"If it is the header all the same, pass --header-line {line}. {_NAME_THE_HEADER}"
         if data := next((cell for cell in header if looks_numeric(cell) or looks_like_date(cell)), None):
             raise BadInput(line, f"this does not look like a header, because it has {quoted(data)}", advice)
+        _refuse_second_header(line, rows[at + 1 :])
         if not all(_without_empty_end(header)[1:]):  # Data frames leave the first, their index, unnamed.
             raise BadInput(line, "this does not look like a header, because it leaves a column unnamed", advice)
         if at:
             note(f"the header is on line {line}; what is above it, from {quoted(rows[0][1][0])} on, is left out")
         return line, header
 
-    def _name_columns(self) -> list[str]:
-        names = [name or f"column_{number}" for number, name in enumerate(_without_empty_end(self._header), 1)]
+    def _name_columns(self, written: list[str], snake_case: bool) -> list[str]:
+        names = [_in_snake_case(name) if snake_case else name for name in _without_empty_end(written)]
+        names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
         for name, count in Counter(names).items():
             if count > 1:
                 problem = f"{count} columns are named {quoted(name)}"
-                raise BadInput(self.header_line or None, problem, "Give each a name of its own.")
+                flags = f"--header-line {self.header_line} --columns" if self.header_line else "--columns"
+                raise BadInput(self.header_line or None, problem, f"Give each a name of its own with {flags} A,B,...")
         return names
+
+
+def _refuse_second_header(header_line: int, rows: list[tuple[int, list[str]]]) -> None:
+    """A row of units, or the lower half of a header: all words, some of them above a column of numbers."""
+    if len(rows) < 3 or any(looks_numeric(cell) or looks_like_date(cell) for cell in rows[0][1]):
+        return
+    line = rows[0][0]
+    for word, *below in zip_longest(*(cells for _, cells in rows), fillvalue=""):
+        filled = [cell for cell in below if not looks_missing(cell)]
+        if not looks_missing(word) and len(filled) > 1 and all(map(looks_numeric, filled)):
+            problem = f"this could be a second row of the header, because it has {quoted(word)} above numbers"
+            advice = (
+                f"Take the names from line {header_line} with --skip-line {line}, or from this one with --header-line"
+                f" {line} (add --columns A,B,... to rename them). If it is a record, pass --header-line {header_line}."
+            )
+            raise BadInput(line, problem, advice)
+
+
+def _in_snake_case(name: str) -> str:
+    """Only case and the gaps between words change: `tempMax`, `Temp Max` and `TEMP-MAX` are all temp_max."""
+    return re.sub(r"[\s-]+|(?<=[a-z]{2})(?=[A-Z])", "_", name).lower()
 
 
 def _without_empty_end(header: list[str]) -> list[str]:

@@ -1,13 +1,14 @@
 """The values of the time field, as epoch milliseconds. A time with no zone is UTC."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import combinations
 
-from logbroker.client.times import to_epoch_ms
-from logbroker.tools.loading.hints import BadInput, quoted
+from logbroker.client.times import from_epoch_ms, to_epoch_ms
+from logbroker.tools.loading.hints import BadInput, Hints, quoted
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)}
@@ -18,12 +19,17 @@ _SPELLED = re.compile(
     \s*(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?""",
     re.VERBOSE | re.IGNORECASE,
 )
-_COMPACT = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6})?")
-_NUMBER = re.compile(r"\d{1,20}(\.\d+)?")
+_COMPACT = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])\d\d)((?:\d\d){0,3})")
+_NUMBER = re.compile(r"\d{1,20}([.,]\d+)?")
 _ORDERS = ("dmy", "mdy", "ymd")
 # From 1973 to 2100. In that span a count cannot be taken for one in another unit.
 _EPOCH_S = (10**8, 41 * 10**8)
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_EXCEL_DAY_OF_1970 = 25569
+_YEAR_10000_MS = 253402300800000
+_YEAR_MS = 365 * 86_400_000
 _FORMS = "Write times as 2026-01-31T09:00:00Z, or as seconds or milliseconds since 1970."
+_UNITS = "If it is a spreadsheet's date, pass --time-unit excel; if it counts from 1970, --time-unit s, ms, us or ns."
 
 
 def looks_like_date(text: str) -> bool:
@@ -31,15 +37,24 @@ def looks_like_date(text: str) -> bool:
 
 
 class TimeReader:
-    """A date such as 03/04/2026 is read in the one order that fits every date seen, or not at all."""
+    """A date such as 03/04/2026 is read in the one order that fits every date seen, or not at all.
 
-    def __init__(self, order: str | None) -> None:
-        self._orders = {order} if order else set(_ORDERS)
+    Likewise 2026013109 is an hour in 2026, or a second in 2034 if another value can only be a count.
+    """
+
+    def __init__(self, hints: Hints, note: Callable[[str], None]) -> None:
+        self._unit, self._year_first = hints.time_unit, hints.date_order == "ymd"
+        self._note = note
+        self._seen_count = False
+        self._hour_or_count: tuple[int, str] | None = None
+        self._orders = {hints.date_order} if hints.date_order else set(_ORDERS)
         self._doubts: dict[tuple[str, str], tuple[int, str]] = {}
 
     def observe(self, text: str, line: int) -> dict[str, int]:
         """Checks a value and learns from it. Returns its reading in each order that is still possible."""
-        if not (readings := _readings(text := text.strip())):
+        if _NUMBER.fullmatch(text := text.strip()):
+            readings = {"": self._read_number(text, line)}
+        elif not (readings := _readings(text)):
             raise BadInput(line, f"the time {quoted(text)} cannot be read" if text else "the time is empty", _FORMS)
         if not (possible := {order: ms for order, ms in readings.items() if order in self._orders or not order}):
             problem = (
@@ -58,6 +73,10 @@ class TimeReader:
 
     def settle(self) -> None:
         """Raises if a date seen so far still has two readings."""
+        if self._hour_or_count and not self._seen_count:
+            line, text = self._hour_or_count
+            problem = f"the time {quoted(text)} could be a date and an hour, or seconds since 1970"
+            raise BadInput(line, problem, "Pass --date-order ymd for the first, or --time-unit s for the second.")
         for orders, (line, text) in self._doubts.items():
             if self._orders.issuperset(orders):
                 flags = " or ".join(f"--date-order {order}" for order in sorted(self._orders))
@@ -68,16 +87,47 @@ class TimeReader:
         self.settle()
         return max(possible.values())
 
+    def _read_number(self, text: str, line: int) -> int:
+        number = Decimal(text.replace(",", "."))
+        if self._unit == "excel":
+            ms: int | None = round((number - _EXCEL_DAY_OF_1970) * 86_400_000)
+        elif self._unit:
+            ms = int(number * 1000 / _PER_SECOND[self._unit])
+        elif not (compact := _COMPACT.fullmatch(text)):
+            if (ms := _count_by_size(number)) and not self._seen_count:
+                self._seen_count = True
+                self._note_if_far(text, line, ms)
+        elif len(text) in (10, 12) and self._seen_count and not self._year_first:
+            ms = _count_by_size(number)
+        elif len(text) == 10 and not self._year_first:
+            # With minutes there is no doubt: as milliseconds, those would all be in 1976.
+            self._hour_or_count = self._hour_or_count or (line, text)
+            ms = _count_by_size(number)
+        else:
+            try:
+                ms = to_epoch_ms(datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}"))
+            except ValueError:
+                raise BadInput(line, f"the time {quoted(text)} is no real date", f"Mend it. {_UNITS}") from None
+        if ms is None:
+            raise BadInput(line, f"the time {quoted(text)} cannot be read without its unit", _UNITS)
+        if ms >= _YEAR_10000_MS:
+            raise BadInput(line, f"the time {quoted(text)} is after the year 9999", "Check --time-unit.")
+        return ms
+
+    def _note_if_far(self, text: str, line: int, ms: int) -> None:
+        """Digits such as 2601310900 may be a date in some other form."""
+        if not 20 * _YEAR_MS < ms < to_epoch_ms(datetime.now(UTC)) + _YEAR_MS:
+            day = from_epoch_ms(ms).date()
+            self._note(f"the time {quoted(text)} (line {line}) is read as a count from 1970, which makes it {day}")
+
+
+def _count_by_size(number: Decimal) -> int | None:
+    in_each_unit = (number / per_second for per_second in _PER_SECOND.values())
+    return next((int(seconds * 1000) for seconds in in_each_unit if _EPOCH_S[0] <= seconds < _EPOCH_S[1]), None)
+
 
 def _readings(text: str) -> dict[str, int]:
     """By the order of day, month and year; under "" if the spelling leaves no choice."""
-    with suppress(ValueError, OverflowError):
-        if compact := _COMPACT.fullmatch(text):
-            return {"": to_epoch_ms(datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}"))}
-    if _NUMBER.fullmatch(text):
-        in_each_unit = (Decimal(text) / per_second for per_second in (1, 10**3, 10**6, 10**9))
-        seconds = next((each for each in in_each_unit if _EPOCH_S[0] <= each < _EPOCH_S[1]), None)
-        return {"": int(seconds * 1000)} if seconds else {}
     with suppress(ValueError, OverflowError):
         return {"": to_epoch_ms(datetime.fromisoformat(text))}
     if not (spelled := _SPELLED.fullmatch(text)):
