@@ -21,6 +21,7 @@ Cell: TypeAlias = Any
 Digits = msgspec.Raw
 """A JSON number with a fraction or an exponent, as it was written: a float might not hold it."""
 
+NO_TIMESTAMP = -1
 MAX_DEPTH = 100
 _MAX_INTEGER_BITS = 14_000  # Python refuses to print an integer of over 4,300 digits.
 _MAX_GROWTH = 64

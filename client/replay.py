@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import trio
 
 from logbroker.client.background import in_background
-from logbroker.client.cluster import Cluster
+from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.fetcher import NO_END
 from logbroker.client.inbox import Inbox, Reader
 from logbroker.client.offsets import find_offsets
@@ -19,12 +19,15 @@ from logbroker.client.times import Place, to_epoch_ms
 if TYPE_CHECKING:
     import pyarrow
 
+Spans: TypeAlias = dict[TopicPartition, tuple[int, int]]
+
 
 class Replay(Reader):
     """The records of a replay: iterate over it, over its `batches()`, or over its `arrow_batches()`."""
 
-    def __init__(self, inbox: Inbox, new_table: Callable[[], Table]) -> None:
+    def __init__(self, inbox: Inbox, spans: Spans, new_table: Callable[[], Table]) -> None:
         super().__init__(inbox)
+        self._spans = spans
         self._new_table = new_table
         self._table: Table | None = None
         self._is_tabled = False
@@ -65,6 +68,11 @@ class Replay(Reader):
         return table
 
 
+def spans_of(replay: Replay) -> Spans:
+    """The start and end offsets that it reads between, if it ends. This is no method, as those are public."""
+    return replay._spans
+
+
 @asynccontextmanager
 async def open_replay(
     cluster: Cluster,
@@ -95,7 +103,7 @@ async def open_replay(
 
     try:
         async with in_background(inbox.open(cluster, starts, ends).run):
-            yield Replay(inbox, new_table)
+            yield Replay(inbox, {each: (starts[each], end) for each, end in (ends or {}).items()}, new_table)
     finally:
         inbox.halt(trio.ClosedResourceError("the replay's `async with` block has ended"))
         tables.close()

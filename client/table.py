@@ -28,7 +28,6 @@ MAX_NAME_CHARS = 1000
 MAX_BATCH_BYTES = 2**20
 """Of records as stored, and of the room that each cell takes even when it is null. One record may be larger."""
 _CELL_BYTES = 8
-_NO_TIMESTAMP = -1
 
 _TOPIC = Column("_topic", "text")
 _ALWAYS = (
@@ -156,7 +155,7 @@ class Table:
         row = {
             "_partition": record.partition,
             "_offset": record.offset,
-            "_timestamp": None if record.timestamp_ms == _NO_TIMESTAMP else record.timestamp_ms,
+            "_timestamp": None if record.timestamp_ms == cells.NO_TIMESTAMP else record.timestamp_ms,
             "_key": _text(record.raw_key),
             **extras,
             **fields,

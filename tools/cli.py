@@ -4,29 +4,53 @@ import io
 import os
 import signal
 import sys
-from typing import NoReturn
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 
 from logbroker.tools import cluster, group, topic
+from logbroker.tools.completion import scripts
+from logbroker.tools.completion.answer import answer
 from logbroker.tools.consume import consume
+from logbroker.tools.export import export
 from logbroker.tools.failure import Failure
 from logbroker.tools.produce import produce
 from logbroker.tools.serve import serve
-from logbroker.tools.terminal import printable
+from logbroker.tools.terminal import printable, say
 
 # Plain help: drawing it with rich would double the time that `lb --help` takes.
-app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 
 
-@app.callback()
-def lb() -> None:
+@app.callback(invoke_without_command=True)
+def lb(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the release.")] = False,
+    install: Annotated[bool, typer.Option("--install-completion", help="Set up Tab completion in the shell.")] = False,
+    show: Annotated[bool, typer.Option("--show-completion", help="Print the script that does so.")] = False,
+    shell: Annotated[
+        str | None, typer.Option("--shell", metavar="NAME", help="bash, zsh or fish.  [default: from $SHELL]")
+    ] = None,
+) -> None:
     """A durable, partitioned commit log that Kafka clients use unchanged."""
+    if sum(map(bool, (version, install, show, context.invoked_subcommand))) != 1:
+        raise typer.BadParameter("give one command, or one of --version, --install-completion and --show-completion")
+    shell = shell or Path(os.environ.get("SHELL", "")).name
+    if version:
+        from importlib import metadata
+
+        say(f"lb {metadata.version('logbroker')}")
+    elif install:
+        say(f"Installed completion for {shell} in {scripts.install(shell)}. It works in each new shell.")
+    elif show:
+        print(scripts.script(shell), end="")
 
 
 app.command()(serve)
 app.command()(produce)
 app.command()(consume)
+app.command()(export)
 app.add_typer(topic.app, name="topic")
 app.add_typer(group.app, name="group")
 app.add_typer(cluster.app, name="cluster")
@@ -36,7 +60,14 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond the locale's characters.
     try:
-        status = typer.main.get_command(app).main(sys.argv[1:] or ["--help"], "lb", standalone_mode=False)
+        command = typer.main.get_command(app)
+        match sys.argv[1:]:
+            case ["__complete", line, *bash_word]:
+                status: int | None = answer(command, line, *bash_word[:1])
+            case arguments:
+                if arguments and not arguments[0].startswith("-"):
+                    command.params = []  # Even to fill in their defaults, typer would load pydantic, and slow the help.
+                status = command.main(arguments or ["--help"], "lb", standalone_mode=False)
         if sys.stdout:
             sys.stdout.flush()
     except (Exception, BaseExceptionGroup, KeyboardInterrupt) as error:

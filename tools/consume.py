@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
@@ -26,6 +26,20 @@ SESSION_TIMEOUT_S = 10
 """Short, because a member that was killed holds its partitions for this long."""
 _BATCH_RECORDS = 1000
 
+Since: TypeAlias = Annotated[
+    str | None,
+    typer.Option(
+        "--from",
+        metavar="POSITION",
+        callback=check_position,
+        help=f"Where to start: {POSITION_FORMS}.  [default: earliest]",
+    ),
+]
+Until: TypeAlias = Annotated[
+    str | None, typer.Option("--until", metavar="POSITION", callback=check_position, help="Only records before this.")
+]
+Key: TypeAlias = Annotated[str | None, typer.Option("--key", metavar="K", help="Only records with this key.")]
+
 
 def consume(
     topic: Annotated[str, typer.Argument(metavar="TOPIC", help="The topic to read.")],
@@ -38,20 +52,9 @@ def consume(
             help="Share the reading with this group's members, and go on from where it stopped.",
         ),
     ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(
-            "--from",
-            metavar="POSITION",
-            callback=check_position,
-            help=f"Where to start: {POSITION_FORMS}.  [default: earliest]",
-        ),
-    ] = None,
-    until: Annotated[
-        str | None,
-        typer.Option("--until", metavar="POSITION", callback=check_position, help="Only records before this."),
-    ] = None,
-    key: Annotated[str | None, typer.Option("--key", metavar="K", help="Only records with this key.")] = None,
+    since: Since = None,
+    until: Until = None,
+    key: Key = None,
     partition: OnePartition = None,
     limit: Annotated[
         int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="Stop after N records.")
@@ -85,6 +88,7 @@ def consume(
             async with lb.replay(
                 topic, since=start, until=until, key=raw_key, partition=partition, follow=follow
             ) as replay:
+                note_if_past_the_end(replay, since)
                 return await _print(replay, render, limit)
         if since is not None:
             await _note_if_resuming(lb, group, topic)
@@ -117,6 +121,15 @@ async def _print(reader: "Consumer | Replay", render: "Callable[[Record], bytes]
         await write_out(b"\n".join(map(render, records)) + b"\n")
         left -= len(records)
     return whole
+
+
+def note_if_past_the_end(replay: "Replay", since: str | None) -> None:
+    """A year, a date without hyphens and an epoch time are all read as offsets, and would just find nothing."""
+    from logbroker.client.replay import spans_of
+
+    spans = spans_of(replay).values()
+    if since and since.isdecimal() and spans and all(start > end for start, end in spans):
+        note(f"--from {since} is an offset, and past the end; a time is written like 2026-01-31T09:00")
 
 
 async def _note_if_resuming(lb: "Client", group: str, topic: str) -> None:

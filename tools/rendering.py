@@ -1,17 +1,12 @@
 """A record as one line of output."""
 
-import base64
-from typing import Any
-
 import msgspec
 
-from logbroker.client import values
-from logbroker.client.errors import DecodeError
+from logbroker.client import cells, values
 from logbroker.client.record import Record
 from logbroker.tools.terminal import printable
 
 _PLAIN_ASCII = bytes(range(0x20, 0x7F)) + b"\t"
-_encode_json = msgspec.json.Encoder(decimal_format="number", enc_hook=repr).encode
 
 
 def as_raw(record: Record) -> bytes:
@@ -37,11 +32,15 @@ def as_json(record: Record) -> bytes:
         "partition": record.partition,
         "offset": record.offset,
         "timestamp": _time(record),
-        **_bytes_field("key", record.raw_key),
-        **({"value": msgspec.Raw(structured)} if structured else _bytes_field("value", record.raw_value)),
-        "headers": [{"name": name, **_bytes_field("value", content)} for name, content in record.headers],
+        **cells.text_or_base64("key", record.raw_key),
+        **({"value": msgspec.Raw(structured)} if structured else cells.text_or_base64("value", record.raw_value)),
+        "headers": cells.from_headers(record.headers),
     }
-    line = _encode_json(fields)
+    return printable_json(cells.to_json(fields))
+
+
+def printable_json(line: bytes) -> bytes:
+    """The same JSON, with the control characters that JSON itself allows escaped too."""
     return printable(line.decode()).encode() if line.translate(None, _PLAIN_ASCII) else line
 
 
@@ -52,21 +51,13 @@ def _structured(record: Record) -> bytes | None:
         if kind == "json" and record.raw_value:
             # Formatted and not parsed, so that numbers keep every digit.
             return msgspec.json.format(record.raw_value.decode(), indent=-1).encode()
-        return _encode_json(record.value) if kind == "cbor" else None
-    except (DecodeError, msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError):
+        return cells.to_json(cells.from_cbor(record.raw_value)) if kind == "cbor" and record.raw_value else None
+    except (msgspec.MsgspecError, ValueError, RecursionError):
         return None
-
-
-def _bytes_field(name: str, raw: bytes | None) -> dict[str, Any]:
-    try:
-        return {name: None if raw is None else raw.decode()}
-    except UnicodeDecodeError:
-        return {f"{name}_base64": base64.b64encode(raw or b"").decode()}
 
 
 def _time(record: Record) -> str | None:
     try:
-        time = record.timestamp.isoformat(timespec="milliseconds")
+        return None if record.timestamp_ms == cells.NO_TIMESTAMP else cells.spell_timestamp(record.timestamp_ms)
     except OverflowError:
         return None
-    return time.replace("+00:00", "Z") if record.timestamp_ms >= 0 else None

@@ -38,6 +38,24 @@ async def test_a_time_window_finds_records_that_are_out_of_order(lb, name):
     assert await values_of(lb, name, key="1") == [9, 3, 5]
 
 
+async def test_a_key_is_found_in_whichever_partition_it_was_put(lb, name):
+    await lb.create_topic(name, partitions=3)
+    async with lb.producer() as producer:
+        for partition, key in enumerate(["k", "", "k"]):
+            await producer.send(name, partition, key=key, partition=partition)
+        await producer.send(name, "no key")
+    assert sorted(await values_of(lb, name, key=b"k")) == [0, 2]
+    assert await values_of(lb, name, key="") == [1]
+
+
+async def test_a_selection_that_could_match_nothing_is_refused(lb, name):
+    for since, end in ((5, 2), ("1h", "2h")):
+        with pytest.raises(ValueError, match="is before the start"):
+            await replayed(lb, name, since=since, until=end)
+    with pytest.raises(TypeError, match="a key is a str or bytes, not int"):
+        await replayed(lb, name, key=7)
+
+
 async def test_following_sees_what_is_written_later(lb, name):
     await fill(lb, name, ["old"])
     async with lb.replay(name, since="latest", follow=True) as records:

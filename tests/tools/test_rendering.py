@@ -25,6 +25,11 @@ def record(value, headers=(), key=None, timestamp_ms=0):
         (None, (), "null"),
         (b'{\n  "n": 1.10\n}', JSON, '{"n":1.10}'),
         (cbor2.dumps({"n": [1, "\x9b"]}), CBOR, '{"n":[1,"\\u009b"]}'),
+        (
+            cbor2.dumps({1: float("nan"), None: cbor2.CBORTag(99, b"\xff")}),
+            CBOR,
+            '{"1":"NaN","null":{"tag":99,"value":"/w=="}}',
+        ),
     ],
 )
 def test_a_value_as_a_line(value, headers, line):
@@ -35,6 +40,18 @@ def test_json_output_keeps_bytes_that_are_not_text():
     shown = json.loads(as_json(record(b"\xff", (("h", b"\xfe"), ("h", None)), key=b"k")))
     assert (shown["key"], shown["value_base64"], shown["timestamp"]) == ("k", "/w==", "1970-01-01T00:00:00.000Z")
     assert shown["headers"] == [{"name": "h", "value_base64": "/g=="}, {"name": "h", "value": None}]
+
+
+def test_cbor_that_stands_for_gigabytes_is_shown_as_its_bytes():
+    value = []
+    for _ in range(60):
+        value = [value, value]
+    assert "value_base64" in json.loads(as_json(record(cbor2.dumps(value, value_sharing=True), CBOR)))
+
+
+def test_only_a_missing_timestamp_is_null():
+    times = [json.loads(as_json(record(b"", timestamp_ms=each)))["timestamp"] for each in (-1, -1000)]
+    assert times == [None, "1969-12-31T23:59:59.000Z"]
 
 
 contents = st.binary() | st.text().map(str.encode) | st.text().map(cbor2.dumps) | st.none()
