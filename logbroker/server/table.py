@@ -1,13 +1,25 @@
 """The handler table: all that the broker serves, and so all that it advertises."""
 
 from logbroker.server.call import Disconnect, Route
-from logbroker.server.handlers import cluster, configs, fetch, groups, metadata, moves, offsets, own, produce, topics
+from logbroker.server.handlers import (
+    cluster,
+    configs,
+    consumer_groups,
+    fetch,
+    groups,
+    metadata,
+    moves,
+    offsets,
+    own,
+    produce,
+    topics,
+)
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.frames import RequestHeader
 from logbroker.wire.messages.cluster import ApiVersionsRequest, ApiVersionsResponse
 from logbroker.wire.schema import Message, response_type
 
-_MODULES = (cluster, configs, fetch, groups, metadata, moves, offsets, own, produce, topics)
+_MODULES = (cluster, configs, consumer_groups, fetch, groups, metadata, moves, offsets, own, produce, topics)
 ROUTES: list[Route] = sorted((r for module in _MODULES for r in module.ROUTES), key=lambda r: r.request_type.api.key)
 _BY_KEY = {route.request_type.api.key: route for route in ROUTES}
 

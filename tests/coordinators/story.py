@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from random import Random
 
+from logbroker.coordinators.groups.catalog import Catalog
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.joining import read_join
 from logbroker.coordinators.groups.stored import KINDS, Committed
@@ -37,20 +38,21 @@ class Story:
         self.now_s = 0.0
         self.log = {}
         self.parked = {}
-        self.group = Group({}, self.now_s)
+        self.catalog = Catalog()
+        self.group = Group({}, self.now_s, self.catalog)
         self._random = Random(1)
 
     @property
     def state(self):
-        return self.group.classic.state
+        return self.group.membership.state
 
     @property
     def generation(self):
-        return self.group.classic.generation
+        return self.group.membership.generation
 
     @property
     def members(self):
-        return {member.id for member in self.group.classic.members}
+        return {member.id for member in self.group.membership.members}
 
     @property
     def offsets(self):
@@ -88,7 +90,7 @@ class Story:
 
     def restart(self):
         records = [decode_record(key, value, KINDS) for key, value in self.log.items()]
-        self.group = Group({key: value for _, key, value in records}, self.now_s)
+        self.group = Group({key: value for _, key, value in records}, self.now_s, self.catalog)
         self.parked.clear()
 
     def join(self, member_id="", *, instance=None, protocols=None, kind="consumer", version=None, **timeouts):
@@ -111,12 +113,12 @@ class Story:
     def leave(self, member_id, *, instance=None):
         return self.play(lambda group, turn: group.leave(turn, [(member_id, instance)])).value[0]
 
-    def commit(self, offsets, member_id="", *, generation=None, instance=None, retention_ms=None):
+    def commit(self, offsets, member_id="", *, generation=None, instance=None, retention_ms=None, version=9):
         generation = self._or_current(generation) if member_id or generation is not None else -1
 
         def event(group, turn):
             stamped = {key: Committed(at, turn.wall_ms, retention_ms=retention_ms) for key, at in offsets.items()}
-            group.commit(turn, member_id, instance, generation, stamped)
+            group.commit(turn, member_id, instance, generation, stamped, version)
 
         return self.play(event).error
 

@@ -18,7 +18,9 @@ from logbroker.coordinators.groups.roster import Roster, metadata_for
 from logbroker.coordinators.groups.stored import GENERATION_KEY, Generation, Member
 from logbroker.coordinators.groups.timeouts import Timeouts
 from logbroker.coordinators.machine import Ticket, Turn
+from logbroker.wire.codec import MalformedMessage, decode
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.messages.consumer_protocol import Subscription
 from logbroker.wire.messages.groups import JoinGroupResponse, SyncGroupRequest, SyncGroupResponse
 
 
@@ -38,7 +40,7 @@ class Classic:
         self.protocol_type = stored.protocol_type
         self.protocol = stored.protocol
         self.leader = stored.leader
-        self.members = Roster()
+        self.members = Roster[Member]()
         self._joining: dict[str, Ticket[JoinGroupResponse]] = {}
         self._syncing: dict[str, Ticket[SyncGroupResponse]] = {}
         self._unsynced: set[str] = set()
@@ -48,6 +50,13 @@ class Classic:
         for member in stored.members:
             self.members.put(member)
             self._sessions.start(member.id, now_s, member.session_timeout_ms)
+        if stored.members and stored.leader is None:
+            self.state = State.PREPARING
+            self._start_round(now_s)
+
+    @property
+    def stored_ms(self) -> int:
+        return self.stored.stored_ms if self.stored else 0
 
     @property
     def in_use(self) -> bool:
@@ -111,12 +120,11 @@ class Classic:
         """Takes member and instance ids, and gives an error code for each. An instance id alone will do."""
         codes: list[int] = []
         for member_id, instance_id in leavers:
-            holder = self.members.holder_of(instance_id)
             try:
                 if member_id in self._pending:
                     self._pending.stop(member_id)
                 else:
-                    member = holder if holder and not member_id else self.members.identify(member_id, instance_id)
+                    member = self.members.identify_leaver(member_id, instance_id)
                     self._remove(turn, member.id, ErrorCode.UNKNOWN_MEMBER_ID)
                 codes.append(ErrorCode.NONE)
             except KafkaError as error:
@@ -139,6 +147,24 @@ class Classic:
         if generation != self.generation:
             raise KafkaError(ErrorCode.ILLEGAL_GENERATION)
         return member
+
+    def subscribed_topics(self) -> set[str] | None:
+        """The topics that members of the consumer protocol ask for, or None if one cannot be understood."""
+        try:
+            # Every version of a subscription starts as version 0 does, after the number itself.
+            subscriptions = [
+                decode(Subscription, 0, False, data, 2) for member in self.members for _, data in member.protocols
+            ]
+        except MalformedMessage:
+            return None
+        return {topic for subscription in subscriptions for topic in subscription.topics}
+
+    def dissolve(self, turn: Turn) -> None:
+        """Ends this membership. Those who wait are told to join again."""
+        for member_id in [*self._joining, *self._syncing]:
+            self._refuse_waits(turn, member_id, ErrorCode.REBALANCE_IN_PROGRESS)
+        if self.stored:
+            turn.records[GENERATION_KEY] = None
 
     def tick(self, turn: Turn) -> None:
         self._pending.take_expired(turn.now_s)
@@ -205,7 +231,7 @@ class Classic:
             for member_id in list(self._syncing):
                 self._refuse_waits(turn, member_id, ErrorCode.REBALANCE_IN_PROGRESS)
                 self._heard_from(turn, member_id)
-            self._start_round(turn)
+            self._start_round(turn.now_s)
         if len(self._joining) == len(self.members) and not (self.members and self._pending):
             self._end_joining(turn)
 
@@ -225,7 +251,7 @@ class Classic:
                 turn.answer(ticket, self._joined(member_id))
                 self._heard_from(turn, member_id)
             self._unsynced = set(joining)
-            self._start_round(turn)
+            self._start_round(turn.now_s)
 
     def _assign(self, turn: Turn, assignments: dict[str, bytes]) -> None:
         for member in self.members:
@@ -237,8 +263,8 @@ class Classic:
             turn.answer(ticket, self._synced(member_id))
             self._heard_from(turn, member_id)
 
-    def _start_round(self, turn: Turn) -> None:
-        self._round.start(None, turn.now_s, max((member.rebalance_timeout_ms for member in self.members), default=0))
+    def _start_round(self, now_s: float) -> None:
+        self._round.start(None, now_s, max((member.rebalance_timeout_ms for member in self.members), default=0))
 
     def _heard_from(self, turn: Turn, member_id: str) -> None:
         if member_id not in self._joining and member_id not in self._syncing:

@@ -1,16 +1,18 @@
 """The groups that this broker coordinates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from random import Random
 
 import trio
 
+from logbroker.coordinators.groups.catalog import Catalog
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.stored import KINDS
 from logbroker.coordinators.machine import Turn
 from logbroker.coordinators.runtime import Runtime, Service
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import GROUPS_TOPIC
+from logbroker.metadata.model import GROUPS_TOPIC, topic_key
 from logbroker.replication.replicas import Replicas
 
 PARTITIONS = 16
@@ -23,7 +25,11 @@ class GroupCoordinator:
         self._cluster = cluster
         self._cleaning_due = trio.Event()
         self.random = random
-        service = Service(GROUPS_TOPIC, PARTITIONS, KINDS, Group, loaded=lambda: self._cleaning_due.set())
+        self._catalog = Catalog()
+        self._update_catalog(map(topic_key, cluster.topics))
+        cluster.observers.append(self._update_catalog)
+        restore = partial(Group, catalog=self._catalog)
+        service = Service(GROUPS_TOPIC, PARTITIONS, KINDS, restore, loaded=lambda: self._cleaning_due.set())
         self.runtime = Runtime(service, cluster, replicas, wall_clock)
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -31,6 +37,14 @@ class GroupCoordinator:
             nursery.start_soon(self._watch_topics)
             nursery.start_soon(self._drop_offsets_of_deleted_topics)
             await self.runtime.run(task_status)
+
+    def _update_catalog(self, keys: Iterable[str]) -> None:
+        prefix = topic_key("")
+        for name in [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]:
+            if topic := self._cluster.topics.get(name):
+                self._catalog.put(name, topic.id, topic.partitions)
+            else:
+                self._catalog.remove(name)
 
     async def _watch_topics(self) -> None:
         while True:

@@ -1,56 +1,87 @@
-"""The machine for one group: the rules that join its membership to its offsets, and the end of its life."""
+"""The machine for one group: which protocol it follows, what that means for its offsets, and the end of its life."""
 
 import math
 from collections.abc import Container, Iterable, Mapping
 
-from logbroker.coordinators.groups.classic import Classic, State
-from logbroker.coordinators.groups.joining import Join
+from logbroker.coordinators.groups.catalog import Catalog
+from logbroker.coordinators.groups.classic import Classic
+from logbroker.coordinators.groups.consumer.beats import Beat
+from logbroker.coordinators.groups.consumer.guests import Guests
+from logbroker.coordinators.groups.consumer.membership import Consumer
+from logbroker.coordinators.groups.consumer.migration import can_downgrade, downgrade, upgraded
+from logbroker.coordinators.groups.joining import CONSUMER_PROTOCOL_TYPE, Join
 from logbroker.coordinators.groups.limits import SWEEP_DELAY_S
 from logbroker.coordinators.groups.offsets import Offsets, Partition
-from logbroker.coordinators.groups.roster import metadata_for
-from logbroker.coordinators.groups.stored import GENERATION_KEY, Committed, Generation
+from logbroker.coordinators.groups.stored import EPOCHS_KEY, GENERATION_KEY, Committed, Generation
 from logbroker.coordinators.machine import Key, Stored, Ticket, Turn
 from logbroker.wire.errors import ErrorCode, KafkaError
-from logbroker.wire.messages.groups import DescribeGroupsResponse, JoinGroupResponse, ListGroupsResponse
+from logbroker.wire.messages.consumer_groups import JOIN_EPOCH, ConsumerGroupHeartbeatResponse
+from logbroker.wire.messages.groups import JoinGroupResponse
 from logbroker.wire.schema import Uuid
-
-CONSUMER_PROTOCOL_TYPE = "consumer"
 
 
 class Group:
-    def __init__(self, records: Mapping[Key, Stored], now_s: float) -> None:
-        stored = records.get(GENERATION_KEY)
-        self.classic = Classic(stored if isinstance(stored, Generation) else None, now_s)
+    def __init__(self, records: Mapping[Key, Stored], now_s: float, catalog: Catalog) -> None:
+        self.membership: Classic | Consumer
+        if EPOCHS_KEY in records:
+            self.membership = Consumer(records, now_s, catalog)
+        else:
+            stored = records.get(GENERATION_KEY)
+            self.membership = Classic(stored if isinstance(stored, Generation) else None, now_s)
         self.offsets = Offsets(records)
         self.exists = bool(records)
+        self._catalog = catalog
         # Counted from the load, so that members have time to return to a broker that was down for long.
         self._sweep_s = now_s + SWEEP_DELAY_S if records else math.inf
 
     @property
+    def classic(self) -> Classic | Guests:
+        """What answers the syncs and heartbeats of classic members."""
+        return self.membership if isinstance(self.membership, Classic) else Guests(self.membership)
+
+    @property
     def deadline_s(self) -> float:
-        return self.classic.deadline_s if self.classic.in_use else self._sweep_s
+        return self.membership.deadline_s if self.membership.in_use else self._sweep_s
 
     def tick(self, turn: Turn) -> None:
-        if self.classic.in_use:
-            self.classic.tick(turn)
-            self._sweep_s = turn.now_s + SWEEP_DELAY_S
+        if self.membership.in_use:
+            self.membership.tick(turn)
+            self._members_changed(turn)
         elif self._sweep_s <= turn.now_s:
             self._sweep(turn)
 
     def resume(self, turn: Turn) -> None:
-        self.classic.resume(turn)
+        self.membership.resume(turn)
 
     def join(self, turn: Turn, join: Join) -> JoinGroupResponse | Ticket[JoinGroupResponse]:
         if not self.exists and not join.is_new:
             raise KafkaError(ErrorCode.UNKNOWN_MEMBER_ID)
-        outcome = self.classic.join(turn, join)
-        self.exists = True
+        if isinstance(self.membership, Consumer) and not self.membership.members:
+            classic = Classic(Generation(0, "", None, None, (), turn.wall_ms), turn.now_s)
+            outcome = classic.join(turn, join)
+            turn.records |= {EPOCHS_KEY: None, GENERATION_KEY: classic.stored}
+            self.membership = classic
+        else:
+            outcome = self.classic.join(turn, join)
+        self._members_changed(turn)
         return outcome
 
+    def beat(self, turn: Turn, beat: Beat) -> ConsumerGroupHeartbeatResponse:
+        if isinstance(self.membership, Consumer):
+            response = self.membership.beat(turn, beat)
+        elif beat.epoch == JOIN_EPOCH:
+            response = self._upgrade(turn, self.membership, beat)
+        else:
+            raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, "no group of this name follows the consumer protocol")
+        self._members_changed(turn)
+        return response
+
     def leave(self, turn: Turn, leavers: list[tuple[str, str | None]]) -> list[int]:
-        if self.classic.in_use:
-            self._sweep_s = turn.now_s + SWEEP_DELAY_S
-        return self.classic.leave(turn, leavers)
+        was_in_use = self.membership.in_use
+        codes = self.membership.leave(turn, leavers)
+        if was_in_use:
+            self._members_changed(turn)
+        return codes
 
     def commit(
         self,
@@ -59,22 +90,36 @@ class Group:
         instance_id: str | None,
         generation: int,
         offsets: Mapping[Partition, Committed],
+        version: int,
     ) -> None:
         """A commit with no generation needs no membership, and creates the group if need be."""
         if generation >= 0:
-            self._must_exist()
-        self.classic.admit_commit(turn, member_id, instance_id, generation)
+            self.must_exist()
+        if isinstance(self.membership, Classic):
+            self.membership.admit_commit(turn, member_id, instance_id, generation)
+        else:
+            self.membership.admit_commit(member_id, generation, version, offsets)
         for (topic_id, index), committed in offsets.items():
             self.offsets.put(turn, topic_id, index, committed)
             self.exists = True
         self._sweep_soon(turn)
 
+    def fetch(self, member_id: str | None, epoch: int) -> Mapping[Uuid, Mapping[int, Committed]]:
+        if isinstance(self.membership, Consumer):
+            self.membership.admit_fetch(member_id, epoch)
+        return self.offsets.by_topic
+
     def delete_offsets(self, turn: Turn, topics: Iterable[tuple[str, Uuid, Iterable[int]]]) -> set[str]:
         """Deletes those of each topic's partitions, but not where a member reads the topic. Returns those topics."""
-        self._must_exist()
-        if self.classic.members and self.classic.protocol_type != CONSUMER_PROTOCOL_TYPE:
+        self.must_exist()
+        membership = self.membership
+        if (
+            isinstance(membership, Classic)
+            and membership.members
+            and membership.protocol_type != CONSUMER_PROTOCOL_TYPE
+        ):
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
-        subscribed = self.classic.members.subscribed_topics()
+        subscribed = membership.subscribed_topics()
         refused = set()
         for name, topic_id, indexes in topics:
             if subscribed is None or name in subscribed:
@@ -91,44 +136,43 @@ class Group:
             self._sweep_soon(turn)
 
     def delete(self, turn: Turn) -> None:
-        self._must_exist()
-        if self.classic.members:
+        self.must_exist()
+        if self.membership.members:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
         self.offsets.keep_topics(turn, ())
-        if self.classic.stored:
-            turn.records[GENERATION_KEY] = None
-        self.classic = Classic(None, turn.now_s)
+        if isinstance(self.membership, Classic):
+            self.membership.dissolve(turn)
+        else:
+            turn.records[EPOCHS_KEY] = None
+        self.membership = Classic(None, turn.now_s)
         self.exists, self._sweep_s = False, math.inf
 
-    def summary(self, group_id: str) -> ListGroupsResponse.Group:
-        return ListGroupsResponse.Group(group_id, self.classic.protocol_type, self.classic.state.value, "classic")
-
-    def describe(self, group_id: str) -> DescribeGroupsResponse.Group:
-        self._must_exist()
-        classic = self.classic
-        described = DescribeGroupsResponse.Group(
-            group_id=group_id, group_state=classic.state.value, protocol_type=classic.protocol_type
-        )
-        for member in classic.members:
-            host = f"/{member.client_host}"  # As Java prints an address, which is what tools have come to parse.
-            shown = DescribeGroupsResponse.Member(member.id, member.instance_id, member.client_id, host)
-            shown.member_assignment = member.assignment
-            if classic.state is State.STABLE:
-                described.protocol_data = classic.protocol or ""
-                shown.member_metadata = metadata_for(member, classic.protocol)
-            described.members.append(shown)
-        return described
-
-    def _must_exist(self) -> None:
+    def must_exist(self) -> None:
         if not self.exists:
-            raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
+            raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, "there is no such group")
+
+    def _upgrade(self, turn: Turn, classic: Classic, beat: Beat) -> ConsumerGroupHeartbeatResponse:
+        records = upgraded(classic, self._catalog, turn.wall_ms)
+        consumer = Consumer(records, turn.now_s, self._catalog)
+        trial = Turn(turn.now_s, turn.wall_ms, dict(records))  # A refused join must leave the group as it was.
+        response = consumer.beat(trial, beat)
+        classic.dissolve(turn)
+        turn.records |= {key: value for key, value in trial.records.items() if value is not None}
+        self.membership = consumer
+        return response
+
+    def _members_changed(self, turn: Turn) -> None:
+        self.exists, self._sweep_s = True, turn.now_s + SWEEP_DELAY_S
+        if isinstance(self.membership, Consumer) and can_downgrade(self.membership):
+            turn.records[GENERATION_KEY] = generation = downgrade(turn, self.membership)
+            self.membership = Classic(generation, turn.now_s)
 
     def _sweep_soon(self, turn: Turn) -> None:
         if self.exists:
             self._sweep_s = min(self._sweep_s, turn.now_s + SWEEP_DELAY_S)
 
     def _sweep(self, turn: Turn) -> None:
-        next_ms = self.offsets.expire(turn, self.classic.stored.stored_ms if self.classic.stored else 0)
+        next_ms = self.offsets.expire(turn, self.membership.stored_ms)
         if next_ms is None:
             self.delete(turn)
         else:

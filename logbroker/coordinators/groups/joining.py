@@ -9,6 +9,7 @@ from logbroker.coordinators.groups.stored import Member
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.groups import JoinGroupRequest
 
+CONSUMER_PROTOCOL_TYPE = "consumer"
 _MAX_ID_PREFIX_CHARS = 255
 
 
@@ -23,10 +24,15 @@ class Join:
     can_skip_assignment: bool
 
 
+def check_session_timeout(timeout_ms: int) -> None:
+    if not MIN_SESSION_TIMEOUT_MS <= timeout_ms <= MAX_SESSION_TIMEOUT_MS:
+        message = f"a session timeout is {MIN_SESSION_TIMEOUT_MS} to {MAX_SESSION_TIMEOUT_MS} ms, not {timeout_ms}"
+        raise KafkaError(ErrorCode.INVALID_SESSION_TIMEOUT, message)
+
+
 def read_join(request: JoinGroupRequest, version: int, client_id: str, client_host: str, random: Random) -> Join:
     """Raises KafkaError for a request that no group would take."""
-    if not MIN_SESSION_TIMEOUT_MS <= request.session_timeout_ms <= MAX_SESSION_TIMEOUT_MS:
-        raise KafkaError(ErrorCode.INVALID_SESSION_TIMEOUT)
+    check_session_timeout(request.session_timeout_ms)
     protocols: dict[str, bytes] = {}
     for protocol in request.protocols:
         protocols.setdefault(protocol.name, protocol.metadata)

@@ -2,10 +2,17 @@
 
 MIN_SESSION_TIMEOUT_MS = 6_000
 MAX_SESSION_TIMEOUT_MS = 30 * 60_000
+DEFAULT_SESSION_TIMEOUT_MS = 45_000
+"""Under the consumer protocol, where Kafka's clients cannot choose."""
 MAX_MEMBERS = 10_000
 """Counting those that have been given an id and have yet to join with it."""
 MAX_MEMBERS_BYTES = 16 * 2**20
-"""The ids and protocol metadata of a group's members, all told."""
+"""The ids, subscriptions and protocol metadata of a group's members, all told."""
+MAX_PATTERNS = 100
+"""Different ones in a group."""
+MAX_PATTERN_CHARS = 8192
+MAX_PATTERN_MEMORY_BYTES = 2**18
+"""RE2's budget for one pattern. It bounds the compiled program too, and so the time that a match can take."""
 MAX_OFFSET_METADATA_CHARS = 4096
 OFFSET_RETENTION_MS = 7 * 24 * 3_600_000
 SWEEP_DELAY_S = 600.0

@@ -1,9 +1,16 @@
 """The records of a group. Their kinds, keys and field names are a stored format, which docs/groups.md lists."""
 
+from typing import TypeAlias
+
 import msgspec
 
 from logbroker.coordinators.machine import Key, Stored
 from logbroker.wire.schema import Uuid
+
+Partitions: TypeAlias = dict[Uuid, tuple[int, ...]]
+"""Ascending indexes by topic id."""
+Grants: TypeAlias = dict[Uuid, dict[int, int]]
+"""By topic id and index, the member epoch at which a partition was given."""
 
 
 class Member(msgspec.Struct, frozen=True, gc=False):
@@ -28,8 +35,68 @@ class Generation(Stored, frozen=True):
     protocol_type: str
     protocol: str | None
     leader: str | None
+    """None with members means that a rebalance is due."""
     members: tuple[Member, ...]
     stored_ms: int
+
+
+class Epochs(Stored, frozen=True):
+    """A group under the consumer protocol. Its key is its kind alone, and each member has records of its own."""
+
+    kind = "consumer"
+    version = 1
+
+    epoch: int
+    assignment_epoch: int
+    topics_hash: bytes | None
+    """Of the ids and sizes of the topics that the targets cover, or None if a classic leader chose the targets."""
+    stored_ms: int
+
+
+class ConsumerMember(Stored, frozen=True):
+    """What a member has said of itself."""
+
+    kind = "consumer-member"
+    version = 1
+
+    id: str
+    client_id: str
+    client_host: str
+    session_timeout_ms: int
+    rebalance_timeout_ms: int
+    instance_id: str | None = None
+    rack_id: str | None = None
+    topics: tuple[str, ...] = ()
+    pattern: str = ""
+    assignor: str | None = None
+    protocols: tuple[tuple[str, bytes], ...] = ()
+    """As in `Member`, for one that speaks the classic protocol."""
+
+    @property
+    def is_classic(self) -> bool:
+        return bool(self.protocols)
+
+
+class Target(Stored, frozen=True):
+    """What a member is to have. One that is to have nothing has no such record."""
+
+    kind = "consumer-target"
+    version = 1
+
+    partitions: Partitions
+
+
+class Holding(Stored, frozen=True):
+    """What a member has, and so what no other may be given."""
+
+    kind = "consumer-holding"
+    version = 1
+
+    epoch: int
+    previous_epoch: int
+    assigned: Grants = msgspec.field(default_factory=dict)
+    revoking: Grants = msgspec.field(default_factory=dict)
+    """It has been told to let go of these, and has yet to say that it has."""
 
 
 class Committed(Stored, frozen=True):
@@ -47,7 +114,13 @@ class Committed(Stored, frozen=True):
 
 
 GENERATION_KEY: Key = (Generation.kind,)
-KINDS: dict[str, type[Stored]] = {Generation.kind: Generation, Committed.kind: Committed}
+EPOCHS_KEY: Key = (Epochs.kind,)
+_ALL: tuple[type[Stored], ...] = (Generation, Epochs, ConsumerMember, Target, Holding, Committed)
+KINDS = {each.kind: each for each in _ALL}
+
+
+def member_key(kind: type[ConsumerMember | Target | Holding], member_id: str) -> Key:
+    return kind.kind, member_id
 
 
 def offset_key(topic_id: Uuid, partition: int) -> Key:

@@ -1,4 +1,4 @@
-"""The clocks that run against the members of a classic group."""
+"""The clocks that run against the members of a group."""
 
 import math
 from collections.abc import Hashable

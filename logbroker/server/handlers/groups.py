@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from logbroker.coordinators.groups.describing import describe_classic, summarize
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.joining import read_join
 from logbroker.coordinators.machine import Turn
@@ -29,7 +30,7 @@ from logbroker.wire.messages.groups import (
 )
 
 _GROUP_KEY, _TRANSACTION_KEY = 0, 1
-_ALL_GROUP_OPERATIONS = sum(1 << bit for bit in (3, 6, 8, 10, 11))  # Read, delete, describe, and the two for configs.
+ALL_GROUP_OPERATIONS = sum(1 << bit for bit in (3, 6, 8, 10, 11))  # Read, delete, describe, and the two for configs.
 
 
 async def find_coordinator(call: Call, request: FindCoordinatorRequest) -> Later[FindCoordinatorResponse]:
@@ -109,7 +110,7 @@ async def leave_group(call: Call, request: LeaveGroupRequest) -> Later[LeaveGrou
 
 
 async def list_groups(call: Call, request: ListGroupsRequest) -> Later[ListGroupsResponse]:
-    summaries = await call.groups.runtime.survey(lambda group_id, group: group.summary(group_id))
+    summaries = await call.groups.runtime.survey(summarize)
     wants_state, wants_type = _filter(request.states_filter), _filter(request.types_filter)
 
     async def answer() -> ListGroupsResponse:
@@ -121,7 +122,7 @@ async def list_groups(call: Call, request: ListGroupsRequest) -> Later[ListGroup
 
 async def describe_groups(call: Call, request: DescribeGroupsRequest) -> Later[DescribeGroupsResponse]:
     def describe(group_id: str, group: Group, _: Turn) -> DescribeGroupsResponse.Group:
-        return group.describe(group_id)
+        return describe_classic(group_id, group)
 
     group_ids = list(dict.fromkeys(request.groups))  # Or a small request could ask for an enormous reply.
     replies = await call.groups.runtime.submit_each((each, partial(describe, each)) for each in group_ids)
@@ -132,7 +133,7 @@ async def describe_groups(call: Call, request: DescribeGroupsRequest) -> Later[D
             outcome = await reply.outcome()
             groups.append(_undescribed(group_id, outcome, call.version) if isinstance(outcome, KafkaError) else outcome)
             if request.include_authorized_operations and not groups[-1].error_code:
-                groups[-1].authorized_operations = _ALL_GROUP_OPERATIONS
+                groups[-1].authorized_operations = ALL_GROUP_OPERATIONS
         return DescribeGroupsResponse(groups=groups)
 
     return answer
@@ -166,7 +167,7 @@ def _undescribed(group_id: str, error: KafkaError, version: int) -> DescribeGrou
     if error.code != ErrorCode.GROUP_ID_NOT_FOUND:
         return DescribeGroupsResponse.Group(error.code, error.message, group_id)
     code = error.code if version >= 6 else ErrorCode.NONE
-    return DescribeGroupsResponse.Group(code, "there is no such group", group_id, group_state="Dead")
+    return DescribeGroupsResponse.Group(code, error.message, group_id, group_state="Dead")
 
 
 ROUTES = [

@@ -61,7 +61,8 @@ async def offset_commit(call: Call, request: OffsetCommitRequest) -> Later[Offse
             )
             for key, new in accepted.items()
         }
-        group.commit(turn, request.member_id, request.group_instance_id, request.generation_id_or_member_epoch, offsets)
+        generation = request.generation_id_or_member_epoch
+        group.commit(turn, request.member_id, request.group_instance_id, generation, offsets, call.version)
 
     reply = call.groups.runtime.submit(request.group_id, commit)
 
@@ -76,11 +77,11 @@ async def offset_commit(call: Call, request: OffsetCommitRequest) -> Later[Offse
 
 async def offset_fetch(call: Call, request: OffsetFetchRequest) -> Later[OffsetFetchResponse]:
     # Here and in `_fetched`, what is asked twice is answered once, or a small request could cost an enormous reply.
-    asked = {group.group_id: group.topics for group in request.groups}
+    asked = {group.group_id: group for group in request.groups}
     if call.version < 8:
         topics = [OffsetFetchRequest.GroupTopic(t.name, NO_UUID, t.partition_indexes) for t in request.topics or ()]
-        asked = {request.group_id: None if request.topics is None else topics}
-    events = ((group_id, partial(_fetched, call, topics)) for group_id, topics in asked.items())
+        asked = {request.group_id: OffsetFetchRequest.Group(topics=None if request.topics is None else topics)}
+    events = ((group_id, partial(_fetched, call, each)) for group_id, each in asked.items())
     replies = await call.groups.runtime.submit_each(events)
 
     async def answer() -> OffsetFetchResponse:
@@ -137,17 +138,17 @@ def _commit_error(error: KafkaError, version: int) -> int:
 
 
 def _fetched(
-    call: Call, asked: list[OffsetFetchRequest.GroupTopic] | None, group: Group, _: Turn
+    call: Call, asked: OffsetFetchRequest.Group, group: Group, _: Turn
 ) -> list[OffsetFetchResponse.GroupTopic]:
-    stored = group.offsets.by_topic
-    if asked is None:
+    stored = group.fetch(asked.member_id, asked.member_epoch)
+    if asked.topics is None:
         return [
             OffsetFetchResponse.GroupTopic(topic.name, topic.id, _partitions(offsets, sorted(offsets)))
             for topic_id, offsets in stored.items()
             if (topic := call.cluster.topics_by_id.get(topic_id))
         ]
     wanted: dict[tuple[str, Uuid], dict[int, None]] = {}
-    for each in asked:
+    for each in asked.topics:
         wanted.setdefault((each.name, each.topic_id), {}).update(dict.fromkeys(each.partition_indexes))
     topics = []
     for (name, topic_id), indexes in wanted.items():

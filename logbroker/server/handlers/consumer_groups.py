@@ -1,0 +1,50 @@
+"""Membership of groups under the consumer protocol, and describing them."""
+
+from functools import partial
+
+from logbroker.coordinators.groups.consumer.beats import read_beat
+from logbroker.coordinators.groups.describing import describe_consumer
+from logbroker.coordinators.groups.group import Group
+from logbroker.coordinators.machine import Turn
+from logbroker.server.call import Call, Later, Route
+from logbroker.server.handlers.groups import ALL_GROUP_OPERATIONS, check_group_id
+from logbroker.wire.errors import KafkaError
+from logbroker.wire.messages.consumer_groups import (
+    ConsumerGroupDescribeRequest,
+    ConsumerGroupDescribeResponse,
+    ConsumerGroupHeartbeatRequest,
+    ConsumerGroupHeartbeatResponse,
+)
+
+
+async def heartbeat(call: Call, request: ConsumerGroupHeartbeatRequest) -> Later[ConsumerGroupHeartbeatResponse]:
+    beat = read_beat(request, call.version, call.client_id, call.client_host, call.groups.random)
+    return call.groups.runtime.submit(request.group_id, lambda group, turn: group.beat(turn, beat)).result
+
+
+async def describe(call: Call, request: ConsumerGroupDescribeRequest) -> Later[ConsumerGroupDescribeResponse]:
+    def look(group_id: str, group: Group, _: Turn) -> ConsumerGroupDescribeResponse.Group:
+        check_group_id(group_id)
+        return describe_consumer(group_id, group)
+
+    group_ids = list(dict.fromkeys(request.group_ids))  # Or a small request could ask for an enormous reply.
+    replies = await call.groups.runtime.submit_each((each, partial(look, each)) for each in group_ids)
+
+    async def answer() -> ConsumerGroupDescribeResponse:
+        groups = []
+        for group_id, reply in zip(group_ids, replies, strict=True):
+            outcome = await reply.outcome()
+            if isinstance(outcome, KafkaError):
+                outcome = ConsumerGroupDescribeResponse.Group(outcome.code, outcome.message, group_id)
+            elif request.include_authorized_operations:
+                outcome.authorized_operations = ALL_GROUP_OPERATIONS
+            groups.append(outcome)
+        return ConsumerGroupDescribeResponse(groups=groups)
+
+    return answer
+
+
+ROUTES = [
+    Route(ConsumerGroupHeartbeatRequest, heartbeat, overlaps=True),
+    Route(ConsumerGroupDescribeRequest, describe),
+]
