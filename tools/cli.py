@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -34,7 +34,7 @@ def lb(
     ] = None,
 ) -> None:
     """A durable, partitioned commit log that Kafka clients use unchanged."""
-    if sum(map(bool, (version, install, show, context.invoked_subcommand))) != 1:
+    if version + install + show + bool(context.invoked_subcommand) != 1:
         raise typer.BadParameter("give one command, or one of --version, --install-completion and --show-completion")
     shell = shell or Path(os.environ.get("SHELL", "")).name
     if version:
@@ -64,9 +64,10 @@ def main() -> NoReturn:
         match sys.argv[1:]:
             case ["__complete", line, *bash_word]:
                 status: int | None = answer(command, line, *bash_word[:1])
+            case [*names, "-h" | "--help"] if text := _help(command, names):
+                print(text)
+                status = 0
             case arguments:
-                if arguments and not arguments[0].startswith("-"):
-                    command.params = []  # Even to fill in their defaults, typer would load pydantic, and slow the help.
                 status = command.main(arguments or ["--help"], "lb", standalone_mode=False)
         if sys.stdout:
             sys.stdout.flush()
@@ -74,6 +75,16 @@ def main() -> NoReturn:
         if (status := _report(error)) is None:
             raise
     sys.exit(status)
+
+
+def _help(command: Any, names: list[str]) -> str | None:
+    """To parse its way down to a command, typer would load pydantic, which takes as long as all the rest."""
+    context = typer.Context(command, info_name="lb", **command.context_settings)
+    for name in names:
+        if not (command := getattr(command, "commands", {}).get(name)):
+            return None
+        context = typer.Context(command, context, name)
+    return context.get_help()
 
 
 def _report(error: BaseException) -> int | None:

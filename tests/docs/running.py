@@ -63,7 +63,7 @@ def run_examples(
             "EXAMPLES_DEFAULT_PORT": str(ports[DEFAULT_PORT]),
             "HOME": str(home),
             "PATH": os.pathsep.join(map(str, path)),
-            "PYTHONPATH": f"{_HERE / 'startup'}{os.pathsep}{work}",
+            "PYTHONPATH": str(_HERE / "startup"),
             "PYTHONUNBUFFERED": "1",
             "RUN": str(run),
             **(env or {}),
@@ -111,8 +111,8 @@ def _step(block: Block, stem: Path, moved: Callable[[str], str]) -> str:
         source.write_text(code)
         # As a script, a test would only be defined, and so pass whatever it said.
         python = "python -m pytest -q" if re.search(r"^(async )?def test_", code, re.M) else "python"
-        quoted = shlex.quote(str(source))
-        code = f"cp {quoted} {block.file_name}" if block.file_name else f"{python} {quoted}"
+        code = f"cp {shlex.quote(str(source))} {block.file_name or source.name}\n"
+        code += "" if block.file_name else f"{python} {source.name}"
     else:
         code = _UNTIL_STOPPED.sub("in_another_terminal ", code.replace("\\\n", ""))
     stem.with_suffix(".sh").write_text(code)

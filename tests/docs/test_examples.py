@@ -20,6 +20,7 @@
 9. A page in `OWN_TESTS` is run by that test instead, and only rule 1 holds for it.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 import pytest
@@ -31,9 +32,21 @@ from tests.interop import test_examples as slow_tests
 PAGES = pages_with(slow=False)
 
 
+@pytest.fixture(scope="module")
+def runs(request, tmp_path_factory):
+    """The pages that pytest has selected, started three at a time, since each is one process after another."""
+    tests = [test for test in request.session.items if getattr(test, "function", None) is test_the_quick_examples_run]
+    threads, started = ThreadPoolExecutor(3), {}
+    for path in (test.callspec.params["path"] for test in tests):
+        quick = [block for block in read_examples(path) if not block.slow]
+        started[path] = threads.submit(run_examples, quick, tmp_path_factory.mktemp(path.stem))
+    yield started
+    threads.shutdown(cancel_futures=True)
+
+
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_the_quick_examples_run(path, tmp_path):
-    run_examples([block for block in read_examples(path) if not block.slow], tmp_path)
+def test_the_quick_examples_run(path, runs):
+    runs[path].result()
 
 
 @pytest.mark.parametrize("path", page_paths(), ids=lambda path: path.name)

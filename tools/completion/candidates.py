@@ -3,6 +3,8 @@
 import os
 from typing import Any, Literal
 
+import typer
+
 from logbroker.tools.options import DEFAULT_BOOTSTRAP
 
 _PATIENCE_S = 2
@@ -11,7 +13,6 @@ _PATHS = ("FILE", "DIR", "OUT")
 
 def candidates(command: Any, words: list[str], start: str) -> list[str] | None:
     """The words that begin with `start` and may follow `words`, or None if a file's name does."""
-    context = command.make_context("lb", [], resilient_parsing=True)
     given: dict[str, str] = {}
     path: list[str] = []
     awaiting, position = None, 0
@@ -59,7 +60,7 @@ def candidates(command: Any, words: list[str], start: str) -> list[str] | None:
         case (metavar, _) if metavar in _PATHS:
             return None
         case _:
-            values = [choice.value for choice in parameter.shell_complete(context, "")]
+            values = [choice.value for choice in parameter.shell_complete(typer.Context(command), "")]
     return [word for value in values if (word := lead + value).startswith(start)]
 
 
