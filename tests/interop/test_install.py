@@ -60,7 +60,8 @@ def test_the_readme_works_from_a_fresh_install(tmp_path, source, compiler):
     lines = re.findall(r"^lb (?!serve)(.*)", (clone / "README.md").read_text(), re.MULTILINE)
     shutil.rmtree(clone)
     lb = environment / "bin/lb"
-    create, follow, produce, describe, replay = ([lb, *shlex.split(line, comments=True)] for line in lines)
+    # The last exports to Parquet. `test_examples.py` runs it, with the extra that these installs leave out.
+    create, follow, produce, describe, replay, _ = ([lb, *shlex.split(line, comments=True)] for line in lines)
 
     def rows(text):
         return sorted((row["turbine"], row["time"], row["kw"]) for row in map(json.loads, text.splitlines()))
