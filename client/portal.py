@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 
 import trio
 
-from logbroker.client.background import YIELD_EVERY_S, log, plain_nursery
+from logbroker.client.background import YIELD_EVERY_S, log, plain_nursery, report_beside
+from logbroker.client.errors import LogbrokerError
 
 T = TypeVar("T")
 
@@ -70,6 +71,7 @@ class _Block(_Job):
         self.given: Any = None
         self.left = trio.Event()
         self.left_by: BaseException | None = None
+        """Stands in for the caller's exception, which stays in its own thread."""
         self._manager = manager
 
     async def _stay(self) -> None:
@@ -112,7 +114,7 @@ class Portal:
         self._token: trio.lowlevel.TrioToken | None = None
         self._nursery: trio.Nursery | None = None
         self._deferred: list[Callable[[], object]] = []
-        self._sweeping = False
+        self._sweeping = self._hurried = False
         self._why_ended: BaseException | None = None
         self._outermost: _Block
         self._thread: threading.Thread
@@ -163,7 +165,9 @@ class Portal:
         self._submit(_Job(work))
 
     def shut(self) -> None:
-        """Ends the outermost block as a cancellation would."""
+        """Ends the outermost block as a cancellation would, unless a second Ctrl-C has already ended it."""
+        if self._hurried and (self._outermost.called_off or self._outermost.left_by):
+            return
         self._cancel(self._outermost, None)
         if self._outermost.error:
             log.warning("%s", self._outermost.error)
@@ -188,11 +192,12 @@ class Portal:
         try:
             yield block.given
         except BaseException as error:
-            traceback = error.__traceback__
+            block.left_by = Exception() if isinstance(error, Exception) else BaseException()
             self._leave(block, error)
-            error.__traceback__ = traceback  # Its trip through the loop is of no interest.
+            for note in getattr(block.left_by, "__notes__", ()):
+                error.add_note(note)
             if block.error and block.error is not error:
-                error.add_note(str(block.error))
+                report_beside(error, LogbrokerError(str(block.error)))
             raise
         if os.getpid() == process:
             self._leave(block, None)
@@ -200,11 +205,9 @@ class Portal:
 
     def _leave(self, block: _Block, error: BaseException | None) -> None:
         try:
-            block.left_by = error
             self._soon(self._take_deferred_steps)
             self._soon(block.left.set)
-            if not _is_second_ctrl_c(error):
-                self._wait(block)
+            self._wait_unless_hurried(block, error)
         except BaseException as interruption:
             self._cancel(block, interruption)
             raise
@@ -212,9 +215,13 @@ class Portal:
     def _cancel(self, job: _Job, interruption: BaseException | None) -> None:
         job.called_off = True
         self._soon(job.cancel)
-        if not _is_second_ctrl_c(interruption):
+        self._wait_unless_hurried(job, interruption)
+
+    def _wait_unless_hurried(self, job: _Job, error: BaseException | None) -> None:
+        if not is_second_ctrl_c(error):
             self._wait(job)
-        else:
+        elif not self._hurried:
+            self._hurried = True
             log.warning("interrupted again: records and commits that were on their way may be lost")
 
     def _wait(self, job: _Job, until_entered: bool = False) -> None:
@@ -294,7 +301,7 @@ class Portal:
             step()
 
 
-def _is_second_ctrl_c(error: BaseException | None) -> bool:
+def is_second_ctrl_c(error: BaseException | None) -> bool:
     return isinstance(error, KeyboardInterrupt) and isinstance(error.__context__, KeyboardInterrupt)
 
 

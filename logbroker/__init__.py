@@ -41,7 +41,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from logbroker import blocking as blocking
+    import logbroker.blocking  # noqa: F401 - so that `import logbroker` is enough for type checkers too.
     from logbroker.client.client import Client, connect
     from logbroker.client.consumer import Consumer
     from logbroker.client.errors import (

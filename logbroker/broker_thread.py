@@ -1,6 +1,5 @@
 """A broker in a thread and event loop of its own, which goes on serving whatever the rest of the process does."""
 
-import fcntl
 import logging
 import os
 import threading
@@ -12,9 +11,7 @@ import trio
 
 from logbroker.broker import Broker, Config, Seams, descriptor_limit, open_broker
 from logbroker.client.errors import LogbrokerError
-from logbroker.metadata.sqlite import SqliteStore
 from logbroker.metadata.store import CannotServe
-from logbroker.partition.disk import LocalDisk, LocalFile
 from logbroker.server.network import Address
 
 logger = logging.getLogger(__name__)
@@ -79,15 +76,6 @@ class BrokerThread:
                 await self._told_to_stop.wait()
 
 
-def durable_seams() -> Seams:
-    return Seams(disk=_ForkSafeDisk())
-
-
-def throwaway_seams() -> Seams:
-    """For data that ends with its broker, so that nothing need wait for the disk."""
-    return Seams(disk=_UnsyncedDisk(), open_store=lambda _: SqliteStore(Path(":memory:")))
-
-
 def _explained(error: BaseException, had_started: bool) -> LogbrokerError:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
@@ -98,29 +86,3 @@ def _explained(error: BaseException, had_started: bool) -> LogbrokerError:
         return failure
     advice = error.advice.replace("--data-dir", "path").replace("--listen", "`listen`")
     return LogbrokerError(f"{what}: {error}\n{'Open it with `lb serve`. ' * ('--' in advice)}{advice}")
-
-
-class _Lock(LocalFile):
-    def close(self) -> None:
-        fcntl.flock(self.descriptor(), fcntl.LOCK_UN)
-        super().close()
-
-
-class _ForkSafeDisk(LocalDisk):
-    """Closing a lock's file is not enough here: the program's forked children, such as a pool's, hold it open too."""
-
-    def lock(self, path: Path) -> LocalFile:
-        return _Lock(super().lock(path).descriptor())
-
-
-class _UnsyncedFile(LocalFile):
-    def sync(self) -> None:
-        pass
-
-
-class _UnsyncedDisk(LocalDisk):
-    def open(self, path: Path, create: bool = False) -> LocalFile:
-        return _UnsyncedFile(super().open(path, create).descriptor())
-
-    def sync_folder(self, folder: Path) -> None:
-        pass

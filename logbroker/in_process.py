@@ -13,6 +13,7 @@ from logbroker.client.background import plain_nursery, report_beside
 from logbroker.client.client import Client, open_client
 from logbroker.client.connection import Address, parse_addresses
 from logbroker.client.errors import LogbrokerError
+from logbroker.client.portal import is_second_ctrl_c
 
 if TYPE_CHECKING:
     from logbroker.broker_thread import BrokerThread
@@ -49,11 +50,12 @@ def embedded(
 async def _open_embedded(
     folder: Path, listen: Address, no_auth: bool, client_id: str, timeout_s: float
 ) -> AsyncIterator[Client]:
-    from logbroker.broker_thread import BrokerThread, durable_seams  # Late: `blocking.connect` needs no broker.
+    from logbroker import guest_seams  # Late, as `blocking.connect` needs no broker.
+    from logbroker.broker_thread import BrokerThread
 
     if not no_auth:
         await _check_loopback(listen)
-    thread = BrokerThread(folder, listen, durable_seams())
+    thread = BrokerThread(folder, listen, guest_seams.durable())
     async with _running(thread):
         if (broker := await _result_of(thread.started)) is None:
             await trio.sleep_forever()  # Its failure is on the way.
@@ -107,8 +109,8 @@ async def _running(thread: "BrokerThread") -> AsyncIterator[None]:
             yield
             nursery.cancel_scope.cancel()
     except BaseException as error:
-        if isinstance(error, KeyboardInterrupt) and isinstance(error.__context__, KeyboardInterrupt):
-            thread.stop()  # A second Ctrl-C waits for nothing.
+        if is_second_ctrl_c(error):
+            thread.stop()
         elif (failure := await stop()) and str(failure) not in str(error):
             report_beside(error, failure)
         raise
