@@ -33,11 +33,12 @@ def read_entries(source: Source, hints: Hints, note: Callable[[str], None]) -> I
     """
     if source.interactive:
         note("reading from the terminal; Ctrl-D ends")
+    if (form := find_format(source, hints)) in ("csv", "tsv"):
+        source.spool()
     if encoding := source.settle_encoding():
         note(f"the text is not UTF-8, and is read as {encoding}; --encoding names another")
-    match form := find_format(source, hints):
+    match form:
         case "csv" | "tsv":
-            source.spool()
             yield from _from_table(Table(source, form, hints, note), hints, note)
         case "json" | "jsonl":
             yield from _from_objects(source, hints, note, may_be_wrapped=form == "json")

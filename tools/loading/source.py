@@ -86,9 +86,9 @@ class Source:
         return self._encoding
 
     def peek(self, enough: Callable[[str], bool]) -> str:
-        """The start of the text: until it is `enough`, or as much as one read gives."""
+        """The start of the text: until it is `enough`, or as much as one read gives. Its encoding is not checked."""
         head = ""
-        for piece in self._text(keep=True):
+        for piece in self._text(keep=True, errors="replace"):
             head += piece
             if enough(head) or len(head) >= _READ_BYTES // 4:
                 break
@@ -116,14 +116,14 @@ class Source:
         except UnicodeDecodeError:
             return False
 
-    def _text(self, keep: bool) -> Iterator[str]:
+    def _text(self, keep: bool, errors: str = "strict") -> Iterator[str]:
         blocks = self._bytes(keep)
         first = next(blocks, b"")
         for magic, kind in _NOT_TEXT.items():
             if first.startswith(magic):
                 raise BadInput(None, f"it is {kind}", "Save or unpack it as CSV, JSON or plain text first.")
         encoding = self._encoding or _marked_encoding(first) or "utf-8"
-        decoder, line_ends = codecs.getincrementaldecoder(encoding)(), io.IncrementalNewlineDecoder(None, True)
+        decoder, line_ends = codecs.getincrementaldecoder(encoding)(errors), io.IncrementalNewlineDecoder(None, True)
         line, at_start = 1, True
         for block in chain([first], blocks, [None]):
             problem = None

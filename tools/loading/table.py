@@ -13,6 +13,7 @@ from logbroker.tools.loading.source import MAX_ROW_CHARS, Source
 from logbroker.tools.loading.timestamps import looks_like_date
 
 _LOOK_AHEAD_ROWS = 50
+_TITLE_ROWS = 10
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
 _NAME_THE_HEADER = "If the header is on another line, pass --header-line N; if there is none, --columns A,B,..."
 
@@ -96,6 +97,7 @@ class Table:
             return rows[0] if rows else (0, [])
         # A title fills only the first cell of its row, above a header that fills more.
         at = next((index for index, (_, cells) in enumerate(rows) if any(map(str.strip, cells[1:]))), 0)
+        at = max(at, _below_narrow_title(rows))
         line, header = rows[at]
         advice = f"If it is the header all the same, pass --header-line {line}. {_NAME_THE_HEADER}"
         if data := next((cell for cell in header if looks_numeric(cell) or looks_like_date(cell)), None):
@@ -116,6 +118,17 @@ class Table:
                 flags = f"--header-line {self.header_line} --columns" if self.header_line else "--columns"
                 raise BadInput(self.header_line or None, problem, f"Give each a name of its own with {flags} A,B,...")
         return names
+
+
+def _below_narrow_title(rows: list[tuple[int, list[str]]]) -> int:
+    """The place of the first widest row, if an empty one sets it off from a title such as `Sales, by region`."""
+    widths = [len(_without_empty_end(cells)) for _, cells in rows]
+    at = widths.index(max(widths))
+    line, cells = rows[at]
+    is_header = all(cells[1 : widths[at]]) and not any(looks_numeric(cell) or looks_like_date(cell) for cell in cells)
+    # One row that is too long, among many of the header's width, is a bad row.
+    fits_rest = 2 * widths[at + 1 :].count(widths[at]) > len(rows) - at - 1
+    return at if at and line > rows[at - 1][0] + 1 and is_header and fits_rest and at < _TITLE_ROWS else 0
 
 
 def _refuse_second_header(header_line: int, rows: list[tuple[int, list[str]]]) -> None:

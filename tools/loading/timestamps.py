@@ -15,10 +15,12 @@ _MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS, 1
 _SPELLED = re.compile(
     r"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?
     (\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/.,\s]+(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/.,\s]+(\d{1,4})
-    (?:[t,:\s]+(?P<hour>\d{1,2}):(?P<rest>\d\d(?::\d\d(?:[.,]\d+)?)?)\s*(?:(?P<half>[ap])\.?m\.?)?
+    (?:[t,:\s]+(?:at\s+)?(?P<hour>\d{1,2})(?::(?P<rest>\d\d(?::\d\d(?:[.,]\d+)?)?)|(?=\s*[ap]))
+    \s*(?:(?P<half>[ap])\.?m\.?)?
     \s*(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?""",
     re.VERBOSE | re.IGNORECASE,
 )
+_YEAR_LAST = re.compile(r"(.* [0-9]{1,2}) ([0-9:]{8}(?: \S+)?) ([0-9]{4})")  # As `date` and ctime write it.
 _COMPACT = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])\d\d)((?:\d\d){0,3})")
 _NUMBER = re.compile(r"\d{1,20}([.,]\d+)?")
 _ORDERS = ("dmy", "mdy", "ymd")
@@ -28,7 +30,9 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EXCEL_DAY_OF_1970 = 25569
 _YEAR_10000_MS = 253402300800000
 _YEAR_MS = 365 * 86_400_000
-_FORMS = "Write times as 2026-01-31T09:00:00Z, or as seconds or milliseconds since 1970."
+_FORMS = (
+    "Write times as 2026-01-31T09:00:00Z or with an offset such as +01:00, or as seconds or milliseconds since 1970."
+)
 _UNITS = "If it is a spreadsheet's date, pass --time-unit excel; if it counts from 1970, --time-unit s, ms, us or ns."
 
 
@@ -130,6 +134,8 @@ def _readings(text: str) -> dict[str, int]:
     """By the order of day, month and year; under "" if the spelling leaves no choice."""
     with suppress(ValueError, OverflowError):
         return {"": to_epoch_ms(datetime.fromisoformat(text))}
+    if year_last := _YEAR_LAST.fullmatch(text):
+        text = year_last.expand(r"\1 \3 \2")
     if not (spelled := _SPELLED.fullmatch(text)):
         return {}
     parts = spelled.group(1, 2, 3)
