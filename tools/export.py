@@ -67,7 +67,8 @@ def export(
 
     saved = run(bootstrap, timeout, work)
     if as_json:
-        print_json({"topic": topic, "file": str(out), "exported": saved.records, "complete": saved.is_complete})
+        file = os.fsencode(out).decode(errors="backslashreplace")  # A file's name need not be UTF-8, but JSON must.
+        print_json({"topic": topic, "file": file, "exported": saved.records, "complete": saved.is_complete})
     else:
         say(f"Exported {counted(saved.records, 'record')} to {out}{'' if saved.is_complete else '; some are missing'}.")
     if not saved.is_complete:

@@ -152,6 +152,13 @@ def test_a_name_that_cannot_work_is_refused(lb, name, folder):
     assert "not a plain file" in lb("export", name, folder / "a.csv", "--yes", status=1).stderr
 
 
+def test_a_file_name_that_is_not_plain_text_is_shown_safely(lb, name, folder):
+    load(lb, name, [])
+    for flags in ([], ["--json"]):
+        shown = lb("export", name, folder / "\udcff\x1b[2J.csv", "--yes", *flags).stdout
+        assert "\\u001b[2J.csv" in shown
+
+
 def test_too_many_fields_is_an_error_with_a_way_out(lb, name, folder):
     load(lb, name, [{f"user-{n}": n} for n in range(2001)])
     assert re.search(
@@ -300,6 +307,7 @@ def test_json_lines_keep_each_value_its_own_type_and_each_record_one_line():
 @pytest.mark.parametrize(("count", "groups"), [(0, 0), (5, 3)])
 def test_parquet_is_written_a_row_group_at_a_time(count, groups, monkeypatch):
     monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 1)
+    monkeypatch.setattr(parquet, "ROW_GROUP_BYTES_PER_COLUMN", 0)
     file = pyarrow.parquet.ParquetFile(io.BytesIO(written(parquet.parquet_writer, [{"n": n} for n in range(count)])))
     assert (file.num_row_groups, file.schema_arrow.names[:4]) == (groups, OWN_COLUMNS)
     assert [row["n"] for row in file.read().to_pylist()] == list(range(count))

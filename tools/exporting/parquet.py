@@ -12,14 +12,15 @@ from logbroker.client.table import Row
 import pyarrow.parquet
 
 ROW_GROUP_BYTES = 8 * 2**20
-"""One group waits in memory. Smaller ones would compress worse, and the writer keeps a note of each until the end."""
+ROW_GROUP_BYTES_PER_COLUMN = 2**16
+"""A row group waits in memory. But the writer keeps a note of each column of each group, so they must not be many."""
 
 
 @contextmanager
 def parquet_writer(file: BinaryIO, columns: list[Column]) -> Iterator[Callable[[list[Row]], object]]:
     writer = pyarrow.parquet.ParquetWriter(file, arrow.schema(columns), compression="zstd")
     group: list[pyarrow.RecordBatch] = []
-    group_bytes = 0
+    group_bytes, full_bytes = 0, max(ROW_GROUP_BYTES, ROW_GROUP_BYTES_PER_COLUMN * len(columns))
 
     def write_group() -> None:
         nonlocal group_bytes
@@ -32,7 +33,7 @@ def parquet_writer(file: BinaryIO, columns: list[Column]) -> Iterator[Callable[[
         nonlocal group_bytes
         group.append(arrow.record_batch(columns, rows))
         group_bytes += group[-1].nbytes
-        if group_bytes >= ROW_GROUP_BYTES:
+        if group_bytes >= full_bytes:
             write_group()
 
     try:
