@@ -6,6 +6,7 @@ Versions are pinned beside the sources in `tests/interop/peers/`. `python -m tes
 import fcntl
 import hashlib
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -42,9 +43,9 @@ def kafka_classpath() -> str:
 
 
 def java_client_classpath() -> str:
-    """Kafka's jars, and our test program that uses its Java client."""
-    source, jars = SOURCES / "java/JavaPeer.java", kafka_classpath()
-    classes = _built("java", [source], lambda folder: _run(folder, "javac", "-cp", jars, "-d", folder, source))
+    """Kafka's jars, and our test programs that use its Java client."""
+    sources, jars = sorted(SOURCES.glob("java/*.java")), kafka_classpath()
+    classes = _built("java", sources, lambda folder: _run(folder, "javac", "-cp", jars, "-d", folder, *sources))
     return f"{classes}{os.pathsep}{jars}"
 
 
@@ -67,6 +68,36 @@ def kafkajs_command() -> list[str]:
         _run(folder, "npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund")
 
     return [require("node"), str(_built("kafkajs", sources, install) / "peer.js")]
+
+
+def spark_environment() -> dict[str, str]:
+    """The variables with which pyspark, found on `PYTHONPATH`, runs on loopback and has its Kafka connector at hand."""
+    sources = SOURCES / "spark"
+    pins = sources / "requirements.txt"
+
+    def install(folder: Path) -> None:
+        _run(folder, sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, "-r", pins)
+
+    packages = _built("pyspark", [pins], install)
+    ivy = [f"--conf=spark.jars.ivy={PEERS / 'spark-jars'}", f"--conf=spark.jars.ivySettings={sources}/ivysettings.xml"]
+    variables = {
+        "PYTHONPATH": str(packages),
+        "PYSPARK_PYTHON": sys.executable,
+        "PYSPARK_SUBMIT_ARGS": shlex.join([*ivy, "pyspark-shell"]),
+        "SPARK_HOME": str(packages / "pyspark"),
+        "SPARK_CONF_DIR": str(sources),
+        "SPARK_LOCAL_IP": "127.0.0.1",
+    }
+
+    def fetch_connector(folder: Path) -> None:
+        version = pins.read_text().partition("pyspark==")[2].strip()
+        connector = f"--packages=org.apache.spark:spark-sql-kafka-0-10_2.13:{version}"
+        (folder / "nothing.py").touch()
+        settings = [f"{name}={value}" for name, value in variables.items()]
+        _run(folder, "env", *settings, packages / "pyspark/bin/spark-submit", *ivy, connector, "nothing.py")
+
+    _built("spark-jars", [pins], fetch_connector)
+    return variables
 
 
 def kcat_command() -> list[str]:
@@ -140,6 +171,7 @@ def main() -> None:
         go_program(SOURCES / "sarama")
         kafkajs_command()
         kcat_command()
+        spark_environment()
     except PeerError as error:
         sys.exit(f"error: {error}")
 
