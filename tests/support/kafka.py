@@ -1,13 +1,13 @@
 """Real Apache Kafka: a single-node broker on loopback, and its command-line tools."""
 
 import base64
-import socket
 import subprocess
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tests.support import peers
+from tests.support.ports import free_ports
 from tests.support.process import ServerProcess
 
 # Quick to start and light on a small machine.
@@ -83,9 +83,9 @@ class KafkaProcess(ServerProcess):
         settings: Mapping[str, str] | None = None,
         jvm_flags: Sequence[str] = SMALL_JVM,
     ) -> None:
-        with socket.create_server(("127.0.0.1", port)) as clients, socket.create_server(("127.0.0.1", 0)) as quorum:
-            super().__init__(clients.getsockname()[1])
-            controller = f"127.0.0.1:{quorum.getsockname()[1]}"
+        spare, quorum = free_ports(2)
+        super().__init__(port or spare)
+        controller = f"127.0.0.1:{quorum}"
         self.data_dir = folder / "data"
         self._jvm_flags = jvm_flags
         self._properties = folder / "server.properties"
