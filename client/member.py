@@ -37,6 +37,8 @@ class Member:
         self._at_entry: Share = {}
         self._starts: Offsets = {}
         self._ends: Offsets | None = None
+        self._first_seen: Offsets | None = None
+        self._entered_at = trio.current_time()
         self._committed: Offsets = {}
         self._in_doubt: set[TopicPartition] = set()
         self._unrecorded: dict[tuple[TopicPartition, bytes], tuple[int | None, int]] = {}
@@ -69,7 +71,7 @@ class Member:
                         await inbox.changed()
                 # The loop ends only if, after the last record, the group confirms that the share was the whole share.
                 asked = self._is_at_end()
-                if await self._step(ask_if_settled=asked) and self._is_at_end():
+                if await self._step(ask_if_settled=asked) and not await self._may_inherit() and self._is_at_end():
                     inbox.finish()
         except LogbrokerError as error:
             self._failure = error
@@ -131,6 +133,15 @@ class Member:
                 raise
         await self._subscription.refresh()
         return False
+
+    async def _may_inherit(self) -> bool:
+        """Whether unread records lie with a member that shows no sign of life, and whose session may yet run out."""
+        ends = {each: end for each, end in (self._ends or {}).items() if each not in self.held}
+        if not ends or trio.current_time() - self._entered_at >= self._membership.dead_member_lingers_s:
+            return False
+        committed = await self._membership.committed()
+        first = self._first_seen = committed if self._first_seen is None else self._first_seen
+        return any(first.get(each, 0) == committed.get(each, 0) < end for each, end in ends.items())
 
     async def _let_go_of_all_but(self, wanted: Share) -> bool:
         """Commits, and gives up what it can. The record in hand is still ours: the next owner must start after it."""

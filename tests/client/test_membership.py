@@ -20,10 +20,10 @@ PROTOCOLS = pytest.mark.parametrize("protocol", ["consumer", "classic"])
 async def test_a_slow_handler_keeps_its_place(world, protocol):
     async with world.client() as lb:
         await fill(lb, "t", range(2))
-        async with lb.consumer("t", group="g", protocol=protocol, session_timeout=6) as consumer:
+        async with lb.consumer("t", group="g", protocol=protocol, session_timeout=6, rebalance_timeout=20) as consumer:
             assert await take(consumer, 1) == [0]
             members = (await lb.describe_group("g")).members
-            await trio.sleep(400)
+            await trio.sleep(70)
             assert (await lb.describe_group("g")).members == members
             assert await take(consumer, 1) == [1]
 
