@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from random import Random
 
+from msgspec.structs import replace
+
 from logbroker.coordinators.groups.catalog import Catalog
+from logbroker.coordinators.groups.consumer.beats import read_beat
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.joining import read_join
 from logbroker.coordinators.groups.stored import KINDS, Committed
 from logbroker.coordinators.machine import Ticket, Turn
 from logbroker.coordinators.records import decode_record, encode_key, encode_value
 from logbroker.wire.errors import KafkaError
+from logbroker.wire.messages.consumer_groups import ConsumerGroupHeartbeatRequest, TopicPartitions
 from logbroker.wire.messages.groups import JoinGroupRequest, SyncGroupRequest
 
 SESSION_S = 10
@@ -18,19 +22,32 @@ DAY_S = 24 * 3600
 ORDERS, REFUNDS = b"o" * 16, b"r" * 16
 
 
-@dataclass
+@dataclass(eq=False)
 class Answer:
     waiting: bool = True
     value: object = None
     error: int | None = None
+    message: str = ""
 
     def give(self, outcome):
         assert self.waiting, "answered twice"
         self.waiting = False
         if isinstance(outcome, KafkaError):
-            self.error = outcome.code
+            self.error, self.message = outcome.code, outcome.message
         else:
             self.value, self.error = outcome, getattr(outcome, "error_code", 0)
+
+
+class Records(dict):
+    """Remembers each key that was given a value, as a turn may then delete it again."""
+
+    def __init__(self):
+        self.given = set()
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+        if value is not None:
+            self.given.add(key)
 
 
 class Story:
@@ -39,6 +56,8 @@ class Story:
         self.log = {}
         self.parked = {}
         self.catalog = Catalog()
+        self.catalog.put("orders", ORDERS, 4)
+        self.written = {}
         self.group = Group({}, self.now_s, self.catalog)
         self._random = Random(1)
 
@@ -60,7 +79,7 @@ class Story:
         return {(topic, index): at.offset for topic in by_topic for index, at in by_topic[topic].items()}
 
     def play(self, event):
-        turn, answer = Turn(self.now_s, wall_ms=10**12 + round(self.now_s * 1000)), Answer()
+        turn, answer = Turn(self.now_s, 10**12 + round(self.now_s * 1000), Records()), Answer()
         try:
             outcome = event(self.group, turn)
         except KafkaError as error:
@@ -71,9 +90,10 @@ class Story:
             answer.give(outcome)
         for ticket, outcome in turn.answers.items():
             self.parked.pop(ticket).give(outcome)
+        self.written = turn.records
         for key, value in turn.records.items():
             if value is None:
-                del self.log[encode_key("g", key)]
+                assert self.log.pop(encode_key("g", key), None) or key in turn.records.given
             else:
                 self.log[encode_key("g", key)] = encode_value(value)
         return answer
@@ -88,10 +108,24 @@ class Story:
             self.play(Group.tick)
         raise AssertionError("the deadline never moves on")
 
+    def reloaded(self):
+        records = [decode_record(key, value, KINDS) for key, value in sorted(self.log.items())]
+        return Group({key: value for _, key, value in records}, self.now_s, self.catalog)
+
     def restart(self):
-        records = [decode_record(key, value, KINDS) for key, value in self.log.items()]
-        self.group = Group({key: value for _, key, value in records}, self.now_s, self.catalog)
+        self.group = self.reloaded()
         self.parked.clear()
+
+    def beat(self, member_id, epoch, owned=None, **fields):
+        """A heartbeat of the consumer protocol. At epoch 0 it has all that a join needs."""
+        request = ConsumerGroupHeartbeatRequest("g", member_id, epoch)
+        if epoch == 0:
+            owned = ()
+            request = replace(request, rebalance_timeout_ms=REBALANCE_S * 1000, subscribed_topic_names=["orders"])
+        if owned is not None:
+            request.topic_partitions = [TopicPartitions(topic_id, [index]) for topic_id, index in owned]
+        request = replace(request, **fields)
+        return self.play(lambda group, turn: group.beat(turn, read_beat(request, 1, "app", "h", self._random)))
 
     def join(self, member_id="", *, instance=None, protocols=None, kind="consumer", version=None, **timeouts):
         """A new dynamic member uses a version that needs no second request, unless told otherwise."""

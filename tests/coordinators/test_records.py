@@ -3,7 +3,18 @@
 import cbor2
 import pytest
 
-from logbroker.coordinators.groups.stored import GENERATION_KEY, KINDS, Committed, Generation, Member, offset_key
+from logbroker.coordinators.groups.stored import (
+    GENERATION_KEY,
+    KINDS,
+    Committed,
+    ConsumerMember,
+    Epochs,
+    Generation,
+    Holding,
+    Member,
+    Target,
+    offset_key,
+)
 from logbroker.coordinators.records import decode_record, encode_key, encode_value
 from logbroker.coordinators.runtime import partition_for
 from logbroker.wire.errors import KafkaError
@@ -27,6 +38,31 @@ def test_a_generation_is_stored_as_documented():
     members = (Member("m", None, "c", "h", 1, 2, (("range", b"\xfe"),), b"\xff"),)
     expected = ("g", GENERATION_KEY, Generation(4, "consumer", "range", "m", members, 9))
     assert decode_record(b"\x82\x61g\x67classic", value, KINDS) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "fields", "value"),
+    [
+        (["consumer"], {"epoch": 3, "assignment_epoch": 2, "topics_hash": b"h", "stored_ms": 9}, Epochs(3, 2, b"h", 9)),
+        (["consumer-target", "m"], {"partitions": {ORDERS: [0, 1]}}, Target({ORDERS: (0, 1)})),
+        (["consumer-holding", "m"], {"epoch": 3, "previous_epoch": 2}, Holding(3, 2)),
+        (
+            ["consumer-holding", "m"],
+            {"epoch": 3, "previous_epoch": 2, "assigned": {ORDERS: {0: 2}}, "revoking": {ORDERS: {1: 3}}},
+            Holding(3, 2, {ORDERS: {0: 2}}, {ORDERS: {1: 3}}),
+        ),
+        (
+            ["consumer-member", "m"],
+            {"id": "m", "client_id": "c", "client_host": "h", "session_timeout_ms": 1, "rebalance_timeout_ms": 2}
+            | {"instance_id": "i", "rack_id": "r", "topics": ["t"], "pattern": "p", "assignor": "range"}
+            | {"protocols": [["range", b"\xfe"]]},
+            ConsumerMember("m", "c", "h", 1, 2, "i", "r", ("t",), "p", "range", (("range", b"\xfe"),)),
+        ),
+    ],
+)
+def test_a_consumer_group_is_stored_as_documented(key, fields, value):
+    assert cbor2.loads(encode_value(value)) == [1, fields]
+    assert decode_record(cbor2.dumps(["g", *key]), cbor2.dumps([1, fields]), KINDS) == ("g", tuple(key), value)
 
 
 def test_a_field_from_a_newer_release_is_ignored():

@@ -16,6 +16,7 @@ from logbroker.metadata.model import GROUPS_TOPIC, partition_key
 from logbroker.replication import rules
 from logbroker.wire.batch import build_batch
 from logbroker.wire.errors import ErrorCode as E
+from logbroker.wire.messages.consumer_groups import ConsumerGroupHeartbeatRequest, TopicPartitions
 from logbroker.wire.messages.groups import (
     DeleteGroupsRequest,
     FindCoordinatorRequest,
@@ -75,6 +76,14 @@ class Client:
 
     async def heartbeat(self, member, generation=1):
         return (await self.wire.call(HeartbeatRequest("g", generation, member))).error_code
+
+    async def beat(self, member, epoch, owned=None):
+        """The member's epoch and partitions under the consumer protocol, or else the error code."""
+        partitions = [TopicPartitions(self.broker.cluster.topic("t").id, owned)] if owned else []
+        request = ConsumerGroupHeartbeatRequest("g", member, epoch, None, None, 60_000, ["t"], None, None, partitions)
+        if (reply := await self.wire.call(request)).error_code:
+            return reply.error_code
+        return reply.member_epoch, [index for topic in reply.assignment.topic_partitions for index in topic.partitions]
 
     async def peek(self, view):
         return await self.broker.groups.runtime.submit("g", lambda group, _: view(group)).result()
@@ -163,6 +172,25 @@ async def test_offsets_members_and_deletions_survive_a_power_cut(start, disk):
     async with start(survivor) as client:
         assert (await client.offsets(), await client.heartbeat(member)) == ({0: 7}, E.NONE)
         assert [group.group_id for group in (await client.wire.call(ListGroupsRequest())).groups] == ["g"]
+
+
+async def test_a_handover_under_the_consumer_protocol_goes_on_after_a_power_cut(start, disk):
+    async with start(disk) as client:
+        assert await client.beat("a", 0) == (2, [0, 1, 2, 3])
+        assert await client.beat("b", 0) == (3, [])
+        assert await client.beat("a", 2, [0, 1, 2, 3]) == (2, [0, 1])
+        survivor = disk.after_power_cut(Random(1))
+    async with start(survivor) as client:
+        assert await client.beat("b", 3) == (3, [])
+        assert await client.beat("a", 2, [0, 1]) == (3, [0, 1])
+        assert await client.beat("b", 3) == (3, [2, 3])
+
+
+async def test_on_a_full_disk_a_stable_consumer_group_goes_on_and_takes_no_member(client, disk):
+    await client.beat("a", 0)
+    fill(disk)
+    assert await client.beat("b", 0) == E.COORDINATOR_NOT_AVAILABLE
+    assert await client.beat("a", 2, [0, 1, 2, 3]) == (2, [0, 1, 2, 3])
 
 
 async def test_a_full_disk_refuses_commits_keeps_answering_and_recovers(client, disk):

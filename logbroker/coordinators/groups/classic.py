@@ -91,10 +91,9 @@ class Classic:
 
     def sync(self, turn: Turn, request: SyncGroupRequest) -> SyncGroupResponse | Ticket[SyncGroupResponse]:
         member = self.identify(request.member_id, request.group_instance_id, request.generation_id)
-        if request.protocol_type not in (None, self.protocol_type) or request.protocol_name not in (
-            None,
-            self.protocol,
-        ):
+        # A group that has just become classic has no protocol yet, though its members were each told one.
+        fits = self.protocol is None or request.protocol_name in (None, self.protocol)
+        if not fits or request.protocol_type not in (None, self.protocol_type):
             raise KafkaError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
         if self.state is State.PREPARING:
             raise KafkaError(ErrorCode.REBALANCE_IN_PROGRESS)

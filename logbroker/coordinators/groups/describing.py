@@ -1,17 +1,19 @@
 """A group as admin tools see it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
+from logbroker.coordinators.groups.catalog import Listing
 from logbroker.coordinators.groups.classic import Classic, State
+from logbroker.coordinators.groups.consumer.ledger import all_held, flat
 from logbroker.coordinators.groups.consumer.membership import Consumer
 from logbroker.coordinators.groups.consumer.planning import chosen_assignor
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.joining import CONSUMER_PROTOCOL_TYPE
+from logbroker.coordinators.groups.offsets import Partition
 from logbroker.coordinators.groups.roster import metadata_for
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeResponse as Described
 from logbroker.wire.messages.groups import DescribeGroupsResponse, ListGroupsResponse
-from logbroker.wire.schema import Uuid
 
 _CLASSIC_MEMBER, _CONSUMER_MEMBER = 0, 1
 
@@ -50,9 +52,12 @@ def describe_consumer(group_id: str, group: Group) -> Described.Group:
         raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, "the group is a classic one: use DescribeGroups")
     ledger, topics = consumer.ledger, consumer.catalog.by_id
 
-    def named(partitions: Mapping[Uuid, Iterable[int]]) -> Described.Assignment:
-        known = sorted((topics[each].name, each) for each in partitions if each in topics)
-        return Described.Assignment([Described.TopicPartitions(id, name, list(partitions[id])) for name, id in known])
+    def named(partitions: Iterable[Partition]) -> Described.Assignment:
+        by_topic: dict[Listing, list[int]] = {}
+        for topic_id, index in sorted(partitions):
+            if topic := topics.get(topic_id):
+                by_topic.setdefault(topic, []).append(index)
+        return Described.Assignment([Described.TopicPartitions(t.id, t.name, by_topic[t]) for t in sorted(by_topic)])
 
     members = [
         Described.Member(
@@ -64,8 +69,8 @@ def describe_consumer(group_id: str, group: Group) -> Described.Group:
             _host(member.client_host),
             list(member.topics),
             member.pattern,
-            named(ledger.holdings[member.id].assigned),
-            named(ledger.target(member.id)),
+            named(all_held(ledger.holdings[member.id])),
+            named(flat(ledger.target(member.id))),
             _CLASSIC_MEMBER if member.is_classic else _CONSUMER_MEMBER,
         )
         for member in sorted(consumer.members, key=lambda member: member.id)

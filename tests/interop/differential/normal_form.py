@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import asdict, replace
 
-from logbroker.wire.messages import cluster, configs, fetch, groups, offsets, produce, topics
+from logbroker.wire.messages import cluster, configs, consumer_groups, fetch, groups, offsets, produce, topics
 from logbroker.wire.schema import NO_UUID, Message
 
 OWN_PORT = "the broker's port"
@@ -32,6 +32,7 @@ HASH_ORDERED = {
     groups.JoinGroupResponse.Member: "member_id",
     groups.DescribeGroupsResponse.Member: "member_id",
     groups.ListGroupsResponse.Group: "group_id",
+    consumer_groups.ConsumerGroupDescribeResponse.Member: "member_id",
     offsets.OffsetFetchResponse.Topic: "name",
     offsets.OffsetFetchResponse.GroupTopic: "name",
 }

@@ -55,7 +55,8 @@ class Guests:
     def sync(self, turn: Turn, request: SyncGroupRequest) -> SyncGroupResponse:
         member = self._identify(request.member_id, request.group_instance_id, request.generation_id)
         fits = request.protocol_type in (None, CONSUMER_PROTOCOL_TYPE)
-        if not fits or request.protocol_name not in (None, member.protocols[0][0]):
+        # Not only its favourite: a join from before the upgrade was answered with the group's choice.
+        if not fits or request.protocol_name not in (None, *dict(member.protocols)):
             raise KafkaError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
         holding = self._ledger.holdings[member.id]
         if holding.epoch < self._ledger.epochs.assignment_epoch and not holding.revoking:

@@ -46,7 +46,7 @@ class Ledger:
         self._targets = _by_member(records, Target)
         for member in _by_member(records, ConsumerMember).values():
             self.members.put(member)
-        self._held = {partition for holding in self.holdings.values() for partition in _all_of(holding)}
+        self._held = {partition for holding in self.holdings.values() for partition in all_held(holding)}
         self.unsettled = {member_id for member_id in self.holdings if not self._is_settled(member_id)}
         """The members that are behind the assignment epoch, or lack part of their target."""
 
@@ -66,7 +66,7 @@ class Ledger:
 
     def remove(self, turn: Turn, member_id: str) -> None:
         self.members.remove(member_id)
-        self._held -= _all_of(self.holdings.pop(member_id))
+        self._held -= all_held(self.holdings.pop(member_id))
         self.unsettled.discard(member_id)
         self._aim(turn, member_id, {})
         turn.records[member_key(ConsumerMember, member_id)] = turn.records[member_key(Holding, member_id)] = None
@@ -138,8 +138,8 @@ class Ledger:
 
     def _hold(self, turn: Turn, member_id: str, holding: Holding) -> None:
         if member_id in self.holdings:
-            self._held -= _all_of(self.holdings[member_id])
-        partitions = _all_of(holding)
+            self._held -= all_held(self.holdings[member_id])
+        partitions = all_held(holding)
         assert self._held.isdisjoint(partitions), "a partition would have two owners"
         self._held |= partitions
         turn.records[member_key(Holding, member_id)] = self.holdings[member_id] = holding
@@ -173,7 +173,7 @@ def _granted(epochs: Mapping[Partition, int]) -> Grants:
     return grants
 
 
-def _all_of(holding: Holding) -> set[Partition]:
+def all_held(holding: Holding) -> set[Partition]:
     return flat(holding.assigned) | flat(holding.revoking)
 
 

@@ -58,7 +58,7 @@ def upgraded(classic: Classic, catalog: Catalog, wall_ms: int) -> dict[Key, Stor
     epoch = max(classic.generation, FIRST_EPOCH)
     records: dict[Key, Stored] = {EPOCHS_KEY: Epochs(epoch, epoch, None, wall_ms)}
     for member, subscription, kept, going in zip(members, subscriptions, assigned, revoking, strict=True):
-        holding = Holding(epoch, epoch, granted(kept, 0), granted(going, 0))
+        holding = Holding(epoch, epoch, granted(kept, epoch), granted(going, epoch))
         records[member_key(ConsumerMember, member.id)] = as_guest(member, subscription)
         records[member_key(Holding, member.id)] = holding
         if kept:
