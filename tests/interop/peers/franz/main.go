@@ -22,6 +22,10 @@ var codecs = map[string]kgo.CompressionCodec{
 }
 
 func main() {
+	if os.Args[1] == "member" {
+		member(os.Args[2:])
+		return
+	}
 	bootstrap, topic := os.Args[2], os.Args[3]
 	if os.Args[1] == "produce" {
 		produce(bootstrap, topic, os.Args[4])
