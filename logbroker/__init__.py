@@ -41,7 +41,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    import logbroker.blocking  # noqa: F401 - so that `import logbroker` is enough for type checkers too.
+    import logbroker.blocking as blocking
     from logbroker.client.client import Client, connect
     from logbroker.client.consumer import Consumer
     from logbroker.client.errors import (
@@ -60,6 +60,8 @@ if TYPE_CHECKING:
     from logbroker.client.topics import PartitionInfo, TopicInfo, TopicSummary
     from logbroker.in_process import embedded
     from logbroker.wire.admin_calls import BrokerStatus, ClusterStatus, Election, Move, PartitionStatus
+
+    __all__ += ["blocking"]  # Else type checkers call the module private.
 else:
     _IN_CLIENT = ("client", "consumer", "errors", "groups", "outbox", "producer", "record", "replay", "topics")
     _HOMES = (*(f"client.{home}" for home in _IN_CLIENT), "wire.admin_calls", "in_process")
