@@ -119,7 +119,11 @@ def test_other_topics_and_restarts_cause_no_rebalance(story):
     assert story.written == {}
 
 
-@pytest.mark.parametrize(("pattern", "reason"), [("(", "missing"), ("a" * 8193, "8192"), (r"\pL{900}", "too large")])
+@pytest.mark.parametrize(
+    ("pattern", "reason"),
+    [("(", "missing"), ("a" * 8193, "8192"), (r"\pL{900}", "too large"), ("a{1,9}" * 51, "50 counted")],
+    ids=range(4),
+)
 def test_a_pattern_that_cannot_be_used_is_refused_with_the_reason(story, pattern, reason):
     answer = story.beat("a", 0, subscribed_topic_regex=pattern)
     assert (answer.error, story.group.exists) == (E.INVALID_REGULAR_EXPRESSION, False)

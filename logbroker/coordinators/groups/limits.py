@@ -11,6 +11,8 @@ MAX_MEMBERS_BYTES = 16 * 2**20
 MAX_PATTERNS = 100
 """Different ones in a group."""
 MAX_PATTERN_CHARS = 8192
+MAX_PATTERN_EXPANSIONS = 50
+"""Counted repeats and Unicode classes. RE2 spells each out before it minds its budget, in up to 0.2 ms."""
 MAX_PATTERN_MEMORY_BYTES = 2**18
 """RE2's budget for one pattern. It bounds the compiled program too, and so the time that a match can take."""
 MAX_OFFSET_METADATA_CHARS = 4096

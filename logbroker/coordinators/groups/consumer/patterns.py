@@ -5,7 +5,7 @@ from typing import Any
 
 from logbroker.coordinators.groups.catalog import Catalog
 from logbroker.coordinators.groups.consumer.work import Work
-from logbroker.coordinators.groups.limits import MAX_PATTERN_CHARS, MAX_PATTERN_MEMORY_BYTES
+from logbroker.coordinators.groups.limits import MAX_PATTERN_CHARS, MAX_PATTERN_EXPANSIONS, MAX_PATTERN_MEMORY_BYTES
 from logbroker.wire.errors import ErrorCode, KafkaError
 
 _CALL_US = 5
@@ -19,6 +19,8 @@ def compiled(pattern: str) -> Any:
 
     if len(pattern) > MAX_PATTERN_CHARS:
         reason = f"it has more than {MAX_PATTERN_CHARS} characters"
+    elif sum(map(pattern.count, ("{", r"\p", r"\P"))) > MAX_PATTERN_EXPANSIONS:
+        reason = f"it has more than {MAX_PATTERN_EXPANSIONS} counted repeats and Unicode classes"
     else:
         options = re2.Options()
         options.max_mem, options.never_capture, options.log_errors = MAX_PATTERN_MEMORY_BYTES, True, False
