@@ -90,6 +90,7 @@ async def _check_loopback(listen: Address) -> None:
 async def _running(thread: "BrokerThread") -> AsyncIterator[None]:
     """The broker's failure cancels the block. The block's own exception comes out as itself."""
 
+    @trio.lowlevel.enable_ki_protection
     async def watch() -> None:
         await _result_of(thread.stopped)
         nursery.cancel_scope.cancel()

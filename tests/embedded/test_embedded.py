@@ -108,8 +108,9 @@ async def test_cancellation_while_it_starts_frees_the_folder(tmp_path):
 def test_ctrl_c_comes_out_as_itself(tmp_path):
     source = """
         async def main():
-            async with logbroker.embedded(folder) as lb, lb.producer() as producer:
-                await producer.send("t", 1)
+            async with logbroker.embedded(folder) as lb:
+                async with lb.producer() as producer:
+                    await producer.send("t", 1)
                 say("running")
                 await trio.sleep_forever()
         trio.run(main)
