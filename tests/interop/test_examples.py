@@ -15,9 +15,13 @@ from tests.docs.running import run_examples
 from tests.support import kafka, peers
 
 PAGES = pages_with(slow=True)
-# The one change to what a page says: at its full size, each `make bench` takes many minutes.
+# The one change to what a page says. A whole `make bench` takes many minutes, so each is cut to a tiny trial, and to
+# one row where the page names none.
 SMALL_BENCH = """
-[ "$1" = bench ] && set -- bench "ARGS=${2#ARGS=} --scale 0.001 --runs 1"
+case "$1 $2" in
+    "bench " | "bench ARGS=--"*) set -- bench "ARGS=produce ${2#ARGS=} --scale 0.01 --runs 1" ;;
+    "bench "*) set -- bench "$2 --scale 0.01 --runs 1" ;;
+esac
 """
 
 
