@@ -18,6 +18,7 @@ from logbroker.wire.schema import Request, ResponseT, Uuid
 
 NO_GENERATION = -1
 VERIFY_EVERY_S = 3
+RESEND_EVERY_S = 15
 
 
 class Coordinator:
@@ -35,7 +36,7 @@ class Coordinator:
         async def attempt() -> ResponseT:
             address = self._address or await self._find()
             try:
-                answer = self._cluster.call(address, request, wait_s)
+                answer = self._ask(address, request, wait_s)
                 reply = await unless_replaced(address, answer, partial(self._is_replaced, address))
                 for code in codes(reply):
                     check(code, f"group {self.group}", getattr(reply, "error_message", None))
@@ -92,6 +93,13 @@ class Coordinator:
                 return None
             raise
         return reply.groups[0]
+
+    async def _ask(self, address: Address, request: Request[ResponseT], wait_s: float) -> ResponseT:
+        """One that may be held for minutes is sent again now and then: a broker that lost power never hangs up."""
+        for _ in range(int(wait_s // RESEND_EVERY_S)):
+            with trio.move_on_after(RESEND_EVERY_S):
+                return await self._cluster.call(address, request, RESEND_EVERY_S)
+        return await self._cluster.call(address, request, wait_s % RESEND_EVERY_S)
 
     async def _is_replaced(self, address: Address) -> bool:
         """Follows the other brokers if most of them name another. There is no epoch here to show who is stale."""

@@ -87,6 +87,25 @@ async def test_members_that_do_not_follow_end_only_when_the_group_has_read_every
     assert sorted(seen) == list(range(40))
 
 
+@simulated(seeds=1, brokers=1)
+async def test_a_member_does_not_wait_out_a_rebalance_whose_broker_lost_power(world):
+    options = {"group": "g", "protocol": "classic", "session_timeout": 6}
+
+    async def cut_power_meanwhile():
+        await trio.sleep(2)
+        await world[1].cut_power()
+        world.cut(["slow"], [world[1].host])
+        await world[1].start()
+
+    async with world.client("slow") as slow, world.client("late") as late, trio.open_nursery() as nursery:
+        await fill(slow, "t", range(2))
+        async with slow.consumer("t", **options) as consumer:
+            await anext(consumer)  # The rebalance waits for this record.
+            nursery.start_soon(cut_power_meanwhile)
+            with trio.fail_after(30):
+                assert await drained(late.consumer, "t", **options) == [0, 1]
+
+
 def test_a_broker_without_the_consumer_protocol_gets_the_classic_one():
     async def story(world):
         async with world.client() as lb:
