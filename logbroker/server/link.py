@@ -1,6 +1,7 @@
 """A connection's byte stream, with a fast path for plain TCP."""
 
 import os
+import socket
 from contextlib import suppress
 
 import trio
@@ -10,6 +11,7 @@ from logbroker.partition.reading import Slice
 from logbroker.wire.schema import Buffer
 
 _STEP_BYTES = 2**20
+_LINGER_S = 1
 
 
 class Link:
@@ -35,12 +37,16 @@ class Link:
         for start in range(0, part.size, _STEP_BYTES):
             await self.send(part.read_part(file, start, min(_STEP_BYTES, part.size - start)))
 
+    async def linger(self) -> None:
+        """Call before closing, so that the client gets all that was sent."""
+
 
 class TcpLink(Link):
     """Uses the descriptor directly: trio's wrappers would add trips round the event loop to every request."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
         super().__init__(stream)
+        self._socket = stream.socket
         self._descriptor = stream.socket.fileno()
         with suppress(OSError):
             self.peer_host = stream.socket.getpeername()[0]
@@ -74,6 +80,14 @@ class TcpLink(Link):
                 part.check(whole=sent > 0)
                 position += sent
         return None
+
+    async def linger(self) -> None:
+        # Closing a socket that has unread requests resets it, which throws away the replies still on their way.
+        with suppress(OSError), trio.move_on_after(_LINGER_S):
+            if os.read(self._descriptor, 1):
+                self._socket.shutdown(socket.SHUT_WR)
+                while await self._socket.recv(_STEP_BYTES):
+                    pass
 
 
 def link_over(stream: trio.abc.Stream) -> Link:

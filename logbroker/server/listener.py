@@ -12,7 +12,7 @@ from logbroker.replication.peer_session import PeerSession
 from logbroker.server.call import Call, Services
 from logbroker.server.connection import Connection
 from logbroker.server.incoming import RequestMemory
-from logbroker.server.link import link_over
+from logbroker.server.link import Link, link_over
 from logbroker.server.refusals import Refusals
 
 logger = logging.getLogger(__name__)
@@ -81,16 +81,19 @@ class Server:
                     link, self._memory, partial(Call, *services, link.peer_host, fetcher, Refusals(), peer)
                 )
                 self._connections[connection] = fetcher
-                connections.start_soon(self._serve, connection, stream, peer)
+                connections.start_soon(self._serve, connection, link, peer)
 
-    async def _serve(self, connection: Connection, stream: trio.abc.Stream, peer: PeerSession) -> None:
+    async def _serve(self, connection: Connection, link: Link, peer: PeerSession) -> None:
         try:
-            await connection.run()
+            try:
+                await connection.run()
+            finally:
+                peer.close()
+            await link.linger()
         finally:
-            peer.close()
             del self._connections[connection]
             self._connection_ended.unpark_all()
-            await trio.aclose_forcefully(stream)
+            await trio.aclose_forcefully(link.stream)
 
     def _note_full(self, cause: str) -> None:
         if not self._was_full and not self._accepting.cancel_called:
