@@ -22,6 +22,7 @@ async def first_answer(addresses: Sequence[Address], ask: Callable[[Address], Aw
     answers: list[tuple[Address, T]] = []
     errors: dict[Address, LogbrokerError] = {}
 
+    @trio.lowlevel.enable_ki_protection
     async def try_one(address: Address, failed: trio.Event) -> None:
         try:
             answers.append((address, await ask(address)))
@@ -44,6 +45,7 @@ async def prompt_answers(addresses: Sequence[Address], ask: Callable[[Address], 
     """Asks them all at once, and leaves out those that fail or are slow."""
     answers: dict[Address, T] = {}
 
+    @trio.lowlevel.enable_ki_protection
     async def try_one(address: Address) -> None:
         with trio.move_on_after(PROMPT_S), suppress(LogbrokerError):
             answers[address] = await ask(address)

@@ -62,6 +62,7 @@ def report_beside(error: BaseException, failure: LogbrokerError) -> None:
 async def _finish(cleanup: Callable[[], Awaitable[object]], interrupted: bool) -> None:
     scope = trio.CancelScope(shield=True, relative_deadline=GRACE_S if interrupted else math.inf)
 
+    @trio.lowlevel.enable_ki_protection
     async def watch_for_cancellation() -> None:
         try:
             await trio.sleep_forever()

@@ -61,6 +61,7 @@ class Dispatcher(Generic[LaneT]):
             self._waiting[lane] = None
             self._changed.set()
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             while True:

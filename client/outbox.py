@@ -53,13 +53,22 @@ class Receipt(msgspec.Struct, gc=False, eq=False):
 
     async def wait(self) -> Stored:
         """Returns once the record is stored, or raises DeliveryError. Cancelling this does not recall the record."""
+        self._batch.watched = True
+        await self._batch.settled.wait()
+        return self._outcome()
+
+    def _outcome(self) -> Stored:
         batch = self._batch
-        batch.watched = True
-        await batch.settled.wait()
         first, outcome = batch.parts[bisect_right(batch.parts, self._index, key=lambda part: part[0]) - 1]
         if isinstance(outcome, DeliveryError):
             raise DeliveryError(str(outcome), outcome.in_doubt) from outcome.__cause__
         return Stored(*batch.partition, outcome + self._index - first if outcome >= 0 else -1)
+
+
+def outcome_at_hand(receipt: Receipt) -> Stored | None:
+    """`receipt.wait()`, if that would not wait. It needs no event loop."""
+    receipt._batch.watched = True
+    return receipt._outcome() if receipt._batch.settled.is_set() else None
 
 
 class Outbox(Lane):

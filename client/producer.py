@@ -144,7 +144,7 @@ class Intake:
 
     def _begin_batch(self, outbox: Outbox, record: NewRecord, size: int, defer: Defer) -> Receipt:
         # Ctrl-C can strike after any call. In this order, it leaves no batch that is empty or never sent.
-        defer(partial(self._sender._dispatcher.offer, outbox))
+        defer(partial(self._sender.offer, outbox))
         batch = Batch(outbox.partition)
         batch.records, batch.size_bytes = [record], size
         self._sender.buffered_bytes += size

@@ -43,6 +43,7 @@ class Sender:
         self._cluster = cluster
         self._codec = codec
         self._dispatcher = Dispatcher(cluster, self._produce, self._give_up)
+        self.offer = self._dispatcher.offer
         self._identity: Identity | None = None
         self._first_failure: DeliveryError | None = None
         self._failed = 0
@@ -65,7 +66,7 @@ class Sender:
 
     def open_batch(self, outbox: Outbox) -> Batch:
         batch = outbox.open_batch()
-        self._dispatcher.offer(outbox)
+        self.offer(outbox)
         return batch
 
     async def drain(self) -> None:

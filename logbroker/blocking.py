@@ -4,17 +4,13 @@ Each class stands for the async one of its name, which does the work in a thread
 the call that is waiting, and the `with` blocks then clean up as they do after a cancellation.
 """
 
-from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 from typing import Self, TypeVar
 
-import trio
-
 from logbroker import in_process
 from logbroker.client import client, consumer, inbox, outbox, producer, replay
 from logbroker.client.outbox import Stored
-from logbroker.client.portal import Portal
 from logbroker.client.producer import GivenHeaders
 from logbroker.client.record import Record
 from logbroker.client.twins import Shown, Twin, entered, iterated, on_the_loop, opened, waited
@@ -31,14 +27,9 @@ class Receipt(Twin[outbox.Receipt]):
 
     def wait(self) -> Stored:
         """Returns once the record is stored, or raises DeliveryError. Ctrl-C here does not recall the record."""
-        try:
-            return self._portal.call(self._original.wait)
-        except trio.ClosedResourceError:
-            if not self._original._batch.settled.is_set():
-                raise
-        # The answer outlives the client, but it takes a loop to read it.
-        with (portal := Portal()).open(nullcontext()):
-            return portal.call(self._original.wait)
+        with self._portal.turn:
+            stored = outbox.outcome_at_hand(self._original)
+        return stored or self._portal.call(self._original.wait)
 
 
 class Producer(Twin[producer.Producer]):

@@ -111,8 +111,8 @@ def test_ctrl_c_comes_out_as_itself(tmp_path):
             async with logbroker.embedded(folder) as lb:
                 async with lb.producer() as producer:
                     await producer.send("t", 1)
-                say("running")
-                await trio.sleep_forever()
+                    say("running")
+                    await trio.sleep_forever()
         trio.run(main)
     """
     with program(source, folder=str(tmp_path)) as user:
