@@ -93,11 +93,11 @@ async def reset(
     cluster: Cluster, name: str, to: Place, topics: Sequence[str], only: int | None, dry_run: bool
 ) -> list[OffsetChange]:
     coordinator = Coordinator(cluster, name)
-    if (await _look_up(coordinator))[0].members:
+    if not dry_run and (await _look_up(coordinator))[0].members:
         raise in_use(name)
     old = await coordinator.committed()
     if not (topics := topics or sorted({each.topic for each in old})):
-        raise ValueError(f"group {name} has no offsets, so a topic must be named")
+        raise ValueError(f"group {name} has no offsets, so a topic must be named (`topic`, or --topic)")
     partitions = await cluster.partitions(topics, only)
     ids = cluster.topic_ids(topics)
     wanted = await find_offsets(cluster, partitions, to)
@@ -105,6 +105,10 @@ async def reset(
         await find_offsets(cluster, partitions, "earliest"),
         await find_offsets(cluster, partitions, "latest"),
     )
+    if isinstance(to, int) and all(to > end for end in ends.values()):
+        # A date without hyphens is an offset too, and would skip everything.
+        forms = "`latest` means the end, and a time is written like 2026-01-31T09:00"
+        raise ValueError(f"offset {to} is past the end of every partition; {forms}")
     new = {each: min(max(offset, starts[each]), ends[each]) for each, offset in wanted.items()}
     if not dry_run:
         await coordinator.commit_from_outside(new, ids)

@@ -57,11 +57,14 @@ async def test_a_group_is_described_reset_and_deleted_only_when_stopped(lb, join
         assert group.protocol == protocol
         assert group.offsets == [GroupOffset(name, 0, 4, 10, 6, group.members[0].id)]
         assert logbroker.GroupSummary(name, "Stable") in await lb.list_groups()
+        assert await lb.reset_group(name, 1, dry_run=True) == [OffsetChange(name, 0, 4, 1)]
         for call in (lambda: lb.reset_group(name, "earliest"), lambda: lb.delete_group(name)):
             with pytest.raises(logbroker.BrokerError, match="still has members"):
                 await call()
 
-    assert await lb.reset_group(name, 99, dry_run=True) == [OffsetChange(name, 0, 4, 10)]
+    with pytest.raises(ValueError, match="offset 20260105 is past the end of every partition"):
+        await lb.reset_group(name, "20260105")
+    assert await lb.reset_group(name, "latest", dry_run=True) == [OffsetChange(name, 0, 4, 10)]
     assert await committed(lb, name) == [4]
     await lb.reset_group(name, "1h")
     assert await committed(lb, name) == [0]
