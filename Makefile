@@ -26,8 +26,9 @@ run: .venv/.run
 cluster: .venv/.run
 	@exec $(BIN)/python -m tests.support.cluster
 
+JOBS ?= 3
 test: .venv/.test
-	$(BIN)/pytest --ignore=tests/interop --ignore=tests/chaos
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal --ignore=tests/interop --ignore=tests/chaos
 
 check: .venv/.test
 	$(BIN)/ruff check

@@ -12,6 +12,9 @@ from bench.topic import Run, Topic, cpu_s
 from bench.workloads import Runs
 from tests.support.waiting import wait_until
 
+_CLOCK_TICK_S = 0.01
+"""The system counts CPU time in these, so a short trial may show none."""
+
 
 @dataclass(frozen=True)
 class Idle:
@@ -27,7 +30,7 @@ class Idle:
             while True:
                 before = cpu_s(broker.pid)
                 time.sleep(self.seconds * scale)
-                spent_s = cpu_s(broker.pid) - before
+                spent_s = max(cpu_s(broker.pid) - before, _CLOCK_TICK_S)
                 topic.produce(1)
                 if not all((record := consumer.poll(10)) and not record.error() for consumer in consumers):
                     raise RuntimeError("one record did not wake every consumer")

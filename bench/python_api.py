@@ -25,9 +25,15 @@ VALUE = b"x" * 100
 KEYS = [b"%d" % number for number in range(1000)] * (RECORDS // 1000)
 
 _CONFTEST = """
-import json, pathlib
+import json, pathlib, time, pytest
 
 figures = []
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_finish():
+    began = time.perf_counter()
+    yield
+    figures.append(("imports, once at collection", time.perf_counter() - began))
 
 def pytest_runtest_logreport(report):
     assert report.passed, report.longrepr
@@ -59,7 +65,7 @@ def test_it(lb_broker, number, record_property):
 
 
 def fixture_ms(folder: Path) -> Iterator[tuple[str, float]]:
-    """With no other plugin, so that the first use also pays for importing trio."""
+    """With no other plugin, so that collection also pays for importing trio."""
     (folder / "conftest.py").write_text(_CONFTEST)
     (folder / "test_it.py").write_text(_SUITE)
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "logbroker"]

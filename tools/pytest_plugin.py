@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,6 +32,13 @@ def lb_broker() -> Iterator[RunningBroker]:
             failure = thread.join()
     if failure:
         raise failure
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """As a test module's own imports are, ours are made now, and not within the time limit of some one test."""
+    if any("lb_broker" in getattr(item, "fixturenames", ()) for item in session.items):
+        import_module("logbroker.broker_thread")
+        import_module("logbroker.guest_seams")
 
 
 class _PlainImports:

@@ -165,13 +165,13 @@ def _seams(
 
 
 def _is_loopback(host: str) -> bool:
-    import ipaddress
-    import socket
+    from logbroker.broker import is_loopback
+    from logbroker.metadata.store import CannotServe
 
     try:
-        return all(ipaddress.ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(host, None))
-    except (socket.gaierror, UnicodeError):
-        raise Failure(f"cannot listen on {host}: no such host", "Pass another --listen.") from None
+        return is_loopback(host)
+    except CannotServe as error:
+        raise Failure(str(error), error.advice) from None
 
 
 def _prepare_process() -> None:

@@ -44,12 +44,13 @@ class _Warnings(logging.Handler):
 
 
 def run(bootstrap: str, timeout: str, work: Callable[[Client], Awaitable[T]]) -> T:
-    """SIGINT or SIGTERM cancels `work`, which lets a producer flush and a consumer commit."""
+    """SIGINT, SIGTERM or SIGHUP cancels `work`, which lets a producer flush and a consumer commit."""
     if sys.stdout is None:
         raise Failure("stdout is closed")
 
     async def until_signalled() -> T:
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, trio.CancelScope() as scope:
+        hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # As under nohup.
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals, trio.CancelScope() as scope:
             received: list[int] = []
 
             async def watch() -> None:

@@ -12,7 +12,8 @@ from logbroker.metadata import etcd_watch
 from logbroker.metadata.etcd import EtcdStore
 from logbroker.metadata.etcd_gateway import EtcdConfig
 from logbroker.metadata.store import CannotServe, StoreError
-from tests.support.etcd import EtcdProcess, free_ports, new_prefix
+from tests.support.etcd import EtcdProcess, new_prefix
+from tests.support.ports import free_ports
 from tests.support.stores import changes_until, put, swap
 from tests.support.waiting import wait_until
 

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.cluster import ClusterProcess
-from tests.support.etcd import EtcdProcess, free_ports
+from tests.support.etcd import EtcdProcess
 from tests.support.local import BY_NAME, batch_of, create_request, fetch_request, produce_request, values_in
+from tests.support.ports import free_ports
 from tests.support.process import BrokerProcess
 from tests.support.raw import RawConnection
 from tests.support.waiting import wait_until

@@ -4,25 +4,20 @@ import base64
 import os
 import shutil
 import signal
-import socket
 import ssl
 import sys
 import uuid
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import httpx
 
 from tests.support.peers import etcd_program
+from tests.support.ports import free_ports
 from tests.support.process import ServerProcess
 from tests.support.waiting import wait_until
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def new_prefix() -> str:

@@ -191,7 +191,9 @@ def test_running_out_of_room_changes_nothing(lb, name, folder, file, room_bytes)
     assert contents(folder) == {file: "old"}
 
 
-@pytest.mark.parametrize(("file", "number"), [("a.csv", signal.SIGINT), ("a.parquet", signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("file", "number"), [("a.csv", signal.SIGINT), ("a.parquet", signal.SIGTERM), ("a.jsonl", signal.SIGHUP)]
+)
 def test_a_signal_while_writing_changes_nothing(lb, name, folder, file, number):
     load(lb, name, [{"n": 1}])
     (folder / file).write_text("old")
