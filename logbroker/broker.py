@@ -15,6 +15,7 @@ from random import Random, SystemRandom
 import trio
 
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
+from logbroker.coordinators.queues.service import Queues
 from logbroker.metadata import model
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.ids import ProducerIdSource, new_uuid
@@ -84,6 +85,7 @@ class Broker:
     cluster: Cluster
     replicas: Replicas
     groups: GroupCoordinator
+    queues: Queues
 
 
 @asynccontextmanager
@@ -156,9 +158,9 @@ class _Parts:
         self._replicas = Replicas(cluster, self.storage, seams.network.connect)
         self._steward = Steward(cluster, self._replicas, self._membership)
         groups = GroupCoordinator(cluster, self._replicas, seams.wall_clock, seams.random)
-        self._services = Services(
-            cluster, self._replicas, groups, ProducerIdSource(cluster, seams.wall_clock), table.ROUTES
-        )
+        queues = Queues(cluster, self._replicas, seams.network.connect, seams.wall_clock)
+        producer_ids = ProducerIdSource(cluster, seams.wall_clock)
+        self._services = Services(cluster, self._replicas, groups, queues, producer_ids, table.ROUTES)
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()
 
@@ -172,9 +174,11 @@ class _Parts:
         nursery.start_soon(self.storage.run)
         await nursery.start(self._take_part)
         await nursery.start(self._services.groups.run)
+        await nursery.start(self._services.queues.run)
         nursery.start_soon(self._services.producer_ids.run)
         nursery.start_soon(self._server.run, self._bound.listeners)
-        return Broker(self._listening, self._advertised, cluster, self._replicas, self._services.groups)
+        services = self._services
+        return Broker(self._listening, self._advertised, cluster, self._replicas, services.groups, services.queues)
 
     async def stop(self) -> None:
         if len(self._cluster.brokers) > 1:

@@ -59,7 +59,10 @@ class Log:
         """The high watermark, as far as it is known here. Retention leaves everything from there on."""
         self.applies_retention = False
         """Only the leader's log does. The others follow its start, and so stay the same as it."""
+        self.limit_retention: Callable[[int], int] = lambda offset: offset
+        """Given the offset before which retention would remove all, says how far it may go."""
         self.era = Era()
+        self._trimming_to = 0
         self._segments = state.segments
         self._files = files
         self._syncer = syncer
@@ -83,6 +86,11 @@ class Log:
     def first_offset(self) -> int:
         """Where the first segment begins, which a trim may have left before the log's start."""
         return self._segments[0].base_offset
+
+    @property
+    def doomed_before(self) -> int:
+        """The start offset, once any trim that is under way has ended."""
+        return max(self.start_offset, self._trimming_to)
 
     @property
     def has_just_rolled(self) -> bool:
@@ -172,6 +180,7 @@ class Log:
 
     async def trim(self, offset: int, may_roll: bool = True) -> None:
         """Drops the records before `offset`, durably. Raises OSError if that could not be made durable."""
+        self._trimming_to = max(self._trimming_to, offset)
         async with self._upkeep:
             await self._trim(offset, may_roll)
 
@@ -185,9 +194,9 @@ class Log:
             self.producers.expire(now_ms)
         retained = self.start_offset
         if self.applies_retention:
-            retained = max(
-                retained, retention.retained_from(self._segments, self.settings, now_ms, self.committed_offset)
-            )
+            retained_from = partial(retention.retained_from, self._segments, self.settings, now_ms)
+            if (expired := retained_from(self.committed_offset)) > retained:
+                retained = max(retained, retained_from(self.limit_retention(expired)))
         if retained > self.stored_start_offset or self._dropped:
             await self.trim(retained, may_roll=self.applies_retention)
         elif self._bytes_since_checkpoint >= CHECKPOINT_EVERY_BYTES or now - self._checkpoint_time > CHECKPOINT_EVERY_S:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import trio
 
 from logbroker.metadata.model import PartitionState
-from logbroker.partition import timestamps, validation
+from logbroker.partition import arrivals, timestamps, validation
+from logbroker.partition.files import OpenFiles
 from logbroker.partition.log import Log
 from logbroker.partition.producers import StoredBatch
 from logbroker.partition.scanning import Damage, is_damage
@@ -24,6 +25,7 @@ from logbroker.wire.errors import ErrorCode, KafkaError
 
 HANDOVER_PAUSE_S = 1.5
 _FOLLOWERS_TIMEOUT_S = 20
+_INLINE_READ_BYTES = 2**20
 
 
 class Surroundings(NamedTuple):
@@ -169,10 +171,10 @@ class Leader:
         self._write(header, batch, may_use_reserve=False)
         return StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
 
-    def append_own(self, batch: bytearray) -> int:
-        """Stores a batch that the broker built, and returns the offset after it. It may use the disk reserve."""
+    def append_own(self, batch: bytearray, may_use_reserve: bool = True) -> int:
+        """Stores a batch that the broker built, and returns the offset after it."""
         self._check_takes_writes(acks_all=True)
-        self._write(read_header(batch), memoryview(batch), may_use_reserve=True)
+        self._write(read_header(batch), memoryview(batch), may_use_reserve)
         return self.log.end_offset
 
     async def committed(self, next_offset: int) -> None:
@@ -190,19 +192,32 @@ class Leader:
     async def read(self, offset: int, max_bytes: int) -> bytes:
         """Whole committed batches from the one that holds `offset`, at least one if there is any."""
         self.check_in_range(offset)
+        return (await self.read_timed(offset, max_bytes))[0] if offset < self.high_watermark else b""
+
+    async def read_timed(self, offset: int, max_bytes: int) -> tuple[bytes, list[tuple[int, int]]]:
+        """As `read`, for a committed offset. It also gives offsets, each with the arrival time from there on."""
+        self.check_in_range(offset)
         if offset >= self.high_watermark:
-            return b""
+            raise KafkaError(ErrorCode.OFFSET_NOT_AVAILABLE)
         reader = self.log.reader(offset, self.high_watermark)
 
-        def read() -> bytes:
+        def read() -> tuple[bytes, list[tuple[int, int]]]:
             found = reader.find(max_bytes, at_least_one=True)
-            return found.read() if found else b""
+            assert found is not None
+            return found.read(), reader.arrivals(found)
 
         try:
-            return await self._storage.read(read)
+            is_quick = not reader.blocks and len(reader.find(max_bytes, at_least_one=True) or b"") <= _INLINE_READ_BYTES
+            return read() if is_quick else await self._storage.read(read)
         except (OSError, Damage) as error:
             self.check_in_range(offset)
             raise self.report_read_error(error) from error
+
+    async def arrival_of(self, offset: int) -> int:
+        return await self._search_index(arrivals.arrival_of, offset)
+
+    async def offset_at_arrival(self, time_ms: int) -> int:
+        return await self._search_index(arrivals.offset_at_arrival, time_ms)
 
     def check_in_range(self, offset: int) -> None:
         if self.closed:
@@ -245,6 +260,12 @@ class Leader:
                 await self._wait(self.watchers)
             return self._check_all_candidates_in_sync(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the trim has not reached every in-sync replica")
+
+    async def _search_index(self, search: Callable[[OpenFiles, list[SegmentView], int], int], target: int) -> int:
+        try:
+            return await self._storage.read(partial(search, self._storage.files, self.log.segments(), target))
+        except OSError as error:
+            raise self.report_read_error(error) from error
 
     async def _once_committed(self, found: Found | None) -> Found | None:
         with trio.move_on_after(1), suppress(KafkaError):

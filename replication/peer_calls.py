@@ -29,6 +29,8 @@ class Hello(OwnCall[Challenge]):
 class Prove(OwnCall[None]):
     name = "peer.prove"
     proof: bytes
+    follows: bool = True
+    """Whether this connection is to carry the caller's replication, in place of any earlier one."""
 
 
 def proof(secret: bytes, role: bytes, hello: Hello, answerer: int, answerer_nonce: bytes) -> bytes:

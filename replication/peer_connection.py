@@ -30,14 +30,18 @@ class PeerConnection:
         self._sending = trio.Lock()
         self._buffer = bytearray()
 
-    async def authenticate(self, cluster: Cluster, peer: int) -> None:
+    async def authenticate(self, cluster: Cluster, peer: int, follows: bool = True) -> None:
         hello = Hello(cluster.this_broker, cluster.random.randbytes(NONCE_BYTES))
         await self.send(hello)
         challenge = hello.result(await self.receive())
         if not hmac.compare_digest(challenge.proof, proof(cluster.secret, b"answerer", hello, peer, challenge.nonce)):
             raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, f"it is not broker {peer} of this cluster")
-        await self.send(prove := Prove(proof(cluster.secret, b"caller", hello, peer, challenge.nonce)))
+        await self.send(prove := Prove(proof(cluster.secret, b"caller", hello, peer, challenge.nonce), follows))
         prove.result(await self.receive())
+
+    async def close(self) -> None:
+        with trio.CancelScope(shield=True):
+            await trio.aclose_forcefully(self._stream)
 
     async def send(self, call: OwnCall[Any]) -> None:
         async with self._sending:

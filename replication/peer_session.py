@@ -15,13 +15,19 @@ class PeerSession:
         self._cluster = cluster
         self._replicas = replicas
         self._awaited: tuple[Broker, bytes] | None = None
+        self._is_proved = False
         self._feed: Feed | None = None
+
+    def check_proved(self) -> None:
+        if not self._is_proved:
+            raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, "only this cluster's brokers may make this call")
 
     @property
     def feed(self) -> Feed:
         """Raises KafkaError unless the connection has proved the cluster's secret."""
+        self.check_proved()
         if self._feed is None:
-            raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, "only this cluster's brokers may make this call")
+            raise KafkaError(ErrorCode.INVALID_REQUEST, "this connection is not a follower's")
         return self._feed
 
     def hello(self, hello: Hello) -> Challenge:
@@ -31,9 +37,11 @@ class PeerSession:
 
     def prove(self, prove: Prove) -> None:
         awaited, self._awaited = self._awaited, None
-        if self._feed or awaited is None or not hmac.compare_digest(prove.proof, awaited[1]):
+        if self._is_proved or awaited is None or not hmac.compare_digest(prove.proof, awaited[1]):
             raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, "that does not prove the cluster's secret")
-        self._feed = self._replicas.open_feed(awaited[0])
+        if prove.follows:
+            self._feed = self._replicas.open_feed(awaited[0])
+        self._is_proved = True
 
     def close(self) -> None:
         if self._feed:

@@ -1,6 +1,6 @@
 """The replicas on this broker. Each takes its role in the same step as the view of the metadata changes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import trio
@@ -36,6 +36,8 @@ class Replicas:
         self.chores: dict[PartitionId, int | Prefix | Exception | None] = {}
         """For each: where to rewind to, damage to repair, or None to see whether it belongs here."""
         self.has_chores = trio.Event()
+        self.limit_retention: Callable[[PartitionId, int], int] = lambda _, offset: offset
+        """As `Log.limit_retention`."""
         self.peers = Peers(
             cluster, lambda node: Follower(node, cluster, dial, storage.space, self._rewind, self.attention.wake)
         )
@@ -104,6 +106,7 @@ class Replicas:
 
     def add(self, replica: Replica) -> None:
         self.hosted[replica.partition] = replica
+        replica.log.limit_retention = lambda offset: self.limit_retention(replica.partition, offset)
         replica.log.on_failure = partial(self.attention.now, replica)
         self._take_role(replica, replica.state)
 

@@ -40,6 +40,8 @@ class Service(Generic[MachineT]):
     restore: Restore[MachineT]
     loaded: Callable[[], None]
     """Called whenever a partition starts to take writes."""
+    placed_by: Callable[[str], str] = str
+    """The part of a name that picks its partition."""
 
 
 @dataclass
@@ -77,7 +79,7 @@ class Runtime(Generic[MachineT]):
         await self._catch_up()
         leaders = [self._replicas.who_leads(topic, index)[0] for index in range(topic.partitions)]
         brokers = self._cluster.known_brokers()
-        return [brokers.get(leaders[partition_for(name, topic.partitions)]) for name in names]
+        return [brokers.get(leaders[self._index_for(name, topic)]) for name in names]
 
     def submit(self, name: str, event: Event[MachineT, T]) -> Reply[T]:
         """Runs the event on the name's machine before returning. Every KafkaError comes through the reply."""
@@ -85,7 +87,7 @@ class Runtime(Generic[MachineT]):
         try:
             if (topic := self._topic) is None:
                 raise KafkaError(ErrorCode.NOT_COORDINATOR)
-            shard = self._shard(topic, partition_for(name, topic.partitions))
+            shard = self._shard(topic, self._index_for(name, topic))
         except KafkaError as error:
             reply.give(error)
         else:
@@ -123,6 +125,9 @@ class Runtime(Generic[MachineT]):
     @property
     def _topic(self) -> Topic | None:
         return self._cluster.topics.get(self._service.topic)
+
+    def _index_for(self, name: str, topic: Topic) -> int:
+        return partition_for(self._service.placed_by(name), topic.partitions)
 
     def _shard(self, topic: Topic, index: int) -> Shard[MachineT]:
         try:

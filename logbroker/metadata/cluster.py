@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 import trio
 
 from logbroker.metadata import model
-from logbroker.metadata.model import Broker, BrokerSettings, DeletedTopic, Node, PartitionState, Topic, Value
+from logbroker.metadata.model import Broker, BrokerSettings, DeletedTopic, Node, PartitionState, Queue, Topic, Value
 from logbroker.metadata.store import MAX_SWAP_KEYS, CannotServe, Changes, Store, StoreError, Swap
 from logbroker.wire import cbor
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -34,6 +34,7 @@ class Cluster:
         self.revision = 0
         self.topics: dict[str, Topic] = {}
         self.topics_by_id: dict[Uuid, Topic] = {}
+        self.queues: dict[str, Queue] = {}
         self.deleted_topics: dict[Uuid, DeletedTopic] = {}
         self.store = store
         self._values: dict[str, tuple[Value, int]] = {}
@@ -70,6 +71,11 @@ class Cluster:
         if (topic := self.topics_by_id.get(topic_id)) is None:
             raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID, f"no topic has the id {topic_id.hex()}")
         return topic
+
+    def queue(self, name: str) -> Queue:
+        if (queue := self.queues.get(name)) is None:
+            raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, f"queue {name[:300]!r} does not exist")
+        return queue
 
     def partition(self, topic_id: Uuid, index: int) -> PartitionState:
         if (state := self.get(model.partition_key(topic_id, index), PartitionState)) is None:
@@ -194,6 +200,8 @@ class Cluster:
         match self._values.pop(key, (None, 0))[0]:
             case Topic() as old:
                 del self.topics[old.name], self.topics_by_id[old.id]
+            case Queue() as old:
+                del self.queues[old.name]
             case DeletedTopic() as old:
                 del self.deleted_topics[old.id]
             case Broker() as old:
@@ -206,6 +214,8 @@ class Cluster:
         match value:
             case Topic():
                 self.topics[value.name] = self.topics_by_id[value.id] = value
+            case Queue():
+                self.queues[value.name] = value
             case DeletedTopic():
                 self.deleted_topics[value.id] = value
             case Broker():

@@ -9,7 +9,8 @@ from logbroker.wire.schema import Uuid
 MODEL_VERSION = 1
 NOBODY = -1
 GROUPS_TOPIC = "__consumer_offsets"
-INTERNAL_TOPICS = frozenset({GROUPS_TOPIC, "__transaction_state", "__share_group_state"})
+QUEUES_TOPIC = "__share_group_state"
+INTERNAL_TOPICS = frozenset({GROUPS_TOPIC, QUEUES_TOPIC, "__transaction_state"})
 
 
 class Broker(msgspec.Struct, frozen=True):
@@ -53,6 +54,27 @@ class Topic(msgspec.Struct, frozen=True):
     @property
     def internal(self) -> bool:
         return self.name in INTERNAL_TOPICS
+
+
+class Queue(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Topics are known by name, so one that is made again goes on feeding the queue."""
+
+    name: str
+    id: Uuid
+    lanes: tuple[str, ...] = ()
+    """The highest first."""
+    subscribed: tuple[str, ...] = ()
+    """Other topics that share consumers have asked for. Together they make one more lane, the lowest."""
+    settings: dict[str, str] = {}
+    redriven: tuple[tuple[Uuid, int, int], ...] = ()
+    """For partitions of the dead-letter topic: the offset before which all has been sent back."""
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return self.lanes + self.subscribed
+
+    def lane_of(self, topic: str) -> int:
+        return self.lanes.index(topic) if topic in self.lanes else len(self.lanes)
 
 
 class LogEnd(NamedTuple):
@@ -114,7 +136,7 @@ class ProducerIds(msgspec.Struct, frozen=True):
 
 
 Value: TypeAlias = (
-    Broker | Node | ClusterIdentity | Topic | PartitionState | DeletedTopic | BrokerSettings | ProducerIds
+    Broker | Node | ClusterIdentity | Topic | Queue | PartitionState | DeletedTopic | BrokerSettings | ProducerIds
 )
 
 CLUSTER_KEY = "cluster"
@@ -125,6 +147,7 @@ KINDS: dict[str, type[Value]] = {
     "brokers": Broker,
     "nodes": Node,
     "topics": Topic,
+    "queues": Queue,
     "partitions": PartitionState,
     "deleted": DeletedTopic,
     "settings": BrokerSettings,
@@ -142,6 +165,10 @@ def node_key(node_id: int) -> str:
 
 def topic_key(name: str) -> str:
     return f"topics/{name}"
+
+
+def queue_key(name: str) -> str:
+    return f"queues/{name}"
 
 
 def partition_key(topic_id: Uuid, index: int) -> str:

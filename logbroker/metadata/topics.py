@@ -116,14 +116,14 @@ def plan_files_removed(cluster: Cluster, topic_id: Uuid) -> Edit:
 async def auto_create(cluster: Cluster, name: str) -> Topic:
     """The topic, created with the default settings if it is missing."""
     topic = new_topic(cluster, name, {})
-    return await _ensure(cluster, topic, int(settings.layers(cluster).value(settings.NUM_PARTITIONS)))
+    return await ensure(cluster, topic, int(settings.layers(cluster).value(settings.NUM_PARTITIONS)))
 
 
 async def ensure_internal(cluster: Cluster, name: str, partitions: int) -> Topic:
-    return cluster.topics.get(name) or await _ensure(cluster, new_topic(cluster, name, _INTERNAL_SETTINGS), partitions)
+    return cluster.topics.get(name) or await ensure(cluster, new_topic(cluster, name, _INTERNAL_SETTINGS), partitions)
 
 
-async def _ensure(cluster: Cluster, topic: Topic, partitions: int) -> Topic:
+async def ensure(cluster: Cluster, topic: Topic, partitions: int) -> Topic:
     placement = place(cluster, partitions, members.internal_copies(cluster) if topic.internal else None)
     await cluster.change(lambda: {} if topic.name in cluster.topics else plan_creation(cluster, topic, placement))
     return cluster.topic(topic.name)

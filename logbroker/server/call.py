@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
+from logbroker.coordinators.queues.service import Queues
+from logbroker.coordinators.queues.workers import Presence
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.ids import ProducerIdSource
 from logbroker.replication.fetching import Fetcher
@@ -27,6 +29,7 @@ class Services(NamedTuple):
     cluster: Cluster
     replicas: Replicas
     groups: GroupCoordinator
+    queues: Queues
     producer_ids: ProducerIdSource
     routes: Sequence["Route"]
 
@@ -37,6 +40,7 @@ class Call:
     cluster: Cluster
     replicas: Replicas
     groups: GroupCoordinator
+    queues: Queues
     producer_ids: ProducerIdSource
     routes: Sequence["Route"]
     # Of the connection:
@@ -44,6 +48,7 @@ class Call:
     fetcher: Fetcher
     refusals: Refusals
     peer: PeerSession
+    presence: Presence
     # Of the request:
     client_id: str
     version: int
@@ -71,3 +76,4 @@ class OwnRoute:
     call_type: type[OwnCall[Any]]
     handler: Callable[[Call, Any], Awaitable[OwnResponse | Later[OwnResponse] | None]]
     max_body_bytes: int = 4096
+    peers_only: bool = False

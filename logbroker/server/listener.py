@@ -7,6 +7,7 @@ from functools import partial
 
 import trio
 
+from logbroker.coordinators.queues.workers import Presence
 from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
 from logbroker.server.call import Call, Services
@@ -27,7 +28,7 @@ class Server:
         self._services = services
         self._max_connections = max_connections
         self._memory = RequestMemory()
-        self._connections: dict[Connection, Fetcher] = {}
+        self._connections: dict[Connection, tuple[Fetcher, Presence]] = {}
         self._connection_ended = trio.lowlevel.ParkingLot()
         self._accepting = trio.CancelScope()
         self._was_full = False
@@ -48,9 +49,10 @@ class Server:
     async def stop_taking_requests(self) -> None:
         """Returns once every request that was taken has had its effect."""
         self._accepting.cancel()
-        for connection, fetcher in self._connections.items():
+        for connection, (fetcher, presence) in self._connections.items():
             connection.stop_reading()
             fetcher.hurry()
+            presence.hurry()
         for connection in list(self._connections):
             await connection.reading_ended.wait()
 
@@ -77,18 +79,19 @@ class Server:
                 self._was_full = False
                 services, link = self._services, link_over(stream)
                 fetcher, peer = Fetcher(services.replicas.storage), PeerSession(services.cluster, services.replicas)
-                connection = Connection(
-                    link, self._memory, partial(Call, *services, link.peer_host, fetcher, Refusals(), peer)
-                )
-                self._connections[connection] = fetcher
-                connections.start_soon(self._serve, connection, link, peer)
+                presence = Presence()
+                new_call = partial(Call, *services, link.peer_host, fetcher, Refusals(), peer, presence)
+                connection = Connection(link, self._memory, new_call)
+                self._connections[connection] = fetcher, presence
+                connections.start_soon(self._serve, connection, link, peer, presence)
 
-    async def _serve(self, connection: Connection, link: Link, peer: PeerSession) -> None:
+    async def _serve(self, connection: Connection, link: Link, peer: PeerSession, presence: Presence) -> None:
         try:
             try:
                 await connection.run()
             finally:
                 peer.close()
+                presence.close()
             await link.linger()
         finally:
             del self._connections[connection]

@@ -129,14 +129,22 @@ def records_bytes(header: BatchHeader, batch: memoryview, max_bytes: int = MAX_D
 
 def read_records(header: BatchHeader, batch: memoryview) -> list[StoredRecord]:
     """The records of a stored batch. Raises CORRUPT_MESSAGE rather than return a damaged one."""
+    return read_sized_records(header, batch, None)[0]
+
+
+def read_sized_records(header: BatchHeader, batch: memoryview, max_bytes: int | None) -> tuple[list[StoredRecord], int]:
+    """As `read_records`, with their decompressed size. Past a `max_bytes` it raises OutputTooLarge."""
     try:
         if not crc_matches(header, batch):
             raise ValueError("its CRC is wrong")
-        records = kernel.parse_records(records_bytes(header, batch), header.base_offset, header.base_timestamp)
+        data = records_bytes(header, batch, max_bytes or MAX_DECOMPRESSED_BYTES)
+        records = kernel.parse_records(data, header.base_offset, header.base_timestamp)
     except (ValueError, OutputTooLarge) as error:
+        if max_bytes and isinstance(error, OutputTooLarge):
+            raise
         reason = str(error) or f"it decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes"
         message = f"the batch at offset {header.base_offset} cannot be read: {reason}"
         raise KafkaError(ErrorCode.CORRUPT_MESSAGE, message) from None
     if header.attributes & LOG_APPEND_TIME:
-        return [(offset, header.max_timestamp, key, value, headers) for offset, _, key, value, headers in records]
-    return records
+        records = [(offset, header.max_timestamp, key, value, headers) for offset, _, key, value, headers in records]
+    return records, len(data)

@@ -37,8 +37,8 @@ async def store(world, *values, **producer):
     return answer.base_offset
 
 
-async def next_leader(world, old):
-    return await world.until(lambda: (leader := world.leader_of("t")) is not old and leader)
+async def next_leader(world, old, topic="t"):
+    return await world.until(lambda: (leader := world.leader_of(topic)) is not old and leader)
 
 
 async def until_identical(world, nodes=(1, 2, 3)):

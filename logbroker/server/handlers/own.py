@@ -1,18 +1,20 @@
 """Our own calls, which share one API key."""
 
 from logbroker.server.call import Call, Later, OwnRoute, Route
-from logbroker.server.handlers import admin, peers
+from logbroker.server.handlers import admin, peers, queues
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnRequest, OwnResponse, read_body
 
 OWN_ROUTES: dict[str, OwnRoute] = {
-    route.call_type.name: route for module in (admin, peers) for route in module.OWN_ROUTES
+    route.call_type.name: route for module in (admin, peers, queues) for route in module.OWN_ROUTES
 }
 
 
 async def own(call: Call, request: OwnRequest) -> OwnResponse | Later[OwnResponse] | None:
     if (route := OWN_ROUTES.get(request.name)) is None:
         raise KafkaError(ErrorCode.UNSUPPORTED_VERSION, f"this broker has no call {request.name[:100]!r}")
+    if route.peers_only:
+        call.peer.check_proved()
     if len(request.body) > route.max_body_bytes:
         raise KafkaError(ErrorCode.INVALID_REQUEST, f"{request.name} takes at most {route.max_body_bytes} bytes")
     return await route.handler(call, read_body(request.body, route.call_type))

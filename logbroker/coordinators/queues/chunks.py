@@ -1,0 +1,155 @@
+"""Stretches of a log as records, of which a broker keeps a few at hand for all its queues.
+
+Jobs go out in batches of their own, so one stored batch can be spread over many workers without being sent to each.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from operator import itemgetter
+
+from logbroker.coordinators.queues.runs import Run
+from logbroker.partition.storage import Storage
+from logbroker.replication.leader import Leader
+from logbroker.wire import batch as batches
+from logbroker.wire.compression import OutputTooLarge
+from logbroker.wire.jobs import COUNT
+from logbroker.wire.schema import NewRecord, StoredRecord
+
+CACHE_BYTES = 24 * 2**20
+READ_AHEAD_BYTES = 128 * 2**10
+READ_BACK_BYTES = 16 * 2**10
+"""For a retry, whose neighbours are most likely settled."""
+_CHUNKS_PER_LOG = 8
+_INLINE_BYTES = 256 * 2**10
+_RECORD_MEMORY_BYTES = 250
+
+_offset = itemgetter(0)
+
+
+@dataclass(eq=False)
+class Chunk:
+    """All the records from `first` to just before `stop`. Offsets may have gaps."""
+
+    first: int
+    stop: int
+    records: list[StoredRecord] = field(default_factory=list)
+    arrivals: Sequence[tuple[int, int]] = ()
+    """Offsets, each with the time at which the records from there on arrived."""
+    size_bytes: int = 0
+
+    def between(self, first: int, last: int) -> list[StoredRecord]:
+        return self.records[
+            bisect_left(self.records, first, key=_offset) : bisect_right(self.records, last, key=_offset)
+        ]
+
+    def reach(self, first: int, max_bytes: int, max_records: int) -> int:
+        """The last offset of the gapless records from `first` on that fit, which is at least one if it is there."""
+        at = bisect_left(self.records, first, key=_offset)
+        places = range(at, min(len(self.records), at + max_records))
+        count = bisect_right(places, first - at, key=lambda place: self.records[place][0] - place)
+        if self.size_bytes > max_bytes:
+            for fitting in range(count):
+                _, _, key, value, headers = self.records[at + fitting]
+                max_bytes -= 16 + len(key or b"") + len(value or b"") + sum(len(n) + len(c or b"") for n, c in headers)
+                if max_bytes < 0:
+                    return first + max(fitting, 1) - 1
+        return first + count - 1
+
+
+def chunk_of_one(offset: int, batch: bytes) -> Chunk:
+    """Raises KafkaError unless the batch starts with a sound record."""
+    records = [record for each in batches.split_batches(batch) for record in batches.read_records(*each)]
+    return Chunk(offset, offset + 1, [(offset, *record[1:]) for record in records[:1]], size_bytes=len(batch))
+
+
+def records_of(chunk: Chunk, run: Run) -> Iterator[tuple[int, NewRecord]]:
+    """As a worker sees them."""
+    for offset, timestamp_ms, key, value, headers in chunk.between(run.first, run.last):
+        if run.writes:
+            headers = (*(header for header in headers if header[0] != COUNT), (COUNT, b"%d" % run.writes))
+        yield offset, (timestamp_ms, key, value, headers)
+
+
+def batch_for(chunk: Chunk, run: Run, leader_epoch: int) -> bytearray:
+    if run.writes:
+        records = [record for _, record in records_of(chunk, run)]
+    else:
+        records = [record[1:] for record in chunk.between(run.first, run.last)]
+    batch = batches.build_batch(records)
+    batches.place(batches.read_header(batch), memoryview(batch), run.first, leader_epoch)
+    return batch
+
+
+class Chunks:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._by_log: OrderedDict[Leader, list[Chunk]] = OrderedDict()
+        """The most recently used last, both here and in each list."""
+        self._memory_bytes = 0
+
+    def at_hand(self, leader: Leader, offset: int) -> Chunk | None:
+        for chunk in reversed(kept := self._by_log.get(leader, [])):
+            if chunk.first <= offset < chunk.stop:
+                kept.remove(chunk)
+                kept.append(chunk)
+                self._by_log.move_to_end(leader)
+                return chunk
+        return None
+
+    async def read(self, leader: Leader, offset: int, max_bytes: int, keep: bool = True) -> Chunk:
+        """The chunk that holds a committed offset. Raises KafkaError."""
+        if chunk := self.at_hand(leader, offset):
+            return chunk
+        data, arrivals = await leader.read_timed(offset, max_bytes)
+        stored = list(batches.split_batches(data))
+        chunk = None
+        if len(data) <= _INLINE_BYTES:
+            with suppress(OutputTooLarge):
+                chunk = _decode(offset, stored, _INLINE_BYTES, whole_first=False)
+        chunk = chunk or await self._storage.decompress(
+            partial(_decode, offset, stored, 8 * max_bytes, whole_first=True)
+        )
+        chunk.arrivals = arrivals
+        if keep and not leader.closed:
+            self._keep(leader, chunk)
+        return chunk
+
+    def forget(self, leader: Leader) -> None:
+        self._memory_bytes -= sum(map(_memory, self._by_log.pop(leader, [])))
+
+    def _keep(self, leader: Leader, chunk: Chunk) -> None:
+        self._memory_bytes += _memory(chunk)
+        if len(kept := self._by_log.pop(leader, [])) >= _CHUNKS_PER_LOG:
+            self._memory_bytes -= _memory(kept.pop(0))
+        self._by_log[leader] = [*kept, chunk]
+        while self._memory_bytes > CACHE_BYTES:
+            oldest, chunks = next(iter(self._by_log.items()))
+            if chunks[0] is chunk:
+                break
+            self._memory_bytes -= _memory(chunks.pop(0))
+            if not chunks:
+                del self._by_log[oldest]
+
+
+def _memory(chunk: Chunk) -> int:
+    return chunk.size_bytes + _RECORD_MEMORY_BYTES * len(chunk.records)
+
+
+def _decode(
+    offset: int, stored: Iterable[tuple[batches.BatchHeader, memoryview]], max_bytes: int, whole_first: bool
+) -> Chunk:
+    """Stops once it has `max_bytes`. Without `whole_first`, a batch that decompresses to more raises OutputTooLarge."""
+    chunk = Chunk(offset, offset)
+    for header, batch in stored:
+        chunk.first, chunk.stop = min(chunk.first, header.base_offset), header.next_offset
+        if not header.attributes & batches.CONTROL:
+            records, size_bytes = batches.read_sized_records(header, batch, None if whole_first else max_bytes)
+            chunk.records += records
+            chunk.size_bytes += size_bytes
+        if chunk.size_bytes >= max_bytes:
+            break
+    return chunk

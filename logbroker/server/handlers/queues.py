@@ -1,0 +1,124 @@
+"""Our own calls about queues."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from logbroker.coordinators.queues.peer_calls import PEER_CALLS
+from logbroker.coordinators.queues.workers import MAX_TAKE_BYTES, Partition
+from logbroker.metadata import queues
+from logbroker.metadata.model import Queue
+from logbroker.server.call import Call, Later, OwnRoute
+from logbroker.wire import queue_calls as calls
+from logbroker.wire.batch import MAX_BATCH_BYTES
+from logbroker.wire.errors import KafkaError
+from logbroker.wire.own import OwnCall, OwnResponse, respond
+
+
+def _spec(queue: Queue) -> calls.QueueSpec:
+    settings = queues.settings_of(queue)
+    return calls.QueueSpec(queue.name, queue.id, [*queue.lanes], [*queue.subscribed], settings, [*queue.redriven])
+
+
+async def create(call: Call, body: calls.CreateQueue) -> OwnResponse:
+    queue = await queues.create(call.cluster, body.queue, body.lanes, body.settings, body.exist_ok)
+    await call.replicas.settled()
+    return respond(_spec(queue))
+
+
+async def alter(call: Call, body: calls.AlterQueue) -> OwnResponse:
+    return respond(_spec(await queues.alter(call.cluster, body.queue, body.lanes, body.settings)))
+
+
+async def delete(call: Call, body: calls.DeleteQueue) -> OwnResponse:
+    await call.queues.delete(body.queue)
+    return respond(None)
+
+
+async def find(call: Call, body: calls.FindQueues) -> OwnResponse:
+    names = sorted(call.cluster.queues) if body.queue is None else [body.queue]
+    return respond([_spec(call.cluster.queue(name)) for name in names])
+
+
+async def measure(call: Call, body: calls.MeasureQueue) -> Later[OwnResponse]:
+    return _responding(partial(call.queues.survey.measure, call.cluster.queue(body.queue)))
+
+
+async def place(call: Call, body: calls.FindPlace) -> Later[OwnResponse]:
+    queue, topic = call.cluster.queue(body.queue), call.cluster.topic(body.topic)
+    return _responding(partial(call.queues.survey.place, queue, topic, body.partition, body.offset))
+
+
+async def take(call: Call, body: calls.TakeJobs) -> Later[OwnResponse]:
+    desk = call.queues.desk(body.queue)
+    request = desk.take(desk.attend(body.worker, call.presence), body.max_jobs, MAX_TAKE_BYTES, body.wait_ms / 1000)
+
+    async def answer() -> OwnResponse:
+        deliveries = await request.result()
+        handouts = [calls.Handout(each.source.topic.name, *each.source.partition, each.attempts) for each in deliveries]
+        response = respond(calls.Taken(handouts, desk.policy.lock_ms, desk.policy.attempts))
+        response.batches += [each.records for each in deliveries]
+        return response
+
+    return answer
+
+
+async def settle(call: Call, body: calls.SettleJobs) -> Later[OwnResponse]:
+    desk = call.queues.desk(body.queue)
+    outcomes: list[Later[None] | KafkaError] = []
+    for topic_id, index, acknowledgement in body.entries:
+        try:
+            outcomes.append(desk.acknowledge(body.worker, desk.source((topic_id, index)), [acknowledgement]))
+        except KafkaError as error:
+            outcomes.append(error)
+
+    async def codes() -> list[int]:
+        failed: dict[Partition, int] = defaultdict(int)  # So that a partition's time-out is waited for only once.
+        results = []
+        for (topic_id, index, _), outcome in zip(body.entries, outcomes, strict=True):
+            if not isinstance(outcome, KafkaError) and not failed[topic_id, index]:
+                try:
+                    await outcome()
+                except KafkaError as error:
+                    failed[topic_id, index] = error.code
+            results.append(int(outcome.code if isinstance(outcome, KafkaError) else failed[topic_id, index]))
+        return results
+
+    return _responding(codes)
+
+
+async def revive(call: Call, body: calls.ReviveJobs) -> OwnResponse:
+    await call.queues.revive(body.queue, (body.topic_id, body.partition), body.jobs)
+    return respond(None)
+
+
+async def note_redriven(call: Call, body: calls.NoteRedriven) -> OwnResponse:
+    await queues.note_redriven(call.cluster, body.queue, body.topic_id, body.partition, body.offset)
+    return respond(None)
+
+
+async def from_peer(call: Call, body: OwnCall[Any]) -> Later[OwnResponse]:
+    return _responding(partial(call.queues.answer, body))
+
+
+def _responding(result: Callable[[], Awaitable[object]]) -> Later[OwnResponse]:
+    async def answer() -> OwnResponse:
+        return respond(await result())
+
+    return answer
+
+
+OWN_ROUTES = [
+    OwnRoute(calls.CreateQueue, create, calls.MAX_CALL_BYTES),
+    OwnRoute(calls.AlterQueue, alter, calls.MAX_CALL_BYTES),
+    OwnRoute(calls.DeleteQueue, delete),
+    OwnRoute(calls.FindQueues, find),
+    OwnRoute(calls.MeasureQueue, measure),
+    OwnRoute(calls.FindPlace, place),
+    OwnRoute(calls.TakeJobs, take),
+    OwnRoute(calls.SettleJobs, settle, calls.MAX_CALL_BYTES),
+    OwnRoute(calls.ReviveJobs, revive, calls.MAX_REVIVE_BYTES),
+    OwnRoute(calls.NoteRedriven, note_redriven),
+    *(OwnRoute(each, from_peer, MAX_BATCH_BYTES, peers_only=True) for each in PEER_CALLS),
+]
