@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bench.idle import Idle
 from bench.topic import Run
-from bench.workloads import Consume, Produce, Start, Workload
+from bench.workloads import Consume, Produce, Queue, Start, Workload
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,13 @@ ROWS = [
         Produce(2_000_000, 8, "default", ("-codec=lz4",)),
     ),
     Row("consume", "Replay of 1 GB from the start, 8 partitions", 1.0, RATE, Consume(5_000_000, 8)),
+    Row(
+        "queue",
+        "Jobs taken and accepted by a Java share consumer, 8 partitions, durable",
+        1.0,
+        RATE,
+        Queue(1_000_000, 8),
+    ),
     Row("start", "Launch to the first acknowledged record, empty folder", 10, TIME, Start()),
     Row("memory", "Resident memory after `produce`", 5, MEMORY, _BATCHED),
     Row("idle", "20 consumers parked on an empty topic", None, CPU, Idle(20)),

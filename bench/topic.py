@@ -10,7 +10,7 @@ import msgspec
 import psutil
 
 from bench.contenders import Broker
-from tests.support import peers
+from tests.support import kafka, peers
 from tests.support.waiting import wait_until
 
 
@@ -52,6 +52,12 @@ class Topic:
         """Reads the topic from its start, and raises unless it holds exactly that many records."""
         return self._load("consume", records=records)
 
+    def work_off(self, records: int, state_setting: str) -> Run:
+        """As a new queue, with the Java share consumer. It raises unless each record comes exactly once."""
+        source = Path(__file__).parent / "share/ShareLoad.java"
+        java = kafka.java_command(str(source), flags=("-Xmx512m", "-XX:+UseSerialGC"))
+        return self._timed([*java, self._broker.bootstrap, self.name, str(records), state_setting], records)
+
     def delete(self) -> None:
         """Leaves the disk no work to do during the next run."""
         self._load("delete")
@@ -60,8 +66,11 @@ class Topic:
 
     def _load(self, action: str, *flags: str, records: int = 0) -> Run:
         target = [f"-bootstrap={self._broker.bootstrap}", f"-topic={self.name}", f"-records={records}"]
+        return self._timed([str(load_program()), *target, *flags, action], records)
+
+    def _timed(self, command: list[str], records: int) -> Run:
         before = cpu_s(self._broker.pid)
-        output = subprocess.check_output([load_program(), *target, *flags, action])
+        output = subprocess.check_output(command)
         broker_cpu_s = cpu_s(self._broker.pid) - before
         client = msgspec.json.decode(output, type=_ClientCost)
         process = psutil.Process(self._broker.pid)

@@ -61,6 +61,22 @@ class Consume:
 
 
 @dataclass(frozen=True)
+class Queue:
+    records: int
+    partitions: int
+    warm_ups: int = 2
+
+    def runs(self, contender: Contender, folder: Path, scale: float) -> Runs:
+        records = round(self.records * scale)
+        with contender.prepare(folder) as broker:
+            topic = Topic(broker, self.partitions, contender.setting["relaxed"])
+            topic.produce(records, "-batch-bytes=16384")
+            os.sync()
+            while True:
+                yield topic.work_off(records, contender.setting["durable"])
+
+
+@dataclass(frozen=True)
 class Start:
     warm_ups: int = 1  # Brings the programs into the page cache.
 
