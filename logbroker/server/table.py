@@ -12,6 +12,9 @@ from logbroker.server.handlers import (
     offsets,
     own,
     produce,
+    share_fetch,
+    share_groups,
+    share_offsets,
     topics,
 )
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -19,7 +22,10 @@ from logbroker.wire.frames import RequestHeader
 from logbroker.wire.messages.cluster import ApiVersionsRequest, ApiVersionsResponse
 from logbroker.wire.schema import Message, response_type
 
-_MODULES = (cluster, configs, consumer_groups, fetch, groups, metadata, moves, offsets, own, produce, topics)
+_MODULES = (
+    cluster, configs, consumer_groups, fetch, groups, metadata, moves, offsets, own, produce, share_fetch, share_groups,
+    share_offsets, topics,
+)  # fmt: skip
 ROUTES: list[Route] = sorted((r for module in _MODULES for r in module.ROUTES), key=lambda r: r.request_type.api.key)
 _BY_KEY = {route.request_type.api.key: route for route in ROUTES}
 

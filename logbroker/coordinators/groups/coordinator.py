@@ -10,7 +10,7 @@ from logbroker.coordinators.groups.catalog import Catalog
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.stored import KINDS
 from logbroker.coordinators.machine import Turn
-from logbroker.coordinators.runtime import Runtime, Service
+from logbroker.coordinators.runtime import Runtime, Service, partition_for
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import GROUPS_TOPIC, topic_key
 from logbroker.replication.replicas import Replicas
@@ -23,6 +23,7 @@ class GroupCoordinator:
 
     def __init__(self, cluster: Cluster, replicas: Replicas, wall_clock: Callable[[], int], random: Random) -> None:
         self._cluster = cluster
+        self._replicas = replicas
         self._cleaning_due = trio.Event()
         self.random = random
         self._catalog = Catalog()
@@ -37,6 +38,14 @@ class GroupCoordinator:
             nursery.start_soon(self._watch_topics)
             nursery.start_soon(self._drop_offsets_of_deleted_topics)
             await self.runtime.run(task_status)
+
+    def queues_here(self) -> list[str]:
+        """Those for whose names this broker is the coordinator. Until there are any, the first broker stands in."""
+        if (topic := self._cluster.topics.get(GROUPS_TOPIC)) is None:
+            return list(self._cluster.queues) if self._cluster.node_id == min(self._cluster.known_brokers()) else []
+        leaders = [self._replicas.who_leads(topic, index)[0] for index in range(topic.partitions)]
+        here = self._cluster.node_id
+        return [name for name in self._cluster.queues if leaders[partition_for(name, topic.partitions)] == here]
 
     def _update_catalog(self, keys: Iterable[str]) -> None:
         prefix = topic_key("")

@@ -12,11 +12,13 @@ from logbroker.coordinators.groups.consumer.migration import can_downgrade, down
 from logbroker.coordinators.groups.joining import CONSUMER_PROTOCOL_TYPE, Join
 from logbroker.coordinators.groups.limits import SWEEP_DELAY_S
 from logbroker.coordinators.groups.offsets import Offsets, Partition
+from logbroker.coordinators.groups.share import Share, ShareBeat
 from logbroker.coordinators.groups.stored import EPOCHS_KEY, GENERATION_KEY, Committed, Generation
 from logbroker.coordinators.machine import Key, Stored, Ticket, Turn
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.consumer_groups import JOIN_EPOCH, ConsumerGroupHeartbeatResponse
 from logbroker.wire.messages.groups import JoinGroupResponse
+from logbroker.wire.messages.share_groups import ShareGroupHeartbeatResponse
 from logbroker.wire.schema import Uuid
 
 
@@ -29,10 +31,16 @@ class Group:
             stored = records.get(GENERATION_KEY)
             self.membership = Classic(stored if isinstance(stored, Generation) else None, now_s)
         self.offsets = Offsets(records)
-        self.exists = bool(records)
+        self.share = Share(records, now_s, catalog)
+        """While this has members, the rest is blank."""
+        self.is_consumer_group = bool(records) and not self.share.members
         self._catalog = catalog
         # Counted from the load, so that members have time to return to a broker that was down for long.
-        self._sweep_s = now_s + SWEEP_DELAY_S if records else math.inf
+        self._sweep_s = now_s + SWEEP_DELAY_S if self.is_consumer_group else math.inf
+
+    @property
+    def exists(self) -> bool:
+        return self.is_consumer_group or bool(self.share.members)
 
     @property
     def classic(self) -> Classic | Guests:
@@ -41,9 +49,10 @@ class Group:
 
     @property
     def deadline_s(self) -> float:
-        return self.membership.deadline_s if self.membership.in_use else self._sweep_s
+        return min(self.membership.deadline_s if self.membership.in_use else self._sweep_s, self.share.deadline_s)
 
     def tick(self, turn: Turn) -> None:
+        self.share.tick(turn)
         if self.membership.in_use:
             self.membership.tick(turn)
             self._members_changed(turn)
@@ -52,9 +61,10 @@ class Group:
 
     def resume(self, turn: Turn) -> None:
         self.membership.resume(turn)
+        self.share.resume(turn)
 
     def join(self, turn: Turn, join: Join) -> JoinGroupResponse | Ticket[JoinGroupResponse]:
-        if not self.exists and not join.is_new:
+        if not self.is_consumer_group and not join.is_new:
             raise KafkaError(ErrorCode.UNKNOWN_MEMBER_ID)
         if isinstance(self.membership, Consumer) and not self.membership.members:
             classic = Classic(Generation(0, "", None, None, (), turn.wall_ms), turn.now_s)
@@ -75,6 +85,10 @@ class Group:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, "no group of this name follows the consumer protocol")
         self._members_changed(turn)
         return response
+
+    def share_beat(self, turn: Turn, beat: ShareBeat) -> ShareGroupHeartbeatResponse:
+        self.must_not_be_consumer_group()
+        return self.share.beat(turn, beat)
 
     def leave(self, turn: Turn, leavers: list[tuple[str, str | None]]) -> list[int]:
         was_in_use = self.membership.in_use
@@ -101,7 +115,7 @@ class Group:
             self.membership.admit_commit(member_id, generation, version, offsets)
         for (topic_id, index), committed in offsets.items():
             self.offsets.put(turn, topic_id, index, committed)
-            self.exists = True
+            self.is_consumer_group = True
         self._sweep_soon(turn)
 
     def fetch(self, member_id: str | None, epoch: int) -> Mapping[Uuid, Mapping[int, Committed]]:
@@ -136,6 +150,7 @@ class Group:
             self._sweep_soon(turn)
 
     def delete(self, turn: Turn) -> None:
+        self.share.must_be_empty()
         self.must_exist()
         if self.membership.members:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
@@ -145,11 +160,15 @@ class Group:
         else:
             turn.records[EPOCHS_KEY] = None
         self.membership = Classic(None, turn.now_s)
-        self.exists, self._sweep_s = False, math.inf
+        self.is_consumer_group, self._sweep_s = False, math.inf
 
     def must_exist(self) -> None:
-        if not self.exists:
-            raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, "there is no such group")
+        if not self.is_consumer_group:
+            raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, "there is no such consumer group")
+
+    def must_not_be_consumer_group(self) -> None:
+        if self.is_consumer_group:
+            raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, "a consumer group has this name, so no share group can")
 
     def _upgrade(self, turn: Turn, classic: Classic, beat: Beat) -> ConsumerGroupHeartbeatResponse:
         records = upgraded(classic, self._catalog, turn.wall_ms)
@@ -162,13 +181,13 @@ class Group:
         return response
 
     def _members_changed(self, turn: Turn) -> None:
-        self.exists, self._sweep_s = True, turn.now_s + SWEEP_DELAY_S
+        self.is_consumer_group, self._sweep_s = True, turn.now_s + SWEEP_DELAY_S
         if isinstance(self.membership, Consumer) and can_downgrade(self.membership):
             turn.records[GENERATION_KEY] = generation = downgrade(turn, self.membership)
             self.membership = Classic(generation, turn.now_s)
 
     def _sweep_soon(self, turn: Turn) -> None:
-        if self.exists:
+        if self.is_consumer_group:
             self._sweep_s = min(self._sweep_s, turn.now_s + SWEEP_DELAY_S)
 
     def _sweep(self, turn: Turn) -> None:

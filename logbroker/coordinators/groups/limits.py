@@ -8,6 +8,9 @@ MAX_MEMBERS = 10_000
 """Counting those that have been given an id and have yet to join with it."""
 MAX_MEMBERS_BYTES = 16 * 2**20
 """The ids, subscriptions and protocol metadata of a group's members, all told."""
+MAX_SHARE_MEMBER_ID_CHARS = 36
+MAX_DESCRIBED_PARTITIONS = 2_000_000
+"""Over all the members of a share group, each of which has every partition of its topics."""
 MAX_PATTERNS = 100
 """Different ones in a group."""
 MAX_PATTERN_CHARS = 8192

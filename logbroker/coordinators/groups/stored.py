@@ -99,6 +99,23 @@ class Holding(Stored, frozen=True):
     """It has been told to let go of these, and has yet to say that it has."""
 
 
+class ShareMember(Stored, frozen=True):
+    """A Kafka share consumer. Its group has no record of its own, being a queue."""
+
+    kind = "share-member"
+    version = 1
+
+    id: str
+    client_id: str
+    client_host: str
+    topics: tuple[str, ...]
+    assigned: dict[Uuid, int]
+    """How many partitions each topic had when the member was last told."""
+    epoch: int
+    previous_epoch: int
+    rack_id: str | None = None
+
+
 class Committed(Stored, frozen=True):
     """A group's position in one partition."""
 
@@ -115,11 +132,11 @@ class Committed(Stored, frozen=True):
 
 GENERATION_KEY: Key = (Generation.kind,)
 EPOCHS_KEY: Key = (Epochs.kind,)
-_ALL: tuple[type[Stored], ...] = (Generation, Epochs, ConsumerMember, Target, Holding, Committed)
+_ALL: tuple[type[Stored], ...] = (Generation, Epochs, ConsumerMember, Target, Holding, ShareMember, Committed)
 KINDS = {each.kind: each for each in _ALL}
 
 
-def member_key(kind: type[ConsumerMember | Target | Holding], member_id: str) -> Key:
+def member_key(kind: type[ConsumerMember | Target | Holding | ShareMember], member_id: str) -> Key:
     return kind.kind, member_id
 
 

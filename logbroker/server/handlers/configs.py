@@ -1,4 +1,4 @@
-"""Reading and changing the settings of topics and brokers."""
+"""Reading and changing the settings of topics, brokers and groups."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -14,6 +14,7 @@ from logbroker.metadata.cluster import Edit
 from logbroker.metadata.model import BrokerSettings, Topic, settings_key, topic_key
 from logbroker.metadata.setting import Kind, Layers, Setting, Source, check_all, list_items, look_up
 from logbroker.server.call import Call, Route
+from logbroker.server.handlers import group_settings
 from logbroker.server.handlers.topics import carry_out, refuse_repeat, shown_layers
 from logbroker.server.network import Address
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -24,9 +25,12 @@ from logbroker.wire.messages.configs import (
     DescribeConfigsResponse,
     IncrementalAlterConfigsRequest,
     IncrementalAlterConfigsResponse,
+    ListConfigResourcesRequest,
+    ListConfigResourcesResponse,
 )
 
-_TOPIC, _BROKER = 2, 4
+_TOPIC, _BROKER, _LOGGER, _CLIENT_METRICS, _GROUP = 2, 4, 8, 16, 32
+_SET_FOR_GROUP = 8
 
 
 class _Operation(IntEnum):
@@ -37,13 +41,14 @@ class _Operation(IntEnum):
 
 
 class _Resource(NamedTuple):
-    """A topic, this broker, or with neither, all brokers."""
+    """A topic, this broker, a group, or with none of these, all brokers."""
 
     known: Mapping[str, Setting]
     own: Mapping[str, str]
     layers: Layers
     topic: Topic | None = None
     node_id: int | None = None
+    is_group: bool = False
 
 
 def _resource(call: Call, resource_type: int, name: str) -> _Resource:
@@ -52,8 +57,11 @@ def _resource(call: Call, resource_type: int, name: str) -> _Resource:
         topics.check_name(name)
         topic = cluster.topic(name)
         return _Resource(settings.TOPIC_SETTINGS, topic.settings, shown_layers(call, topic), topic=topic)
+    if resource_type == _GROUP:
+        layers = group_settings.layers_of(call, name)
+        return _Resource(group_settings.GROUP_SETTINGS, layers.topic, layers, is_group=True)
     if resource_type != _BROKER:
-        raise KafkaError(ErrorCode.INVALID_REQUEST, "only topics and brokers have settings here")
+        raise KafkaError(ErrorCode.INVALID_REQUEST, "only topics, brokers and groups have settings here")
     if name not in ("", str(cluster.node_id)):
         raise KafkaError(ErrorCode.INVALID_REQUEST, f"this is broker {cluster.node_id}, not {name[:100]!r}")
     node_id = cluster.node_id if name else None
@@ -82,16 +90,18 @@ async def describe_configs(call: Call, request: DescribeConfigsRequest) -> Descr
 
 
 def _describe(setting: Setting, resource: _Resource, request: DescribeConfigsRequest) -> DescribeConfigsResponse.Config:
-    values = resource.layers.of(setting)
+    values = [DescribeConfigsResponse.Synonym(*layer) for layer in resource.layers.of(setting)]
+    if resource.is_group and setting.name in resource.own:
+        values[0].source = _SET_FOR_GROUP
     # The last is the default, which counts as a synonym only where this broker has a setting for it.
-    has_default = resource.node_id is not None or setting.broker_name
+    has_default = resource.node_id is not None or resource.is_group or setting.broker_name
     synonyms = values if has_default else values[:-1]
     meaning = setting.meaning or "Accepted for Kafka's sake; it has no effect here."
     return DescribeConfigsResponse.Config(
         setting.name,
         values[0].value,
         config_source=values[0].source,
-        synonyms=[DescribeConfigsResponse.Synonym(*layer) for layer in synonyms if request.include_synonyms],
+        synonyms=synonyms if request.include_synonyms else [],
         config_type=setting.kind,
         documentation=meaning if request.include_documentation else None,
     )
@@ -139,7 +149,11 @@ async def _alter_each(
         try:
             refuse_repeat(times_named[named])
             refuse_repeat(max(Counter(config.name for config in asked.configs).values(), default=0))
-            await carry_out(call, partial(_plan, call, *named, alter, asked.configs), request.validate_only)
+            if asked.resource_type == _GROUP:
+                altered = alter(_resource(call, *named), asked.configs)
+                await group_settings.change(call, asked.resource_name, altered, request.validate_only)
+            else:
+                await carry_out(call, partial(_plan, call, *named, alter, asked.configs), request.validate_only)
             results.append((ErrorCode.NONE, None, *named))
         except KafkaError as error:
             results.append((error.code, error.message, *named))
@@ -189,8 +203,26 @@ def _amended(resource: _Resource, configs: list[IncrementalAlterConfigsRequest.C
     return values
 
 
+async def list_config_resources(call: Call, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse:
+    names: dict[int, list[str]] = {
+        _GROUP: [name for name, queue in call.cluster.queues.items() if queue.settings],
+        _CLIENT_METRICS: [],
+        _LOGGER: [],
+        _BROKER: [str(node) for node in call.cluster.known_brokers()],
+        _TOPIC: list(call.cluster.topics),
+    }
+    asked = set(request.resource_types or names) if call.version else {_CLIENT_METRICS}
+    if not asked <= names.keys():
+        raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
+    resources = [
+        ListConfigResourcesResponse.Resource(name, kind) for kind in names if kind in asked for name in names[kind]
+    ]
+    return ListConfigResourcesResponse(config_resources=resources)
+
+
 ROUTES = [
     Route(DescribeConfigsRequest, describe_configs),
     Route(AlterConfigsRequest, alter_configs),
     Route(IncrementalAlterConfigsRequest, incremental_alter_configs),
+    Route(ListConfigResourcesRequest, list_config_resources),
 ]

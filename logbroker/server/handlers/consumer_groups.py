@@ -5,10 +5,11 @@ from functools import partial
 from logbroker.coordinators.groups.consumer.beats import read_beat
 from logbroker.coordinators.groups.describing import describe_consumer
 from logbroker.coordinators.groups.group import Group
+from logbroker.coordinators.groups.names import check_open_to_consumers
 from logbroker.coordinators.machine import Turn
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import ALL_GROUP_OPERATIONS, check_group_id
-from logbroker.wire.errors import KafkaError
+from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.consumer_groups import (
     ConsumerGroupDescribeRequest,
     ConsumerGroupDescribeResponse,
@@ -19,7 +20,12 @@ from logbroker.wire.messages.consumer_groups import (
 
 async def heartbeat(call: Call, request: ConsumerGroupHeartbeatRequest) -> Later[ConsumerGroupHeartbeatResponse]:
     beat = read_beat(request, call.version, call.client_id, call.client_host, call.groups.random)
-    return call.groups.runtime.submit(request.group_id, lambda group, turn: group.beat(turn, beat)).result
+
+    def take_beat(group: Group, turn: Turn) -> ConsumerGroupHeartbeatResponse:
+        check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.GROUP_ID_NOT_FOUND)
+        return group.beat(turn, beat)
+
+    return call.groups.runtime.submit(request.group_id, take_beat).result
 
 
 async def describe(call: Call, request: ConsumerGroupDescribeRequest) -> Later[ConsumerGroupDescribeResponse]:

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from logbroker.coordinators.groups.describing import describe_classic, summarize
+from logbroker.coordinators.groups.describing import describe_classic, summarize, summarize_share
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.joining import read_join
-from logbroker.coordinators.machine import Turn
+from logbroker.coordinators.groups.names import check_open_to_consumers
+from logbroker.coordinators.machine import Ticket, Turn
 from logbroker.metadata.model import Broker
 from logbroker.server.call import Call, Later, Route
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -67,12 +68,16 @@ async def join_group(call: Call, request: JoinGroupRequest) -> JoinGroupResponse
     def refusal(error: KafkaError) -> JoinGroupResponse:
         return JoinGroupResponse(error_code=error.code, member_id=request.member_id)
 
+    def enter(group: Group, turn: Turn) -> JoinGroupResponse | Ticket[JoinGroupResponse]:
+        check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
+        return group.join(turn, join)
+
     try:
         check_group_id(request.group_id)
         join = read_join(request, call.version, call.client_id, call.client_host, call.groups.random)
     except KafkaError as error:
         return refusal(error)
-    reply = call.groups.runtime.submit(request.group_id, lambda group, turn: group.join(turn, join))
+    reply = call.groups.runtime.submit(request.group_id, enter)
 
     async def answer() -> JoinGroupResponse:
         outcome = await reply.outcome()
@@ -114,7 +119,9 @@ async def list_groups(call: Call, request: ListGroupsRequest) -> Later[ListGroup
     wants_state, wants_type = _filter(request.states_filter), _filter(request.types_filter)
 
     async def answer() -> ListGroupsResponse:
-        groups = [group for group in await summaries() if wants_state(group.group_state)]
+        known = {group.group_id: group for group in await summaries()}
+        known |= {name: summarize_share(name) for name in call.groups.queues_here() if name not in known}
+        groups = [group for group in known.values() if wants_state(group.group_state)]
         return ListGroupsResponse(groups=[group for group in groups if wants_type(group.group_type)])
 
     return answer
@@ -139,18 +146,24 @@ async def describe_groups(call: Call, request: DescribeGroupsRequest) -> Later[D
     return answer
 
 
-async def delete_groups(call: Call, request: DeleteGroupsRequest) -> Later[DeleteGroupsResponse]:
+async def delete_groups(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse:
     group_ids = list(dict.fromkeys(request.groups_names))
     replies = await call.groups.runtime.submit_each((group_id, Group.delete) for group_id in group_ids)
+    results = []
+    for group_id, reply in zip(group_ids, replies, strict=True):
+        error = await reply.outcome()
+        if error and error.code == ErrorCode.GROUP_ID_NOT_FOUND and group_id in call.cluster.queues:
+            error = await _delete_queue(call, group_id)
+        results.append(DeleteGroupsResponse.Result(group_id, error.code if error else ErrorCode.NONE))
+    return DeleteGroupsResponse(results=results)
 
-    async def answer() -> DeleteGroupsResponse:
-        results = []
-        for group_id, reply in zip(group_ids, replies, strict=True):
-            error = await reply.outcome()
-            results.append(DeleteGroupsResponse.Result(group_id, error.code if error else ErrorCode.NONE))
-        return DeleteGroupsResponse(results=results)
 
-    return answer
+async def _delete_queue(call: Call, name: str) -> KafkaError | None:
+    try:
+        await call.queues.delete(name)
+    except KafkaError as error:
+        return error
+    return None
 
 
 def check_group_id(group_id: str) -> None:

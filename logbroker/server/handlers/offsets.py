@@ -7,6 +7,7 @@ from msgspec.structs import astuple
 
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.limits import MAX_OFFSET_METADATA_CHARS
+from logbroker.coordinators.groups.names import check_open_to_consumers
 from logbroker.coordinators.groups.offsets import Partition
 from logbroker.coordinators.groups.stored import Committed
 from logbroker.coordinators.machine import Turn
@@ -50,6 +51,7 @@ async def offset_commit(call: Call, request: OffsetCommitRequest) -> Later[Offse
                     accepted[topic.id, partition.partition_index] = partition
 
     def commit(group: Group, turn: Turn) -> None:
+        check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.GROUP_ID_NOT_FOUND)
         retention_ms = None if request.retention_time_ms == -1 else request.retention_time_ms
         offsets = {
             key: Committed(

@@ -100,3 +100,21 @@ class IncrementalAlterConfigsRequest(Request[IncrementalAlterConfigsResponse]):
 
     resources: list[IncrementalAlterConfigsRequest.Resource] = []
     validate_only: bool = False
+
+
+class ListConfigResourcesResponse(Message):
+    class Resource(Message):
+        resource_name: str = ""
+        resource_type: Annotated[Int8, Field(since=1)] = 16
+
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    config_resources: list[ListConfigResourcesResponse.Resource] = []
+
+
+class ListConfigResourcesRequest(Request[ListConfigResourcesResponse]):
+    """Version 0 asks for client metrics alone. Later, no types means all."""
+
+    api = Api(key=74, oldest=0, newest=1, flexible_since=0)
+
+    resource_types: Annotated[list[Int8], Field(since=1)] = []

@@ -1,0 +1,82 @@
+"""A queue's settings, as the configuration of a Kafka group."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from logbroker.coordinators.groups.limits import DEFAULT_SESSION_TIMEOUT_MS
+from logbroker.coordinators.groups.names import IsConsumerGroup
+from logbroker.metadata import queues
+from logbroker.metadata.cluster import Edit
+from logbroker.metadata.model import GROUPS_TOPIC, Queue, queue_key
+from logbroker.metadata.queue_settings import DEAD_LETTER, QUEUE_SETTINGS
+from logbroker.metadata.setting import Kind, Layers, Setting
+from logbroker.server.call import Call, Later, OwnRoute
+from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.own import OwnResponse, respond
+from logbroker.wire.schema import NO_UUID
+
+_WITHOUT_EFFECT = (
+    Setting("errors.deadletterqueue.copy.record.enable", Kind.BOOLEAN, "true"),
+    Setting("share.assignment.interval.ms", Kind.INT, "0", least=0),
+    Setting("share.assignor.offload.enable", Kind.BOOLEAN, "false"),
+    Setting("share.heartbeat.interval.ms", Kind.INT, "1000", least=1),
+    Setting("share.isolation.level", Kind.STRING, "read_uncommitted", choices=("read_committed", "read_uncommitted")),
+    Setting("share.partition.max.record.locks", Kind.INT, "50000", least=1),
+    Setting("share.renew.acknowledge.enable", Kind.BOOLEAN, "true"),
+    Setting("share.session.timeout.ms", Kind.INT, str(DEFAULT_SESSION_TIMEOUT_MS), least=1),
+)
+GROUP_SETTINGS = QUEUE_SETTINGS | {setting.name: setting for setting in _WITHOUT_EFFECT}
+
+
+def layers_of(call: Call, name: str) -> Layers:
+    """As in Kafka, any name has the defaults."""
+    if not name:
+        raise KafkaError(ErrorCode.INVALID_REQUEST, "a group's settings need its name")
+    queue, blank = call.cluster.queues.get(name), Queue(name, NO_UUID)
+    defaults = {DEAD_LETTER.name: queues.settings_of(blank)[DEAD_LETTER.name]}
+    return Layers(queue.settings if queue else {}, {}, {}, defaults)
+
+
+async def change(call: Call, name: str, new: Mapping[str, str], dry_run: bool) -> None:
+    """Makes `new` the queue's own settings. Setting any for a name that is not in use makes a queue."""
+    old = layers_of(call, name).topic
+    if not (changes := {key: new.get(key) for key in {*old, *new} if old.get(key) != new.get(key)}):
+        return
+    if name not in call.cluster.queues and await _is_consumer_group(call, name):
+        raise KafkaError(ErrorCode.INVALID_CONFIG, f"{name!r} is a consumer group, and only queues have settings")
+    await queues.configure(call.cluster, name, {k: v for k, v in changes.items() if k in QUEUE_SETTINGS}, dry_run)
+
+    def keep_the_rest() -> Edit:
+        queue = call.cluster.queue(name)
+        values = queue.settings | {key: value for key, value in changes.items() if key not in QUEUE_SETTINGS}
+        settings = {key: value for key, value in values.items() if value is not None}
+        return {} if settings == queue.settings else {queue_key(name): replace(queue, settings=settings)}
+
+    if not dry_run:
+        await call.cluster.change(keep_the_rest)
+
+
+async def _is_consumer_group(call: Call, name: str) -> bool:
+    if GROUPS_TOPIC not in call.cluster.topics:
+        return False
+    (coordinator,) = await call.groups.runtime.locate([name])
+    if coordinator is None:
+        raise KafkaError(ErrorCode.COORDINATOR_NOT_AVAILABLE, "no broker can say whether a consumer group has the name")
+    if coordinator.id != call.cluster.node_id:
+        return await call.queues.ask(coordinator.id, IsConsumerGroup(name))
+    return await _look(call, name)
+
+
+async def _look(call: Call, name: str) -> bool:
+    return await call.groups.runtime.submit(name, lambda group, _: group.is_consumer_group).result()
+
+
+async def is_consumer_group(call: Call, body: IsConsumerGroup) -> Later[OwnResponse]:
+    async def answer() -> OwnResponse:
+        return respond(await _look(call, body.group))
+
+    return answer
+
+
+OWN_ROUTES = [OwnRoute(IsConsumerGroup, is_consumer_group, peers_only=True)]
