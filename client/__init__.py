@@ -3,5 +3,5 @@
 Start at `client`, the front door. `cluster` finds brokers and `connection` talks to one. `dispatch` carries each
 partition's work to its leader, for `producer` (with `outbox`) and for `fetcher`. What is fetched reaches the caller
 through `inbox`, which knows what has been processed. `replay` decides what to fetch, or for a `consumer` its `member`,
-which asks its `membership`. `topics` and `groups` are the admin calls.
+which asks its `membership`. `topics` and `groups` are the admin calls, and `queues` has the work queues.
 """

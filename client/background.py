@@ -37,6 +37,32 @@ async def in_background(task: Callable[[], Awaitable[object]]) -> AsyncIterator[
             scope.cancel()
 
 
+class Backstage:
+    """For tasks that start on first use and then last as long as the client's block, even through a cancellation."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._scopes: dict[trio.CancelScope, None] = {}
+        self._is_closed = False
+
+    def start(self, task: Callable[[], Awaitable[object]]) -> None:
+        if self._is_closed:
+            raise trio.ClosedResourceError("the client's `async with` block has ended")
+        self._scopes[scope := trio.CancelScope(shield=True)] = None
+        self._nursery.start_soon(self._run, task, scope)
+
+    def close(self) -> None:
+        self._is_closed = True
+        for scope in self._scopes:
+            scope.cancel()
+
+    @trio.lowlevel.enable_ki_protection
+    async def _run(self, task: Callable[[], Awaitable[object]], scope: trio.CancelScope) -> None:
+        with scope:
+            await task()
+        del self._scopes[scope]
+
+
 @asynccontextmanager
 async def finishing(cleanup: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
     """Runs `cleanup` however the block ends. From a cancellation or Ctrl-C on, it has GRACE_S and is then dropped."""

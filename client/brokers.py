@@ -1,12 +1,13 @@
 """The admin calls about the cluster as a whole. Only logbroker serves them."""
 
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from logbroker.client.cluster import Cluster
 from logbroker.client.errors import BrokerError, UnavailableError
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import ErrorCode, KafkaError
-from logbroker.wire.own import OwnCall
+from logbroker.wire.own import OwnCall, OwnRequest, OwnResponse
 
 T = TypeVar("T")
 
@@ -16,19 +17,27 @@ async def ask(cluster: Cluster, call: OwnCall[T]) -> T:
 
     async def attempt() -> T | BrokerError:
         try:
-            return call.result(await cluster.call_any(call.request()))
-        except MalformedMessage as error:
-            raise UnavailableError(f"the broker's reply cannot be read: {error}") from error
-        except KafkaError as error:
+            return await answer_to(call, cluster.call_any)
+        except BrokerError as error:
             if error.code == ErrorCode.REQUEST_TIMED_OUT:
-                raise BrokerError(error.code, error.message) from None
-            if error.code == ErrorCode.UNSUPPORTED_VERSION:
-                return BrokerError(error.code, "the broker is not logbroker, or is too old for this call")
-            return BrokerError(error.code, error.message)
+                raise
+            return error
 
     if isinstance(outcome := await cluster.retry(attempt), BrokerError):
         raise outcome
     return outcome
+
+
+async def answer_to(call: OwnCall[T], send: Callable[[OwnRequest], Awaitable[OwnResponse]]) -> T:
+    """One attempt, with the client's own errors."""
+    try:
+        return call.result(await send(call.request()))
+    except MalformedMessage as error:
+        raise UnavailableError(f"the broker's reply cannot be read: {error}") from error
+    except KafkaError as error:
+        if error.code == ErrorCode.UNSUPPORTED_VERSION:
+            raise BrokerError(error.code, "the broker is not logbroker, or is too old for this call") from None
+        raise BrokerError(error.code, error.message) from None
 
 
 def checked_rate(rate: int | None) -> int | None:

@@ -2,26 +2,33 @@
 
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from operator import index
 from typing import get_args
 
 import trio
 
 from logbroker.client import brokers, groups, topics
+from logbroker.client.background import Backstage, plain_nursery
 from logbroker.client.cluster import Cluster, TopicPartition, checked_name
 from logbroker.client.connection import Dial, parse_addresses
 from logbroker.client.consumer import Consumer, GroupProtocol, Joining, Picking, open_consumer
 from logbroker.client.errors import BrokerError
 from logbroker.client.groups import GroupInfo, GroupSummary, OffsetChange
 from logbroker.client.membership.contract import Timeouts
+from logbroker.client.pool import Pool
 from logbroker.client.producer import Compression, Producer, open_producer
+from logbroker.client.queues import admin as queues
+from logbroker.client.queues.admin import QueueInfo
+from logbroker.client.queues.queue import Queue
+from logbroker.client.queues.shared import Shared
 from logbroker.client.replay import Replay, open_replay
-from logbroker.client.times import Position, parse_position
+from logbroker.client.times import Duration, Position, parse_position
 from logbroker.client.topics import Setting, TopicInfo, TopicSummary
 from logbroker.client.values import Encoding
 from logbroker.wire.admin_calls import ClusterStatus, Drain, Election, ElectStale, Move, Rebalance, Status, Undrain
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.queue_calls import AlterQueue, CreateQueue
 
 
 class Client:
@@ -30,8 +37,9 @@ class Client:
     A cancelled call leaves the client usable; a change that it had asked for may still be made.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, shared: Shared) -> None:
         self._cluster = cluster
+        self._shared = shared
 
     @property
     def bootstrap(self) -> str:
@@ -159,6 +167,72 @@ class Client:
         """Forgets a group that has no members, and its offsets."""
         await groups.delete(self._cluster, name)
 
+    def queue(self, name: str, *, encoding: Encoding = "cbor") -> Queue:
+        """This asks the broker nothing. `encoding` is for the values that are put, and for the results of calls."""
+        return Queue(self._shared, checked_name(name, "queue"), encoding)
+
+    async def create_queue(
+        self,
+        name: str,
+        *,
+        topics: str | Sequence[str] | None = None,
+        attempts: int | None = None,
+        retry_after: Duration | None = None,
+        max_retry_after: Duration | None = None,
+        visibility: Duration | None = None,
+        dead_letter: str | None = None,
+        match: str | None = None,
+        combine: Duration | None = None,
+        rate: int | None = None,
+        heavy_fan_out: int | None = None,
+        exist_ok: bool = False,
+    ) -> None:
+        """`topics` are its lanes, highest first, and are created if missing. With none, it gets one of its own name.
+
+        What is left out takes the default. With `exist_ok`, a queue of that name is left as it is.
+        """
+        settings = queues.given_settings(
+            attempts=attempts, retry_after=retry_after, max_retry_after=max_retry_after, visibility=visibility,
+            dead_letter=dead_letter, match=match, combine=combine, rate=rate, heavy_fan_out=heavy_fan_out,
+        )  # fmt: skip
+        lanes = [] if topics is None else _names(topics)
+        await self._shared.directory.change(CreateQueue(checked_name(name, "queue"), lanes, settings, bool(exist_ok)))
+
+    async def configure_queue(
+        self,
+        name: str,
+        *,
+        topics: str | Sequence[str] | None = None,
+        attempts: int | None = None,
+        retry_after: Duration | None = None,
+        max_retry_after: Duration | None = None,
+        visibility: Duration | None = None,
+        dead_letter: str | None = None,
+        match: str | None = None,
+        combine: Duration | None = None,
+        rate: int | None = None,
+        heavy_fan_out: int | None = None,
+        reset: Iterable[str] = (),
+    ) -> None:
+        """What is left out stays. `reset` names the settings to put back to their defaults."""
+        settings = queues.given_settings(
+            attempts=attempts, retry_after=retry_after, max_retry_after=max_retry_after, visibility=visibility,
+            dead_letter=dead_letter, match=match, combine=combine, rate=rate, heavy_fan_out=heavy_fan_out,
+        )  # fmt: skip
+        lanes, changes = None if topics is None else _names(topics), queues.with_resets(settings, reset)
+        await self._shared.directory.change(AlterQueue(checked_name(name, "queue"), lanes, changes))
+
+    async def list_queues(self) -> list[QueueInfo]:
+        """By name."""
+        return await queues.describe_all(self._cluster)
+
+    async def describe_queue(self, name: str) -> QueueInfo:
+        return await queues.describe(self._cluster, name)
+
+    async def delete_queue(self, name: str) -> None:
+        """Forgets a queue that has no workers, and which of its jobs were done. Its topics stay."""
+        await self._shared.directory.delete(checked_name(name, "queue"))
+
     async def cluster_status(self) -> ClusterStatus:
         return await brokers.ask(self._cluster, Status())
 
@@ -201,7 +275,9 @@ async def open_client(bootstrap: str, dial: Dial, client_id: str, timeout_s: flo
     cluster = Cluster(parse_addresses(bootstrap), dial, checked_name(client_id, "client"), timeout_s)
     try:
         await cluster.refresh([])
-        yield Client(cluster)
+        async with plain_nursery() as nursery:
+            with closing(Backstage(nursery)) as backstage:
+                yield Client(cluster, Shared(cluster, Pool(dial, client_id, timeout_s), backstage))
     finally:
         await cluster.close()
 

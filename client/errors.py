@@ -27,6 +27,26 @@ class DeliveryError(LogbrokerError):
         self.in_doubt = in_doubt
 
 
+class JobError(LogbrokerError):
+    """The handler of a call raised. `type` is the name of its exception's class, and `message` is its text."""
+
+    def __init__(self, type: str, message: str) -> None:
+        super().__init__(type, message)
+        self.type = type
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+class CallTimeoutError(LogbrokerError, TimeoutError):
+    """No result came in time. The job may still run."""
+
+
+class Reject(Exception):
+    """For a handler to raise: its job becomes a dead letter at once, whatever attempts it has left."""
+
+
 class _RecordError(LogbrokerError):
     def __init__(self, topic: str, partition: int, offset: int, problem: str) -> None:
         super().__init__(topic, partition, offset, problem)

@@ -36,7 +36,7 @@ class Pool:
         if self._closed:
             raise trio.ClosedResourceError("the client's `async with` block has ended")
         idle = self._idle[address]
-        connection = idle.pop() if idle else await self._connect(address)
+        connection = idle.pop() if idle else await self.connect(address)
         try:
             with trio.move_on_after(self.request_timeout_s + wait_s) as waiting:
                 response = await connection.call(request)
@@ -53,7 +53,8 @@ class Pool:
             idle.append(connection)
         return response
 
-    async def _connect(self, address: Address) -> Connection:
+    async def connect(self, address: Address) -> Connection:
+        """A new one, which the caller closes."""
         with trio.move_on_after(self._connect_timeout_s):
             return await Connection.open(self._dial, address, self._client_id)
         raise NotSentError(f"{address} did not answer within {self._connect_timeout_s:g} s")

@@ -2,17 +2,24 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from time import time_ns
 from typing import Literal, TypeAlias
 
 Position: TypeAlias = int | str | datetime | timedelta
 """An offset, `earliest`, `latest`, a time, or a duration meaning that long ago."""
 Place: TypeAlias = int | datetime | Literal["earliest", "latest"]
 """A position that has been read, and no longer depends on the clock."""
+Duration: TypeAlias = float | timedelta | str
+"""Seconds, or text such as `30s`."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _TERM = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*(ms|[smhdw])\s*")
+
+
+def now_ms() -> int:
+    return time_ns() // 1_000_000
 
 
 def to_epoch_ms(time: datetime) -> int:
@@ -32,6 +39,17 @@ def parse_duration(text: str) -> timedelta:
         return timedelta(seconds=sum(float(count) * _UNIT_SECONDS[unit] for count, unit in _TERM.findall(text)))
     except OverflowError:
         raise ValueError(f"the duration {text!r} is too long") from None
+
+
+def to_seconds(duration: Duration, name: str) -> float:
+    """`name` is the argument's, for the errors."""
+    if isinstance(duration, bool) or not isinstance(duration, int | float | timedelta | str):
+        raise TypeError(f"`{name}` is seconds, a timedelta or text such as '30s', not {type(duration).__name__}")
+    given = parse_duration(duration) if isinstance(duration, str) else duration
+    seconds = given.total_seconds() if isinstance(given, timedelta) else given
+    if not 0 <= seconds <= timedelta.max.total_seconds():
+        raise ValueError(f"`{name}` cannot be {seconds} seconds")
+    return seconds
 
 
 def parse_position(position: Position) -> Place:

@@ -59,6 +59,18 @@ def on_the_loop(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenat
     return waited(in_task)
 
 
+def giving(
+    method: Callable[Concatenate[Any, P], OriginalT], make_twin: Callable[[Portal, OriginalT], T]
+) -> Callable[Concatenate[Any, P], T]:
+    """For a blocking method whose result needs a twin too."""
+
+    @wraps(method)
+    def call(self: Twin[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return make_twin(self._portal, method(self, *args, **kwargs))
+
+    return call
+
+
 def iterated(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Callable[Concatenate[Any, P], Iterator[T]]:
     """For an async generator. Each step is a task of its own, so no nursery or cancel scope may span a `yield`."""
 

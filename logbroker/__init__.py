@@ -12,27 +12,38 @@ from typing import TYPE_CHECKING
 __all__ = [
     "BrokerError",
     "BrokerStatus",
+    "CallTimeoutError",
     "Client",
     "ClusterStatus",
     "Consumer",
+    "DeadLetter",
     "DecodeError",
     "DeliveryError",
     "Election",
     "GroupInfo",
     "GroupOffset",
     "GroupSummary",
+    "Job",
+    "JobError",
     "LogbrokerError",
     "MemberInfo",
     "Move",
     "OffsetChange",
     "OffsetOutOfRangeError",
+    "Origin",
     "PartitionInfo",
+    "PartitionLoad",
     "PartitionStatus",
+    "Place",
     "Producer",
+    "Queue",
+    "QueueInfo",
     "Receipt",
     "Record",
+    "Reject",
     "Replay",
     "Stored",
+    "Ticket",
     "TopicInfo",
     "TopicSummary",
     "UnavailableError",
@@ -46,25 +57,35 @@ if TYPE_CHECKING:
     from logbroker.client.consumer import Consumer
     from logbroker.client.errors import (
         BrokerError,
+        CallTimeoutError,
         DecodeError,
         DeliveryError,
+        JobError,
         LogbrokerError,
         OffsetOutOfRangeError,
+        Reject,
         UnavailableError,
     )
     from logbroker.client.groups import GroupInfo, GroupOffset, GroupSummary, MemberInfo, OffsetChange
     from logbroker.client.outbox import Receipt, Stored
     from logbroker.client.producer import Producer
+    from logbroker.client.queues.admin import QueueInfo
+    from logbroker.client.queues.dead import DeadLetter, Origin
+    from logbroker.client.queues.job import Job
+    from logbroker.client.queues.queue import Queue, Ticket
     from logbroker.client.record import Record
     from logbroker.client.replay import Replay
     from logbroker.client.topics import PartitionInfo, TopicInfo, TopicSummary
     from logbroker.in_process import embedded
     from logbroker.wire.admin_calls import BrokerStatus, ClusterStatus, Election, Move, PartitionStatus
+    from logbroker.wire.queue_calls import PartitionLoad, Place
 
     __all__ += ["blocking"]  # Else type checkers call the module private.
 else:
     _IN_CLIENT = ("client", "consumer", "errors", "groups", "outbox", "producer", "record", "replay", "topics")
-    _HOMES = (*(f"client.{home}" for home in _IN_CLIENT), "wire.admin_calls", "in_process")
+    _IN_QUEUES = ("queues.admin", "queues.dead", "queues.job", "queues.queue")
+    # In this order, as `replay` knows another `Place`.
+    _HOMES = (*(f"client.{home}" for home in (*_IN_QUEUES, *_IN_CLIENT)), "wire.admin_calls", "in_process")
 
     def __getattr__(name):
         # Loaded on first use: the broker and `lb --help` import this package too, and need none of them.

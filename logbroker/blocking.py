@@ -4,6 +4,7 @@ Each class stands for the async one of its name, which does the work in a thread
 the call that is waiting, and the `with` blocks then clean up as they do after a cancellation.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
 from typing import Self, TypeVar
@@ -12,10 +13,12 @@ from logbroker import in_process
 from logbroker.client import client, consumer, inbox, outbox, producer, replay
 from logbroker.client.outbox import Stored
 from logbroker.client.producer import GivenHeaders
+from logbroker.client.queues import queue
+from logbroker.client.queues.fan_out import in_chunks
 from logbroker.client.record import Record
-from logbroker.client.twins import Shown, Twin, entered, iterated, on_the_loop, opened, waited
+from logbroker.client.twins import Shown, Twin, entered, giving, iterated, on_the_loop, opened, waited
 
-__all__ = ["Client", "Consumer", "Producer", "Receipt", "Replay", "connect", "embedded"]
+__all__ = ["Client", "Consumer", "Producer", "Queue", "Receipt", "Replay", "Ticket", "connect", "embedded"]
 
 _ReaderT = TypeVar("_ReaderT", bound=inbox.Reader)
 
@@ -104,6 +107,39 @@ class Replay(_Reader[replay.Replay]):
         return pyarrow.RecordBatchReader.from_batches(schema, self.arrow_batches()).__arrow_c_stream__(requested_schema)
 
 
+class Ticket(Twin[queue.Ticket]):
+    """Stands for one job."""
+
+    id = Shown[str]()
+    position = waited(queue.Ticket.position)
+
+
+class Queue(Twin[queue.Queue]):
+    """Any number of threads may share it, its handlers too. Ctrl-C in `work` is what a cancellation is there."""
+
+    name = Shown[str]()
+    workers = Shown[int]()
+    put = giving(waited(queue.Queue.put), Ticket)
+    ticket = giving(on_the_loop(queue.Queue.ticket), Ticket)
+    call = waited(queue.Queue.call)
+    work = waited(queue.Queue.work)
+    dead = iterated(queue.Queue.dead)
+    redrive = waited(queue.Queue.redrive)
+
+    def fan_out(self, value: object, keys: Iterable[str | bytes], *, key: str | bytes | None = None) -> int:
+        """Stores a job for each of `keys`, which is its `target`, and its key too unless `key` is given.
+
+        More than the queue's `heavy_fan_out` go to the lowest lane. Returns how many there were; an error says how many
+        were stored before it. `keys` is read in the caller's thread.
+        """
+        chunks = in_chunks(keys)
+        with self._portal.enter(self._original._open_fan_out(value, key)) as fan_out:
+            for chunk in chunks:
+                if not self._portal.call(partial(fan_out.add, chunk)):
+                    break
+        return fan_out.stored
+
+
 class Client(Twin[client.Client]):
     """A cluster, for any number of threads to share. Its calls raise BrokerError or UnavailableError.
 
@@ -125,6 +161,12 @@ class Client(Twin[client.Client]):
     describe_group = waited(client.Client.describe_group)
     reset_group = waited(client.Client.reset_group)
     delete_group = waited(client.Client.delete_group)
+    queue = giving(on_the_loop(client.Client.queue), Queue)
+    create_queue = waited(client.Client.create_queue)
+    configure_queue = waited(client.Client.configure_queue)
+    list_queues = waited(client.Client.list_queues)
+    describe_queue = waited(client.Client.describe_queue)
+    delete_queue = waited(client.Client.delete_queue)
     cluster_status = waited(client.Client.cluster_status)
     drain_broker = waited(client.Client.drain_broker)
     undrain_broker = waited(client.Client.undrain_broker)

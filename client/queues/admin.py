@@ -1,0 +1,148 @@
+"""The admin calls about queues."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from logbroker.client.background import plain_nursery
+from logbroker.client.cluster import Cluster, checked_name
+from logbroker.client.errors import BrokerError, LogbrokerError
+from logbroker.client.queues import dead
+from logbroker.client.queues.directory import ask, find, is_missing, topics_of
+from logbroker.client.times import to_seconds
+from logbroker.wire import queue_calls as calls
+from logbroker.wire.queue_calls import PartitionLoad, QueueSpec
+
+_SETTINGS = {
+    "attempts": (calls.ATTEMPTS, "number"),
+    "retry_after": (calls.RETRY_AFTER_MS, "duration"),
+    "max_retry_after": (calls.MAX_RETRY_AFTER_MS, "duration"),
+    "visibility": (calls.VISIBILITY_MS, "duration"),
+    "dead_letter": (calls.DEAD_LETTER, "text"),
+    "match": (calls.MATCH, "text"),
+    "combine": (calls.COMBINE_MS, "duration"),
+    "rate": (calls.RATE, "number"),
+    "heavy_fan_out": (calls.HEAVY_FAN_OUT, "number"),
+}
+_DESCRIBED_AT_ONCE = 4
+_ALWAYS_READ_LETTERS = 1000
+
+
+class QueueInfo(msgspec.Struct, frozen=True):
+    """The counts leave out the partitions in `unavailable`."""
+
+    name: str
+    topics: list[str]
+    """The lanes, highest first, and then any that share consumers have added."""
+    attempts: int
+    retry_after_s: float
+    max_retry_after_s: float
+    visibility_s: float
+    dead_letter: str
+    match: str | None
+    combine_s: float
+    rate: int | None
+    heavy_fan_out: int
+    waiting: int
+    delayed: int
+    running: int
+    """With those on their way to the dead-letter topic."""
+    dead: int
+    """Not yet redriven."""
+    workers: int
+    """Each call of `work` is one, however many jobs it runs at once."""
+    jobs_per_s: float
+    partitions: list[PartitionLoad]
+    unavailable: list[tuple[str, int]]
+
+
+def given_settings(**given: Any) -> dict[str, str]:
+    """By the broker's names, without those that are None. The broker judges their ranges."""
+    settings = {}
+    for name, value in given.items():
+        setting, kind = _SETTINGS[name]
+        if value is None:
+            continue
+        if kind == "duration":
+            seconds = to_seconds(value, name)
+            value = max(round(seconds * 1000), int(seconds > 0))
+        elif kind == "number" and (not isinstance(value, int) or isinstance(value, bool)):
+            raise TypeError(f"`{name}` is an int, not {type(value).__name__}")
+        elif kind == "text" and value != "":
+            checked_name(value, "pattern" if name == "match" else "topic")
+        settings[setting] = str(value)
+    return settings
+
+
+def with_resets(settings: dict[str, str], reset: Iterable[str]) -> dict[str, str | None]:
+    changes: dict[str, str | None] = {**settings}
+    for name in [reset] if isinstance(reset, str) else reset:
+        if name not in _SETTINGS:
+            raise ValueError(f"a queue has no setting {name!r} to reset; it has {', '.join(_SETTINGS)}")
+        if _SETTINGS[name][0] in settings:
+            raise ValueError(f"`{name}` cannot be both set and reset")
+        changes[_SETTINGS[name][0]] = None
+    return changes
+
+
+async def describe(cluster: Cluster, name: str) -> QueueInfo:
+    return await _describe(cluster, await find(cluster, checked_name(name, "queue")))
+
+
+async def describe_all(cluster: Cluster) -> list[QueueInfo]:
+    specs = await ask(cluster, calls.FindQueues())
+    rest, found, failures = iter(specs), [], []
+
+    async def describe_some() -> None:
+        for spec in rest:
+            try:
+                found.append(await _describe(cluster, spec))
+            except LogbrokerError as error:
+                if not (isinstance(error, BrokerError) and is_missing(error)):  # Else it was deleted meanwhile.
+                    failures.append(error)
+                    nursery.cancel_scope.cancel()
+
+    async with plain_nursery() as nursery:
+        for _ in range(_DESCRIBED_AT_ONCE):
+            nursery.start_soon(describe_some)
+    if failures:
+        raise failures[0]
+    return sorted(found, key=lambda info: info.name)
+
+
+async def _describe(cluster: Cluster, spec: QueueSpec) -> QueueInfo:
+    load = await ask(cluster, calls.MeasureQueue(spec.name))
+    is_led = await dead.dead_partitions(cluster, spec)
+    spans = await dead.find_spans(cluster, spec, [each for each in is_led if is_led[each]], whole=False)
+    settings = spec.settings
+    return QueueInfo(
+        name=spec.name,
+        topics=topics_of(spec),
+        attempts=int(settings[calls.ATTEMPTS]),
+        retry_after_s=int(settings[calls.RETRY_AFTER_MS]) / 1000,
+        max_retry_after_s=int(settings[calls.MAX_RETRY_AFTER_MS]) / 1000,
+        visibility_s=int(settings[calls.VISIBILITY_MS]) / 1000,
+        dead_letter=settings[calls.DEAD_LETTER],
+        match=settings[calls.MATCH] or None,
+        combine_s=int(settings[calls.COMBINE_MS]) / 1000,
+        rate=int(settings[calls.RATE]) or None,
+        heavy_fan_out=int(settings[calls.HEAVY_FAN_OUT]),
+        waiting=sum(each.waiting for each in load.partitions),
+        delayed=sum(each.delayed for each in load.partitions),
+        running=sum(each.running + each.dying for each in load.partitions),
+        dead=await _count_letters(cluster, spec, spans),
+        workers=len(load.workers),
+        jobs_per_s=load.jobs_per_s,
+        partitions=load.partitions,
+        unavailable=[*load.unavailable, *((each.topic, each.partition) for each in is_led if not is_led[each])],
+    )
+
+
+async def _count_letters(cluster: Cluster, spec: QueueSpec, spans: list[dead.Span]) -> int:
+    """Many letters are read only if another queue's may be among them."""
+    if (offsets := sum(span.end - span.start for span in spans)) > _ALWAYS_READ_LETTERS:
+        topic = spec.settings[calls.DEAD_LETTER]
+        if [each.settings[calls.DEAD_LETTER] for each in await ask(cluster, calls.FindQueues())].count(topic) <= 1:
+            return offsets
+    return sum([len(letters) for span in spans async for letters, _ in dead.pages(cluster, spec.name, span)])
