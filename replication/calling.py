@@ -33,7 +33,7 @@ class Caller:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for idle in self._idle.values():
+        for idle in list(self._idle.values()):
             while idle:
                 await idle.pop()[2].close()
 

@@ -17,7 +17,7 @@ from logbroker.replication.leader import Leader
 from logbroker.wire import batch as batches
 from logbroker.wire.compression import OutputTooLarge
 from logbroker.wire.jobs import COUNT
-from logbroker.wire.schema import NewRecord, StoredRecord
+from logbroker.wire.schema import Headers, NewRecord, StoredRecord
 
 CACHE_BYTES = 24 * 2**20
 READ_AHEAD_BYTES = 128 * 2**10
@@ -53,11 +53,14 @@ class Chunk:
         count = bisect_right(places, first - at, key=lambda place: self.records[place][0] - place)
         if self.size_bytes > max_bytes:
             for fitting in range(count):
-                _, _, key, value, headers = self.records[at + fitting]
-                max_bytes -= 16 + len(key or b"") + len(value or b"") + sum(len(n) + len(c or b"") for n, c in headers)
+                max_bytes -= size_of(*self.records[at + fitting][2:])
                 if max_bytes < 0:
                     return first + max(fitting, 1) - 1
         return first + count - 1
+
+
+def size_of(key: bytes | None, value: bytes | None, headers: Headers) -> int:
+    return 16 + len(key or b"") + len(value or b"") + sum(len(name) + len(content or b"") for name, content in headers)
 
 
 def chunk_of_one(offset: int, batch: bytes) -> Chunk:
@@ -115,7 +118,7 @@ class Chunks:
         )
         chunk.arrivals = arrivals
         if keep and not leader.closed:
-            self._keep(leader, chunk)
+            self._keep(leader, chunk := _cut_to_fit(chunk, offset))
         return chunk
 
     def forget(self, leader: Leader) -> None:
@@ -137,6 +140,20 @@ class Chunks:
 
 def _memory(chunk: Chunk) -> int:
     return chunk.size_bytes + _RECORD_MEMORY_BYTES * len(chunk.records)
+
+
+def _cut_to_fit(chunk: Chunk, offset: int) -> Chunk:
+    """One that filled the cache would be pushed out by any other, and be decoded again for each few jobs."""
+    if _memory(chunk) <= (room_bytes := CACHE_BYTES // 4):
+        return chunk
+    part = Chunk(offset, chunk.stop, arrivals=chunk.arrivals)
+    for record in chunk.between(offset, chunk.stop):
+        if _memory(part) >= room_bytes:
+            part.stop = record[0]
+            break
+        part.records.append(record)
+        part.size_bytes += size_of(*record[2:])
+    return part
 
 
 def _decode(

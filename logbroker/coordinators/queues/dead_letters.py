@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from logbroker.coordinators.queues.chunks import records_of
+from logbroker.coordinators.queues.chunks import records_of, size_of
 from logbroker.coordinators.queues.peer_calls import Bury, Peers
 from logbroker.coordinators.queues.runs import Run, State
 from logbroker.coordinators.queues.source import Source
@@ -44,7 +44,7 @@ class Undertaker:
                 dying.insert(0, run.cut(part.last + 1, run.last))
             for offset, record in records_of(chunk, part):
                 letters.append(self._letter(queue, source, part, offset, record))
-                size_bytes += len(record[2] or b"") + len(part.note)
+                size_bytes += size_of(*letters[-1][1:])
             covered.append(part)
         if letters:
             await self._append(queue, source, letters)

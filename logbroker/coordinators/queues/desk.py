@@ -12,12 +12,13 @@ from logbroker.coordinators.deadlines import LATE_S
 from logbroker.coordinators.queues.chunks import Chunks
 from logbroker.coordinators.queues.dead_letters import Undertaker
 from logbroker.coordinators.queues.dispatch import Dispatcher
+from logbroker.coordinators.queues.jobs import Jobs
 from logbroker.coordinators.queues.peer_calls import Peers
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import State
 from logbroker.coordinators.queues.scribe import Scribe
 from logbroker.coordinators.queues.sharing import OtherLanes, Permits
-from logbroker.coordinators.queues.source import Source
+from logbroker.coordinators.queues.source import STORE_TIMEOUT_S, Source
 from logbroker.coordinators.queues.workers import Delivery, Partition, Presence, Take, Worker, token_of
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import NOBODY, Queue
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 _LOOK_AT_CLOCK_EVERY_S = 5
 _RETRY_S = 0.5
+_AFTER_A_BUG_S = 30
+_LONGEST_DELIVERY_S = 2 * STORE_TIMEOUT_S
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,8 @@ class Desk:
         for earlier in worker.presence.takes:
             if earlier.worker is worker:
                 earlier.ended.set()
-        self.dispatcher.takes.append(take := Take(worker, max_jobs, max_bytes, wait_s, self._take_back))
+        take = Take(worker, max_jobs, max_bytes, wait_s, self._keep_locked, self._take_back)
+        self.dispatcher.takes.append(take)
         self._wake()
         return take
 
@@ -147,29 +151,43 @@ class Desk:
         for take in [take for take in worker.presence.takes if take.worker is worker]:
             take.abandon()
 
+    def _keep_locked(self, delivery: Delivery) -> bool:
+        """Returns whether all its jobs are still its worker's."""
+        runs = delivery.runs
+        return delivery.mark[0].keep_locked(runs, self._around.wall_clock()) == sum(run.size for run in runs)
+
     def _take_back(self, delivery: Delivery) -> None:
-        delivery.mark[0].take_back([run for run, _ in delivery.parts], self._around.wall_clock())
+        delivery.mark[0].take_back(delivery.runs, self._around.wall_clock())
         self._wake()
 
     async def _run(self) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._scribe.run)
-            while not self._closed:
-                try:
-                    await self._serve(nursery)
-                except Exception:
-                    logger.exception("queue %r failed, and goes back to its stored state", self.queue.name)
-                    for source in self.sources.values():
-                        source.lose_claim()
-                    await trio.sleep(_RETRY_S)
+            nursery.start_soon(self._keep_at, self._scribe.run)
+            await self._keep_at(partial(self._serve, nursery))
             nursery.cancel_scope.cancel()
+
+    async def _keep_at(self, task: Callable[[], Awaitable[None]]) -> None:
+        while not self._closed:
+            try:
+                await task()
+            except Exception:
+                logger.exception("queue %r failed, and goes back to its stored state", self.queue.name)
+                self._reload()
+                await trio.sleep(_RETRY_S)
+
+    def _reload(self) -> None:
+        for source in self.sources.values():
+            source.lose_claim()
 
     async def _serve(self, nursery: trio.Nursery) -> None:
         clock = self._around.wall_clock
         due_s, clock_offset_s = math.inf, clock() / 1000 - trio.current_time()
         while not self._closed:
             now_s, now_ms = trio.current_time(), clock()
-            was_away = now_s > due_s + LATE_S or abs(now_ms / 1000 - now_s - clock_offset_s) > LATE_S
+            jump_s = now_ms / 1000 - now_s - clock_offset_s
+            was_away = now_s > due_s + LATE_S or jump_s > LATE_S
+            if jump_s < -LATE_S:
+                self._reload()  # That cuts the waits that would now be too long.
             clock_offset_s, is_reading = now_ms / 1000 - now_s, False
             self._woken = trio.Event()
             for source in list(self.sources.values()):
@@ -193,10 +211,18 @@ class Desk:
             return
         if was_away:
             jobs.restart_locks(now_ms)
-        jobs.expire_locks(now_ms)
+        if (expiry_ms := jobs.runs.earliest_ms(State.HELD)) is not None and expiry_ms <= now_ms:
+            for delivery in self._on_their_way(jobs):
+                jobs.keep_locked(delivery.runs, now_ms)
+            jobs.expire_locks(now_ms)
         if jobs.runs.counts[State.DYING] and source not in self._burying:
             self._burying.add(source)
             nursery.start_soon(self._bury, source)
+
+    def _on_their_way(self, jobs: Jobs) -> list[Delivery]:
+        since_s = trio.current_time() - _LONGEST_DELIVERY_S
+        takes = (take for each in self.workers.values() for take in each.presence.takes if take.worker is each)
+        return [each for take in takes if (each := take.deliveries.get(jobs)) and each.began_s > since_s]
 
     def _next_deadline_s(self, as_of_ms: int) -> float:
         now_s, now_ms = trio.current_time(), self._around.wall_clock()
@@ -212,7 +238,7 @@ class Desk:
                 await source.open(contents, lambda: self.policy, self._around.cluster.random, self._around.wall_clock())
         except Exception:
             logger.exception("cannot load %s", source.title)
-            await trio.sleep(60 * _RETRY_S)
+            await trio.sleep(_AFTER_A_BUG_S)
         self._claiming.remove(source)
         self._wake()
 
@@ -225,6 +251,9 @@ class Desk:
                 if error.message != told and source.jobs:
                     logger.warning("the dead letters of %s must wait: %s", source.title, told := error.message)
                 await trio.sleep(_RETRY_S)
+            except Exception:
+                logger.exception("cannot write the dead letters of %s", source.title)
+                await trio.sleep(_AFTER_A_BUG_S)
         self._burying.remove(source)
 
     def _leaders_of_higher_lanes(self) -> list[int]:

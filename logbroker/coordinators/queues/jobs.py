@@ -4,6 +4,7 @@ A record before `next_offset` is settled unless it is in a run. The backlog from
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
@@ -17,7 +18,10 @@ from logbroker.wire.queue_calls import Acknowledgement
 MAX_STATE_BYTES = 12 * 2**20
 """Past this, no more of the log is read until some jobs are settled. What is read already can grow by as much again."""
 MAX_HELD_JOBS = 50_000
-_MAX_ERRORS_BYTES = 4 * 2**20
+_JOB_BYTES = 20
+"""What a job takes once it differs from its neighbours, as any may come to."""
+_AT_ONCE_MS = 0
+"""Not the present time, which the next leader's clock may be long in reaching."""
 _EVERY_OFFSET = 2**63
 _NEAR_OFFSETS = 128
 
@@ -43,17 +47,19 @@ class Jobs:
         self._random = random
         self._stored_offset: int | None = None
         self._carried_changes: dict[int, bytes | None] = {}
-        self._carried_bytes = self._errors_bytes = 0
+        self._carried_bytes = 0
         self._windows: dict[bytes, tuple[int, int, int]] = {}
         """For each key that later writes may join: its job's offset, when that is due, and its writes so far."""
 
-    def load_page(self, page: int, stored: bytes) -> None:
-        """Call in the order of the pages."""
+    def load_page(self, page: int, stored: bytes, now_ms: int) -> None:
+        """Call in the order of the pages. A wait that is too long was set by a clock that was ahead, and is cut."""
         for run in self.runs.load(page, stored):
-            if run.state == State.TIMED and run.note:
-                self._windows[run.note] = run.last, run.time_ms, run.writes
-            elif run.state == State.DYING:
-                self._errors_bytes += len(run.note)
+            if run.state == State.TIMED and (run.attempts or run.note):
+                due_ms = now_ms + (self.policy.combine_ms if run.note else self.policy.retry_wait_ms(run.attempts, 1))
+                if run.time_ms > due_ms:
+                    self.runs.change(run.first, run.last, partial(Run._replace, time_ms=due_ms))
+                if run.note:
+                    self._windows[run.note] = run.last, min(run.time_ms, due_ms), run.writes
 
     def load_carried(self, offset: int, record: bytes) -> None:
         self.carried[offset] = record
@@ -74,13 +80,14 @@ class Jobs:
 
     @property
     def is_full(self) -> bool:
-        return self.runs.size_bytes + self._carried_bytes >= MAX_STATE_BYTES
+        return max(self.runs.size_bytes, _JOB_BYTES * sum(self.runs.counts)) + self._carried_bytes >= MAX_STATE_BYTES
 
     def admit(self, arrivals: Iterable[Arrival], next_offset: int, now_ms: int) -> None:
         """Takes note of the log from `self.next_offset` up to `next_offset`. What is not listed is no job."""
         new: dict[int, Run] = {}
         for first, last, arrived_ms, not_before_ms, key in arrivals:
             if key:
+                arrived_ms = min(arrived_ms, now_ms)  # The log's times do not follow a clock that is put back.
                 offset, due_ms, writes = self._windows.get(key, (0, arrived_ms, 0))
                 if arrived_ms >= due_ms:
                     due_ms, writes = arrived_ms + self.policy.combine_ms, 0
@@ -112,26 +119,24 @@ class Jobs:
     def hand_out(self, worker: bytes, first: int, last: int, limit: int, due_by_ms: int, now_ms: int) -> list[Run]:
         """Locks up to `limit` free jobs in a range. The attempt counts from now, as the job may kill its worker."""
         limit = min(limit, MAX_HELD_JOBS - self.runs.counts[State.HELD])
-
-        def is_free(run: Run) -> bool:
-            return run.state == State.FRESH or (run.state == State.TIMED and run.time_ms <= due_by_ms)
-
-        for run in filter(is_free, self.runs.between(first, last)):
-            if (limit := limit - run.size) <= 0:
-                last = run.last + limit
+        free: list[Run] = []
+        for run in self.runs.between(first, last):
+            if limit <= 0 or (free and run.first > free[-1].last + _NEAR_OFFSETS):  # Retries fall due far apart.
                 break
+            if run.state == State.FRESH or (run.state == State.TIMED and run.time_ms <= due_by_ms):
+                free.append(run.cut(run.first, run.first + limit - 1))
+                limit -= run.size
         handed: list[Run] = []
 
         def lock(run: Run) -> Run:
-            if not is_free(run):
-                return run
             self._close_window(run)
             if run.attempts >= self.policy.attempts:  # The limit was lowered while it waited.
                 return self._dying(run, f"it has had {run.attempts} attempts", now_ms)
             handed.append(Run(*run[:2], State.HELD, now_ms + self.policy.lock_ms, run.attempts + 1, run.writes, worker))
             return handed[-1]
 
-        self.runs.change(first, last, lock)
+        for first, last in _stretches(free):
+            self.runs.change(first, last, lock)
         return handed
 
     def acknowledge(self, worker: bytes, acknowledgements: Sequence[Acknowledgement], now_ms: int) -> None:
@@ -152,11 +157,17 @@ class Jobs:
             self._judge(each, now_ms)
 
     def take_back(self, handed: Iterable[Run], now_ms: int) -> None:
-        """For jobs that never reached their worker, unless something else has become of them since."""
-        for given in handed:
-            for run in list(self.runs.between(given.first, given.last)):
-                if (run.state, run.attempts, run.note) == (State.HELD, given.attempts, given.note):
-                    self._judge(Acknowledgement(run.first, run.last, Verdict.RETURN), now_ms)
+        """For jobs that never reached their worker."""
+        for run in self._still_held(handed):
+            self._judge(Acknowledgement(run.first, run.last, Verdict.RETURN), now_ms)
+
+    def keep_locked(self, handed: Iterable[Run], now_ms: int) -> int:
+        """For jobs that have yet to reach their worker, whose time must not run meanwhile. Counts those still held."""
+        held = self._still_held(handed)
+        for run in held:
+            if run.time_ms - now_ms < 0.9 * self.policy.lock_ms:  # Or every hand-out would cost a second write.
+                self._judge(Acknowledgement(run.first, run.last, Verdict.RENEW), now_ms)
+        return sum(run.size for run in held)
 
     def free_all_of(self, worker: bytes, now_ms: int) -> None:
         for run in self.runs.in_state(State.HELD):
@@ -177,8 +188,9 @@ class Jobs:
         """Settles dying jobs, whose dead letters are stored."""
         self.runs.change(first, last, lambda run: self._settled(run) if run.state == State.DYING else run)
 
-    def revive(self, offset: int, writes: int, carried: bytes | None, now_ms: int) -> None:
+    def revive(self, offset: int, writes: int, carried: bytes | None) -> None:
         """Makes a settled job wait again. One that is not settled is left as it is."""
+        self._stored_offset = None  # Only a write shows that this state is not a deposed leader's.
         if run := next(self.runs.between(offset, offset), None):
             if run.state == State.DYING:  # It is about to be settled, which would undo this.
                 raise KafkaError(
@@ -189,7 +201,7 @@ class Jobs:
                 raise KafkaError(
                     ErrorCode.THROTTLING_QUOTA_EXCEEDED, "the queue is full until workers settle some jobs"
                 )
-            self.runs.add([Run(offset, offset, State.TIMED, now_ms, 0, writes)])
+            self.runs.add([Run(offset, offset, State.TIMED, _AT_ONCE_MS, 0, writes)])
             if carried:
                 self.load_carried(offset, carried)
                 self._carried_changes[offset] = carried
@@ -210,7 +222,15 @@ class Jobs:
 
     def reset(self, offset: int) -> None:
         self.rewind(0)
-        self.next_offset = offset
+        self.next_offset, self._stored_offset = offset, None
+
+    def _still_held(self, handed: Iterable[Run]) -> list[Run]:
+        return [
+            run
+            for given in handed
+            for run in self.runs.between(given.first, given.last)
+            if (run.state, run.attempts, run.note) == (State.HELD, given.attempts, given.note)
+        ]
 
     def _judge(self, acknowledgement: Acknowledgement, now_ms: int) -> None:
         def judge(run: Run) -> Run | None:
@@ -220,29 +240,26 @@ class Jobs:
                 case Verdict.RENEW:
                     return run._replace(time_ms=now_ms + self.policy.lock_ms)
                 case Verdict.RETURN:
-                    return run._replace(state=State.TIMED, time_ms=now_ms, attempts=run.attempts - 1, note=b"")
+                    return run._replace(state=State.TIMED, time_ms=_AT_ONCE_MS, attempts=run.attempts - 1, note=b"")
                 case Verdict.REJECT:
                     return self._dying(run, acknowledgement.error or "its worker rejected it", now_ms)
                 case Verdict.RELEASE:
-                    wait_ms = self.policy.retry_wait_ms(run.attempts, self._random)
-                    return self._failed(run, acknowledgement.error or "its worker released it", now_ms, wait_ms)
+                    due_ms = now_ms + self.policy.retry_wait_ms(run.attempts, self._random.random())
+                    return self._failed(run, acknowledgement.error or "its worker released it", now_ms, due_ms)
 
         self.runs.change(acknowledgement.first, acknowledgement.last, judge)
 
     def _fail(self, held: Run, error: str, now_ms: int) -> None:
-        self.runs.change(held.first, held.last, lambda run: self._failed(run, error, now_ms, wait_ms=0))
+        self.runs.change(held.first, held.last, lambda run: self._failed(run, error, now_ms, _AT_ONCE_MS))
 
-    def _failed(self, run: Run, error: str, now_ms: int, wait_ms: int) -> Run:
+    def _failed(self, run: Run, error: str, now_ms: int, due_ms: int) -> Run:
         if run.attempts >= self.policy.attempts:
             return self._dying(run, error, now_ms)
-        return run._replace(state=State.TIMED, time_ms=now_ms + wait_ms, note=b"")
+        return run._replace(state=State.TIMED, time_ms=due_ms, note=b"")
 
     def _dying(self, run: Run, error: str, now_ms: int) -> Run:
-        if not self.runs.counts[State.DYING]:
-            self._errors_bytes = 0
-        # Only a dead-letter topic that stays away lets these pile up.
-        note = error[:MAX_ERROR_CHARS].encode(errors="replace") if self._errors_bytes < _MAX_ERRORS_BYTES else b""
-        self._errors_bytes += len(note)
+        has_room = self.runs.errors_bytes < MAX_STATE_BYTES // 3  # Only while the dead-letter topic is away is it not.
+        note = error[:MAX_ERROR_CHARS].encode(errors="replace") if has_room else b""
         return run._replace(state=State.DYING, time_ms=now_ms, note=note)
 
     def _settled(self, run: Run) -> Run | None:
@@ -256,3 +273,11 @@ class Jobs:
     def _close_window(self, run: Run) -> None:
         if run.state == State.TIMED and run.note and run.first <= self._windows.get(run.note, (-1,))[0] <= run.last:
             del self._windows[run.note]
+
+
+def _stretches(runs: Iterable[Run]) -> list[tuple[int, int]]:
+    """The ranges that they make up."""
+    ranges: list[tuple[int, int]] = []
+    for run in runs:
+        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] + 1 == run.first else run.first, run.last))
+    return ranges

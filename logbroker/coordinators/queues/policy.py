@@ -1,7 +1,6 @@
 """A queue's settings, as the rules use them."""
 
 from dataclasses import dataclass
-from random import Random
 
 from logbroker.metadata import queues
 from logbroker.metadata.model import Queue
@@ -35,6 +34,7 @@ class Policy:
             values[names.START] == "earliest",
         )
 
-    def retry_wait_ms(self, failures: int, random: Random) -> int:
+    def retry_wait_ms(self, failures: int, luck: float) -> int:
+        """`luck` is from 0 to 1."""
         wait_ms = min(self.retry_after_ms << min(failures - 1, 40), max(self.retry_after_ms, self.max_retry_after_ms))
-        return wait_ms + int(wait_ms * JITTER * random.random())
+        return wait_ms + int(wait_ms * JITTER * luck)

@@ -4,8 +4,10 @@ A page that nobody is working on is kept as its stored bytes, so a job that wait
 """
 
 import heapq
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 import cbor2
@@ -14,6 +16,8 @@ PAGE_OFFSETS = 256
 """Part of the stored format."""
 _PAGE_OVERHEAD_BYTES = 150
 _UNPACKED_RUN_BYTES = 40
+
+_first, _last = attrgetter("first"), attrgetter("last")
 
 
 class State(IntEnum):
@@ -42,6 +46,8 @@ class Run(NamedTuple):
         return self.last - self.first + 1
 
     def cut(self, first: int, last: int) -> "Run":
+        if first <= self.first and self.last <= last:
+            return self
         return Run(max(first, self.first), min(last, self.last), *self[2:])
 
 
@@ -74,9 +80,10 @@ class Runs:
         """The jobs in each state."""
         self.size_bytes = 0
         """About what all this takes to store."""
+        self.errors_bytes = 0
         self._pages: dict[int, list[Run] | bytes] = {}
         self._timed: dict[int, tuple[int, int]] = {}
-        """For each page with timed jobs: how many, and the latest time."""
+        """For each page with timed jobs: how many, and a time that none is later than."""
         self._by_offset = _Ranking()
         self._by_state = [_Ranking() for _ in State]
         self._changed: dict[int, None] = {}
@@ -90,7 +97,7 @@ class Runs:
         return bool(self._changed)
 
     def load(self, page: int, stored: bytes) -> list[Run]:
-        self._set(page, [], runs := _unpack(page, stored))
+        self._splice(page, [], 0, 0, runs := _unpack(page, stored))
         self._keep_as(page, stored)
         del self._changed[page]
         return runs
@@ -134,7 +141,8 @@ class Runs:
     def between(self, first: int, last: int) -> Iterator[Run]:
         """In order, and cut to fit."""
         for page in self._pages_between(first, last):
-            yield from (run.cut(first, last) for run in self._read(page) if run.first <= last and run.last >= first)
+            start, stop = _span(runs := self._read(page), first, last)
+            yield from (run.cut(first, last) for run in runs[start:stop])
 
     def add(self, runs: Iterable[Run]) -> None:
         """They may overlap nothing that is here."""
@@ -144,26 +152,25 @@ class Runs:
                 added.setdefault(page, []).append(run.cut(page * PAGE_OFFSETS, (page + 1) * PAGE_OFFSETS - 1))
         for page, new in added.items():
             old = self._read(page)
-            self._set(page, old, sorted(old + new))
+            start, stop = _span(old, min(new).first, max(new).last)
+            self._splice(page, old, start, stop, sorted(old[start:stop] + new))
 
     def change(self, first: int, last: int, into: Callable[[Run], Run | None]) -> None:
         """Replaces each run, cut to fit, with what `into` makes of it. None removes it."""
         for page in self._pages_between(first, last):
-            old, new = self._read(page), []
-            for run in old:
-                if run.last < first or run.first > last:
-                    new.append(run)
-                    continue
-                if run.first < first:
-                    new.append(run.cut(run.first, first - 1))
-                if changed := into(run.cut(first, last)):
-                    new.append(changed)
-                if run.last > last:
-                    new.append(run.cut(last + 1, run.last))
-            self._set(page, old, new)
+            start, stop = _span(old := self._read(page), first, last)
+            if start == stop:
+                continue
+            new = [old[start].cut(0, first - 1)] if old[start].first < first else []
+            new += filter(None, [into(run.cut(first, last)) for run in old[start:stop]])
+            if (tail := old[stop - 1]).last > last:
+                new.append(tail.cut(last + 1, tail.last))
+            self._splice(page, old, start, stop, new)
 
     def _pages_between(self, first: int, last: int) -> list[int]:
         low, high = first // PAGE_OFFSETS, last // PAGE_OFFSETS
+        if last < first:
+            return []
         if high - low > len(self._pages):
             return sorted(page for page in self._pages if low <= page <= high)
         return [page for page in range(low, high + 1) if page in self._pages]
@@ -182,28 +189,40 @@ class Runs:
         if form:
             self._pages[page] = form
 
-    def _set(self, page: int, old: list[Run], new: list[Run]) -> None:
-        runs: list[Run] = []
-        for run in new:
-            if runs and runs[-1].last + 1 == run.first and runs[-1][2:] == run[2:]:
-                runs[-1] = Run(runs[-1].first, *run[1:])
-            else:
-                runs.append(run)
-        for run in old:
-            self.counts[run.state] -= run.last - run.first + 1
-        ranks: list[list[int]] = [[] for _ in State]
-        for run in runs:
-            self.counts[run.state] += run.last - run.first + 1
-            ranks[run.state].append(_rank(run))
-        for ranking, values in zip(self._by_state, ranks, strict=True):
-            ranking.set(page, min(values, default=None))
+    def _splice(self, page: int, old: list[Run], start: int, stop: int, new: list[Run]) -> None:
+        """Puts `new` in place of `old[start:stop]`. Jobs are judged one by one, so it leaves the rest unvisited."""
+        before, after = old[max(0, start - 1) : start], old[stop : stop + 1]
+        start, stop = start - len(before), stop + len(after)
+        gone, come = old[start:stop], _joined([*before, *new, *after])
+        runs = old[:start] + come + old[stop:]
+        timed, latest_ms = self._timed.pop(page, (0, 0))
+        timed -= self.counts[State.TIMED]
+        for sign, part in ((-1, gone), (1, come)):
+            for run in part:
+                self.counts[run.state] += sign * run.size
+                self.errors_bytes += sign * len(run.note) if run.state == State.DYING else 0
+        if timed := timed + self.counts[State.TIMED]:
+            self._timed[page] = timed, max([latest_ms, *(run.time_ms for run in come if run.state == State.TIMED)])
+        for state in {run.state for run in gone + come}:
+            self._by_state[state].set(page, min([_rank(run) for run in runs if run.state == state], default=None))
         self._by_offset.set(page, runs[0].first if runs else None)
-        if ranks[State.TIMED]:
-            self._timed[page] = sum(run.size for run in runs if run.state == State.TIMED), max(ranks[State.TIMED])
-        else:
-            self._timed.pop(page, None)
         self._keep_as(page, runs)
         self._changed[page] = None
+
+
+def _span(runs: list[Run], first: int, last: int) -> tuple[int, int]:
+    """Where the runs that reach into a range start and stop."""
+    return bisect_left(runs, first, key=_last), bisect_right(runs, last, key=_first)
+
+
+def _joined(runs: list[Run]) -> list[Run]:
+    joined: list[Run] = []
+    for run in runs:
+        if joined and joined[-1].last + 1 == run.first and joined[-1][2:] == run[2:]:
+            joined[-1] = Run(joined[-1].first, *run[1:])
+        else:
+            joined.append(run)
+    return joined
 
 
 def _rank(run: Run) -> int:

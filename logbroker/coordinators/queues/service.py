@@ -107,7 +107,7 @@ class Queues:
                     raise KafkaError(ErrorCode.INVALID_REQUEST, "a job to revive needs an offset and a record")
                 is_gone = offset < source.leader.log.doomed_before
                 writes = number_in(records[0][4], COUNT) or 0
-                jobs.revive(offset, writes, batch if is_gone else None, self._wall_clock())
+                jobs.revive(offset, writes, batch if is_gone else None)
         finally:
             mark = source.mark()
         await source.stored(mark)

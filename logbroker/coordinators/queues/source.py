@@ -6,6 +6,7 @@ from random import Random
 
 import trio
 
+from logbroker.coordinators.deadlines import LATE_S
 from logbroker.coordinators.queues import sorting
 from logbroker.coordinators.queues.chunks import READ_AHEAD_BYTES, READ_BACK_BYTES, Chunk, Chunks, chunk_of_one
 from logbroker.coordinators.queues.jobs import Jobs
@@ -26,6 +27,8 @@ _READ_AHEAD_JOBS = 1000
 _SCAN_OFFSETS = 2048
 _REST_S = 1
 _LOOK_AGAIN_MS = 250
+_EARLY_LOOK_MS = int(2000 * LATE_S)
+"""Waking shortly before a lock ends shows up a pause that ends too late for its worker to be heard."""
 
 
 class Source:
@@ -67,7 +70,7 @@ class Source:
         head, start = contents.head, self.leader.log_start_offset if policy().from_earliest else self._latest
         jobs = Jobs(policy(), random, start if head.next_offset is None else head.next_offset)
         for number, page in enumerate(sorted(contents.pages), 1):
-            jobs.load_page(page, contents.pages[page])
+            jobs.load_page(page, contents.pages[page], now_ms)
             if number % 8 == 0:
                 await trio.lowlevel.checkpoint()
         for offset, batch in contents.carried.items():
@@ -80,7 +83,8 @@ class Source:
                 logger.warning("%s: the log has lost offsets %d to %d", self.title, end, jobs.next_offset - 1)
                 jobs.rewind(end)
         jobs.policy = policy()
-        jobs.expire_locks(now_ms)
+        if len(self.leader.state.replicas) == 1:  # Otherwise they may have been timed by another clock.
+            jobs.expire_locks(now_ms)
         jobs.restart_locks(now_ms)  # Their workers have had nobody to renew them with.
         if not self.closed:
             self.jobs, self._claim, self._sequence = jobs, head.claim, 0
@@ -152,6 +156,8 @@ class Source:
         if self.jobs is None or self.resting_until_s > trio.current_time():
             return as_of_ms + _LOOK_AGAIN_MS
         expiry_ms, due_ms = self.jobs.runs.earliest_ms(State.HELD), self.jobs.runs.earliest_ms(State.TIMED)
+        if expiry_ms is not None and expiry_ms - _EARLY_LOOK_MS > as_of_ms:
+            expiry_ms -= _EARLY_LOOK_MS
         times = (expiry_ms, due_ms if due_ms is not None and due_ms > as_of_ms else None)
         return min((time_ms for time_ms in times if time_ms is not None), default=None)
 

@@ -48,6 +48,11 @@ class Delivery:
     source: Source
     mark: tuple[Jobs, int]
     parts: list[tuple[Run, bytearray]] = field(default_factory=list)
+    began_s: float = field(default_factory=trio.current_time)
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for run, _ in self.parts]
 
     @property
     def records(self) -> bytes:
@@ -62,7 +67,13 @@ class Take:
     """A request for jobs. The desk fills it and ends it; the handler then awaits `result`."""
 
     def __init__(
-        self, worker: Worker, max_jobs: int, max_bytes: int, wait_s: float, take_back: Callable[[Delivery], None]
+        self,
+        worker: Worker,
+        max_jobs: int,
+        max_bytes: int,
+        wait_s: float,
+        keep_locked: Callable[[Delivery], bool],
+        take_back: Callable[[Delivery], None],
     ) -> None:
         self.worker = worker
         self.jobs_left = min(max_jobs, MAX_TAKE_JOBS)
@@ -70,6 +81,7 @@ class Take:
         self.deadline_s = trio.current_time() + min(wait_s, MAX_TAKE_WAIT_S)
         self.deliveries: dict[Jobs, Delivery] = {}
         self.ended = trio.Event()
+        self._keep_locked = keep_locked
         self._take_back = take_back
         self._presence = worker.presence
         self._presence.takes[self] = None
@@ -93,8 +105,8 @@ class Take:
         try:
             await self.ended.wait()
             stored = [each for each in list(self.deliveries.values()) if await _is_stored(each)]
-            # The worker may have been dismissed meanwhile.
-            stored = [each for each in stored if self.deliveries.pop(each.mark[0], None)]
+            # Meanwhile the worker may have been dismissed, or the jobs have gone to another.
+            stored = [each for each in filter(self._keep_locked, stored) if self.deliveries.pop(each.mark[0], None)]
         finally:
             self.abandon()
         for delivery in stored:
