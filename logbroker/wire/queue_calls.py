@@ -148,6 +148,8 @@ class Acknowledgement(msgspec.Struct, array_like=True, frozen=True):
     last: int
     verdict: Verdict
     error: str = ""
+    attempt: int = 0
+    """Unless it is 0, no other attempt is meant: a late or repeated verdict may find the same worker on a newer one."""
 
 
 class SettleJobs(OwnCall[list[int]]):

@@ -147,7 +147,7 @@ class Jobs:
                 raise KafkaError(ErrorCode.INVALID_REQUEST, "acknowledgements must be in order, and may not overlap")
             after, held = each.last, 0
             for run in self.runs.between(each.first, each.last):
-                if run.state != State.HELD or run.note != worker:
+                if run.state != State.HELD or run.note != worker or each.attempt not in (0, run.attempts):
                     break
                 held += run.size
             if held <= each.last - each.first:
