@@ -50,8 +50,7 @@ class Crew:
         self._waiting: dict[Lock, float] = {}
         """The jobs that have no slot yet, each with when it is given back."""
         self._running: dict[Lock, trio.CancelScope] = {}
-        self._taking = 0
-        self._full_takes = 0
+        self._taking = self._full_takes = self._ended_in_tick = 0
         self._changed = trio.lowlevel.ParkingLot()
         self._trouble = trio.Event()
         self._working = trio.CancelScope()
@@ -70,6 +69,7 @@ class Crew:
         if self._failure:
             raise self._failure
 
+    @trio.lowlevel.enable_ki_protection
     async def _run(self) -> None:
         shrink_at, told = trio.current_time() + SHRINK_EVERY_S, self._sizing.size
         async with trio.open_nursery() as self._nursery:
@@ -80,6 +80,8 @@ class Crew:
             while True:
                 await trio.sleep(_TICK_S)
                 now = trio.current_time()
+                self._sizing.note_pace(self._ended_in_tick / _TICK_S)
+                self._ended_in_tick = 0
                 self._give_back([lock for lock, until in self._waiting.items() if now >= until])
                 if now >= shrink_at:
                     self._sizing.shrink(self._busy)
@@ -157,6 +159,8 @@ class Crew:
         if not count:
             return
         self._turns.note_answer(seat, has_backlog=len(locks) >= count)
+        if not wait_s:
+            self._sizing.note_take(trio.current_time() - asked_at)
         self._full_takes = self._full_takes + 1 if seat.has_backlog else 0
         for lock in locks:
             self._locks.add(lock, asked_at)
@@ -170,15 +174,15 @@ class Crew:
     def _busy(self) -> int:
         return len(self._running) + len(self._waiting)
 
-    def _room(self, on_their_way: int) -> int:
+    def _room(self, on_their_way: int, has_backlog: bool) -> int:
         is_behind = len(self._locks.held) - self._busy >= max(_MAX_UNSETTLED, self._sizing.size)
-        return 0 if is_behind else self._sizing.room(self._busy + on_their_way)
+        return 0 if is_behind else self._sizing.room(self._busy + on_their_way, has_backlog)
 
     def _advance(self) -> None:
         """Starts what can start, and tells whoever waits that something has changed."""
         if self._turns.is_closed:
             self._give_back(list(self._waiting))
-        for lock in sorted(self._waiting, key=lambda lock: self._lanes.get(lock.job.topic, len(self._lanes))):
+        for lock in sorted(self._waiting, key=self._lane_of) if len(self._running) < self._sizing.size else ():
             if lock.is_over:
                 del self._waiting[lock]
             elif lock.is_sure and len(self._running) < self._sizing.size:
@@ -187,6 +191,9 @@ class Crew:
                 self._nursery.start_soon(self._handle, lock)
         self._turns.wake()
         self._changed.unpark_all()
+
+    def _lane_of(self, lock: Lock) -> int:
+        return self._lanes.get(lock.job.topic, len(self._lanes))
 
     def _give_back(self, locks: list[Lock]) -> None:
         for lock in locks:
@@ -202,6 +209,7 @@ class Crew:
         except* (KeyboardInterrupt, SystemExit) as group:
             self._fail(group.exceptions[0])
         del self._running[lock]
+        self._ended_in_tick += 1
         self._locks.settle(lock, *outcome)
         self._advance()
 

@@ -63,9 +63,11 @@ class Handling:
     async def _call(self, lock: Lock) -> object:
         if self._is_async:
             result = self._handler(lock.job)
-        else:  # A thread cannot be stopped, so it keeps its slot even if the lock is lost.
-            result = await trio.to_thread.run_sync(
-                self._handler, lock.job, abandon_on_cancel=True, limiter=self._threads
+        else:
+            # A thread cannot be stopped, so it keeps its slot even if the lock is lost. The list hides a coroutine from
+            # trio, which would refuse it.
+            (result,) = await trio.to_thread.run_sync(
+                lambda: [self._handler(lock.job)], abandon_on_cancel=True, limiter=self._threads
             )
         if lock.is_over and inspect.iscoroutine(result):
             result.close()

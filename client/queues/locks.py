@@ -165,7 +165,7 @@ class Locks:
                 del outbox.locks[lock]
                 lock.sends += lock.verdict != Verdict.RENEW
                 offset = lock.job.offset
-                sent.append((outbox, lock, Acknowledgement(offset, offset, lock.verdict, lock.error)))
+                sent.append((outbox, lock, Acknowledgement(offset, offset, lock.verdict, lock.error, lock.job.attempt)))
         if not sent:
             return {}
         call = SettleJobs(self._queue, self._worker, [(*lock.key[:2], said) for _, lock, said in sent])

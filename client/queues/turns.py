@@ -31,8 +31,8 @@ class Seat:
 
 
 class Turns:
-    def __init__(self, room: Callable[[int], int], park_s: float) -> None:
-        """`room` is how many jobs may be asked for, given how many are on their way."""
+    def __init__(self, room: Callable[[int, bool], int], park_s: float) -> None:
+        """`room` is how many jobs may be asked for, given how many are on their way and whether there is a backlog."""
         self.seats: list[Seat] = []
         self.is_closed = False
         self._room = room
@@ -70,8 +70,9 @@ class Turns:
         live = [
             each for each in self.seats if each.leads and (each.is_waiting or now < each.asked_at + STALLED_AFTER_S)
         ]
-        if seat.leads and not self.is_closed and (room := self._room(sum(each.reserved for each in live))):
-            if not any(each.has_backlog for each in live):
+        reserved, has_backlog = sum(each.reserved for each in live), any(each.has_backlog for each in live)
+        if seat.leads and not self.is_closed and (room := self._room(reserved, has_backlog)):
+            if not has_backlog:
                 return room, self._park_s
             due = [
                 each for each in live if each.is_waiting and (each.has_backlog or now >= each.served_at + PROBE_EVERY_S)
