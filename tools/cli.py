@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from logbroker.tools import cluster, group, topic
+from logbroker.tools import cluster, group, queue, topic
 from logbroker.tools.completion import scripts
 from logbroker.tools.completion.answer import answer
 from logbroker.tools.consume import consume
@@ -18,6 +18,7 @@ from logbroker.tools.failure import Failure
 from logbroker.tools.produce import produce
 from logbroker.tools.serve import serve
 from logbroker.tools.terminal import printable, say
+from logbroker.tools.work import WorkCommand, work
 
 # Plain help: drawing it with rich would double the time that `lb --help` takes.
 app = typer.Typer(rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
@@ -51,8 +52,10 @@ app.command()(serve)
 app.command()(produce)
 app.command()(consume)
 app.command()(export)
+app.command(cls=WorkCommand)(work)
 app.add_typer(topic.app, name="topic")
 app.add_typer(group.app, name="group")
+app.add_typer(queue.app, name="queue")
 app.add_typer(cluster.app, name="cluster")
 
 

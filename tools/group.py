@@ -1,9 +1,11 @@
 """`lb group`."""
 
-from typing import Annotated, TypeAlias
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeAlias, TypeVar
 
 import typer
 
+from logbroker.tools.failure import Failure
 from logbroker.tools.options import (
     DEFAULT_BOOTSTRAP,
     DEFAULT_TIMEOUT,
@@ -18,6 +20,11 @@ from logbroker.tools.options import (
     run,
 )
 from logbroker.tools.terminal import counted, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from logbroker import Client
+
+T = TypeVar("T")
 
 Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The group.")]
 
@@ -41,7 +48,7 @@ def describe(
     name: Name, as_json: AsJson = False, bootstrap: Bootstrap = DEFAULT_BOOTSTRAP, timeout: Timeout = DEFAULT_TIMEOUT
 ) -> None:
     """Show a group's members and how far it has read."""
-    group = run(bootstrap, timeout, lambda lb: lb.describe_group(name))
+    group = _run(name, bootstrap, timeout, lambda lb: lb.describe_group(name))
     if as_json:
         print_json(group)
         return
@@ -75,8 +82,11 @@ def reset(
 ) -> None:
     """Move a stopped group back or ahead."""
     confirm(f"move group {name} to {to}", yes or dry_run)
-    changes = run(
-        bootstrap, timeout, lambda lb: lb.reset_group(name, to, topic=topics, partition=partition, dry_run=dry_run)
+    changes = _run(
+        name,
+        bootstrap,
+        timeout,
+        lambda lb: lb.reset_group(name, to, topic=topics, partition=partition, dry_run=dry_run),
     )
     if as_json:
         print_json(changes)
@@ -91,5 +101,24 @@ def delete(
 ) -> None:
     """Delete a stopped group and its offsets."""
     confirm(f"delete group {name} and its offsets", yes)
-    run(bootstrap, timeout, lambda lb: lb.delete_group(name))
+    _run(name, bootstrap, timeout, lambda lb: lb.delete_group(name))
     say(f"Deleted group {name}.")
+
+
+def _run(name: str, bootstrap: str, timeout: str, work: "Callable[[Client], Awaitable[T]]") -> T:
+    async def unless_a_queue(lb: "Client") -> T:
+        if await _finds(lb.describe_queue(name)) and not await _finds(lb.describe_group(name)):
+            raise Failure(f"{name} is a queue, not a consumer group", "See `lb queue --help`.")
+        return await work(lb)
+
+    return run(bootstrap, timeout, unless_a_queue)
+
+
+async def _finds(looking: Awaitable[object]) -> bool:
+    from logbroker import BrokerError
+
+    try:
+        await looking
+    except BrokerError:  # Which is also Kafka's answer to our own calls.
+        return False
+    return True

@@ -76,6 +76,18 @@ def check_position(text: str | None) -> str | None:
     return text
 
 
+def check_duration(text: str | None) -> str | None:
+    """A flag's callback, like `check_position`."""
+    if text is not None:
+        from logbroker.client.times import parse_duration
+
+        try:
+            parse_duration(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+    return text
+
+
 def confirm(action: str, yes: bool) -> None:
     """Returns only if the user agrees to `action`, such as "delete topic orders"."""
     if yes:

@@ -13,6 +13,11 @@ def as_raw(record: Record) -> bytes:
     return record.raw_value or b""
 
 
+def as_input(record: Record) -> bytes:
+    """For a program: the value as it is, but CBOR as JSON."""
+    return (values.kind_of(record.headers) == "cbor" and _structured(record)) or as_raw(record)
+
+
 def as_text(record: Record) -> bytes:
     """The value alone. It is escaped for pipes too, since most end at a terminal, and a record must stay one line."""
     raw = record.raw_value
@@ -25,7 +30,7 @@ def as_text(record: Record) -> bytes:
     return "\t".join(map(printable, raw.decode(errors="backslashreplace").split("\t"))).encode()
 
 
-def as_json(record: Record) -> bytes:
+def as_json(record: Record, **more: object) -> bytes:
     structured = _structured(record)
     fields = {
         "topic": record.topic,
@@ -35,6 +40,7 @@ def as_json(record: Record) -> bytes:
         **cells.text_or_base64("key", record.raw_key),
         **({"value": msgspec.Raw(structured)} if structured else cells.text_or_base64("value", record.raw_value)),
         "headers": cells.from_headers(record.headers),
+        **more,
     }
     return printable_json(cells.to_json(fields))
 

@@ -4,8 +4,9 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import TextIO, TypeVar
 
 import trio
 import typer
@@ -32,6 +33,12 @@ _ADVICE: dict[int, str] = {
     ErrorCode.MESSAGE_TOO_LARGE: "Raise the limit with `lb topic set TOPIC max.message.bytes=SIZE`.",
     ErrorCode.INCONSISTENT_GROUP_PROTOCOL: "Its members must allow the range or the roundrobin assignor.",
 }
+QUEUE_ADVICE = _ADVICE | {
+    ErrorCode.TOPIC_ALREADY_EXISTS: "Choose another name, or change it with `lb queue set`.",
+    ErrorCode.INVALID_TOPIC_EXCEPTION: "A name is made of letters, digits, dots, underscores and hyphens.",
+    ErrorCode.GROUP_ID_NOT_FOUND: "See `lb queue list`, or make it with `lb queue create`.",
+    ErrorCode.NON_EMPTY_GROUP: "Stop them first.",
+}
 
 _writing = trio.Lock()
 
@@ -43,14 +50,11 @@ class _Warnings(logging.Handler):
         note(record.getMessage(), "warning")
 
 
-def run(bootstrap: str, timeout: str, work: Callable[[Client], Awaitable[T]]) -> T:
+def run(bootstrap: str, timeout: str, work: Callable[[Client], Awaitable[T]], advice: Mapping[int, str] = _ADVICE) -> T:
     """SIGINT, SIGTERM or SIGHUP cancels `work`, which lets a producer flush and a consumer commit."""
-    if sys.stdout is None:
-        raise Failure("stdout is closed")
 
     async def until_signalled() -> T:
-        hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # As under nohup.
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals, trio.CancelScope() as scope:
+        with trio.open_signal_receiver(*stop_signals()) as signals, trio.CancelScope() as scope:
             received: list[int] = []
 
             async def watch() -> None:
@@ -59,39 +63,58 @@ def run(bootstrap: str, timeout: str, work: Callable[[Client], Awaitable[T]]) ->
                     await _writing.acquire()
                 scope.cancel()
 
-            timeout_s = parse_duration(timeout).total_seconds()
-            async with in_background(watch), connect(bootstrap, client_id="lb", timeout=timeout_s) as client:
+            async with in_background(watch), connected(bootstrap, timeout) as client:
                 return await work(client)
         raise typer.Exit(128 + received[0])
 
-    log.addHandler(warnings := _Warnings())
+    return run_loop(until_signalled, advice)
+
+
+def run_loop(main: Callable[[], Awaitable[T]], advice: Mapping[int, str]) -> T:
+    """`trio.run`, with the client's warnings and errors put as a command puts them."""
+    if sys.stdout is None:
+        raise Failure("stdout is closed")
+    log.addHandler(warnings := _Warnings(logging.WARNING))
     try:
-        return trio.run(until_signalled)
+        return trio.run(main)
     except LogbrokerError as error:
-        raise Failure(str(error), advice_for(error)) from error
+        raise Failure(_with_notes(error), advice_for(error, advice)) from error
     except ValueError as error:  # The client's word for a bad argument.
-        raise typer.BadParameter(str(error)) from error
+        raise typer.BadParameter(_with_notes(error)) from error
     finally:
         log.removeHandler(warnings)
 
 
-def advice_for(error: BaseException | None) -> str | None:
+def connected(bootstrap: str, timeout: str) -> AbstractAsyncContextManager[Client]:
+    return connect(bootstrap, client_id="lb", timeout=parse_duration(timeout).total_seconds())
+
+
+def stop_signals() -> list[signal.Signals]:
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # As under nohup.
+    return [signal.SIGINT, signal.SIGTERM, *hang_up]
+
+
+def advice_for(error: BaseException | None, advice: Mapping[int, str] = _ADVICE) -> str | None:
     if isinstance(error, UnavailableError):
         return "Start a broker with `lb serve`, or say where one is with --bootstrap or LB_BOOTSTRAP."
     if isinstance(error, BrokerError):
-        return _ADVICE.get(error.code)
-    return advice_for(error.__cause__) if error else None
+        return advice.get(error.code)
+    return advice_for(error.__cause__, advice) if error else None
 
 
-async def write_out(data: bytes) -> None:
-    """Writes to stdout from a thread, so that a slow reader stops no heartbeat.
+def _with_notes(error: Exception) -> str:
+    return "; ".join([str(error), *getattr(error, "__notes__", ())])
+
+
+async def write_out(data: bytes, stream: TextIO | None = None) -> None:
+    """Writes to `stream` or stdout from a thread, so that a slow reader stops no heartbeat.
 
     A signal lets the write end first; else records could be printed but not committed.
     """
 
     def write(rest: memoryview) -> None:
         while rest:
-            rest = rest[os.write(sys.stdout.fileno(), rest) :]
+            rest = rest[os.write((stream or sys.stdout).fileno(), rest) :]
 
     async with _writing:
         await trio.to_thread.run_sync(write, memoryview(data), abandon_on_cancel=True)

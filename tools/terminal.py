@@ -39,6 +39,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def spell_duration(seconds: float) -> str:
+    """As a flag would take it, such as `1h30m`."""
+    rest_ms, text = round(seconds * 1000), ""
+    for unit, unit_ms in (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000)):
+        count, rest_ms = divmod(rest_ms, unit_ms)
+        text += f"{count}{unit}" if count else ""
+    return text if text and not rest_ms else f"{text}{rest_ms / 1000:g}s"
+
+
 def _cell(value: object) -> str:
     if isinstance(value, list):
         value = ",".join(map(str, value))

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from logbroker.tools import cli
 from tests.support.process import BrokerProcess
 
 
@@ -48,6 +49,22 @@ def lb(request):
     command = Command(request.getfixturevalue("broker_process" if own else "shared_broker").bootstrap)
     yield command
     command.close()
+
+
+@pytest.fixture
+def quick_lb(lb, capfd, monkeypatch):
+    """`lb` in the test's own process, which saves starting one. It is for commands that read no stdin."""
+    monkeypatch.setenv("LB_BOOTSTRAP", lb.bootstrap)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["lb", *map(str, arguments)])
+        with pytest.raises(SystemExit) as end:
+            cli.main()
+        stdout, stderr = capfd.readouterr()
+        assert (end.value.code or 0) == status, stderr
+        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+
+    return run
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import typer
 
+from logbroker.tools import queue
 from logbroker.tools.options import DEFAULT_BOOTSTRAP
 
 _PATIENCE_S = 2
@@ -16,6 +17,8 @@ def candidates(command: Any, words: list[str], start: str) -> list[str] | None:
     given: dict[str, str] = {}
     path: list[str] = []
     awaiting, position = None, 0
+    if words[:1] == ["work"] and "--" in words:
+        return None  # The rest is some other program's.
     for word in words:
         flag, equals, value = word.partition("=")
         if awaiting:
@@ -53,7 +56,11 @@ def candidates(command: Any, words: list[str], start: str) -> list[str] | None:
             values = _ask_broker(bootstrap, "topic")
         case ("G", _):
             values = _ask_broker(bootstrap, "group")
-        case ("NAME", [("topic" | "group") as kind, action]) if action != "create":
+        case ("QUEUE", _):
+            values = _ask_broker(bootstrap, "queue")
+        case ("SETTING", ["queue", _]):
+            values = list(queue.SETTINGS)
+        case ("NAME", [("topic" | "group" | "queue") as kind, action]) if action != "create":
             values = _ask_broker(bootstrap, kind)
         case ("POSITION", _):
             values = ["earliest", "latest"]
@@ -68,7 +75,7 @@ def _taking_value(command: Any, flag: str) -> Any:
     return next((each for each in command.params if flag in each.opts and not each.is_flag), None)
 
 
-def _ask_broker(bootstrap: str, kind: Literal["topic", "group"]) -> list[str]:
+def _ask_broker(bootstrap: str, kind: Literal["topic", "group", "queue"]) -> list[str]:
     """The names that are safe to put on a command line, or none if the broker does not answer soon."""
     import trio
 
@@ -78,7 +85,7 @@ def _ask_broker(bootstrap: str, kind: Literal["topic", "group"]) -> list[str]:
     async def names() -> list[str]:
         with trio.move_on_after(_PATIENCE_S):
             async with connect(bootstrap, client_id="lb") as lb:
-                return [each.name for each in await (lb.list_topics() if kind == "topic" else lb.list_groups())]
+                return [each.name for each in await getattr(lb, f"list_{kind}s")()]
         return []
 
     try:

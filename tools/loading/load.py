@@ -1,51 +1,36 @@
 """Sending a source's entries to a topic, and saying how many were stored if that stops short."""
 
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import trio
 
 from logbroker.client import values
-from logbroker.client.background import in_background
 from logbroker.client.client import Client
 from logbroker.client.errors import MISSING_TOPIC, BrokerError, DeliveryError, LogbrokerError
 from logbroker.client.outbox import Receipt
 from logbroker.client.producer import Producer
 from logbroker.tools.failure import Failure
-from logbroker.tools.loading.entries import Entry, read_entries
+from logbroker.tools.loading.entries import Entry
 from logbroker.tools.loading.hints import BadInput, Hints
+from logbroker.tools.loading.reading import Runs, reading
 from logbroker.tools.loading.source import Source
 from logbroker.tools.session import advice_for
 from logbroker.tools.terminal import counted, note
 
-_RUN_ENTRIES = 5000
-_RUN_BYTES = 2**20
 _CLEAR_LINE = "\r\x1b[K"
 
 
 async def load(client: Client, topic: str, path: Path | None, hints: Hints) -> int:
     """Returns the count of records stored, which is all of them, or raises Failure."""
     source = Source(path, hints.encoding)
-    to_loop, runs = trio.open_memory_channel[list[Entry] | Exception](0)
-    token = trio.lowlevel.current_trio_token()
-
-    def hand_over(item: list[Entry] | Exception) -> None:
-        trio.from_thread.run(to_loop.send, item, trio_token=token)
-
-    async def read() -> None:
-        # In a thread, because a pipe can block for ever. It parses the next run while the last is being stored.
-        with to_loop:
-            await trio.to_thread.run_sync(_read, source, hints, hand_over, abandon_on_cancel=True)
 
     def tally() -> str:
         return f"{counted(producer.stored, 'record')} {'was' if producer.stored == 1 else 'were'} stored"
 
     try:
-        async with client.producer() as producer, in_background(read):
-            with runs:
-                await _store(client, producer, topic, runs)
+        async with client.producer() as producer, reading(source, hints) as runs:
+            await _store(client, producer, topic, runs)
     except (BadInput, LogbrokerError) as error:
         if isinstance(error, BadInput):
             raise Failure(f"{source.name}: {error} ({tally()})", error.advice) from error
@@ -56,35 +41,7 @@ async def load(client: Client, topic: str, path: Path | None, hints: Hints) -> i
     return producer.stored
 
 
-def _read(source: Source, hints: Hints, hand_over: Callable[[list[Entry] | Exception], None]) -> None:
-    run: list[Entry] = []
-    size = 0
-
-    def flush() -> None:
-        nonlocal run, size
-        if run:
-            full, run, size = run, [], 0
-            hand_over(full)
-
-    source.before_waiting = flush
-    # These three say that the other side has stopped listening, and it reports why.
-    with suppress(trio.BrokenResourceError, trio.ClosedResourceError, trio.RunFinishedError):
-        try:
-            with source:
-                for entry in read_entries(source, hints, note):
-                    run.append(entry)
-                    size += len(entry.value)
-                    if len(run) >= _RUN_ENTRIES or size >= _RUN_BYTES:
-                        flush()
-            flush()
-        except (BadInput, OSError) as error:
-            flush()
-            hand_over(error)
-
-
-async def _store(
-    client: Client, producer: Producer, topic: str, runs: trio.MemoryReceiveChannel[list[Entry] | Exception]
-) -> None:
+async def _store(client: Client, producer: Producer, topic: str, runs: Runs) -> None:
     shows_progress = False
     try:
         async for run in runs:
