@@ -24,13 +24,13 @@ class Provider:
 
     async def send(self, to: str, order: int) -> None:
         await trio.sleep(0.005)
+        if to in self.full_mailboxes:
+            raise RuntimeError(f"the mailbox of {to} is full")
         if len(self.sent) >= 20:
             self._back_at = self._back_at or trio.current_time() + 1
             if trio.current_time() < self._back_at:
                 self.refused += 1
                 raise ConnectionError("the provider is down")
-        if to in self.full_mailboxes:
-            raise RuntimeError(f"the mailbox of {to} is full")
         self.sent.append(order)
 
 
