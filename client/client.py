@@ -196,7 +196,10 @@ class Client:
             dead_letter=dead_letter, match=match, combine=combine, rate=rate, heavy_fan_out=heavy_fan_out,
         )  # fmt: skip
         lanes = [] if topics is None else _names(topics)
-        await self._shared.directory.change(CreateQueue(checked_name(name, "queue"), lanes, settings, bool(exist_ok)))
+        with queues.in_our_words():
+            await self._shared.directory.change(
+                CreateQueue(checked_name(name, "queue"), lanes, settings, bool(exist_ok))
+            )
 
     async def configure_queue(
         self,
@@ -220,7 +223,8 @@ class Client:
             dead_letter=dead_letter, match=match, combine=combine, rate=rate, heavy_fan_out=heavy_fan_out,
         )  # fmt: skip
         lanes, changes = None if topics is None else _names(topics), queues.with_resets(settings, reset)
-        await self._shared.directory.change(AlterQueue(checked_name(name, "queue"), lanes, changes))
+        with queues.in_our_words():
+            await self._shared.directory.change(AlterQueue(checked_name(name, "queue"), lanes, changes))
 
     async def list_queues(self) -> list[QueueInfo]:
         """By name."""

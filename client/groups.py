@@ -67,7 +67,7 @@ async def summarize(cluster: Cluster) -> list[GroupSummary]:
         for broker in cluster.brokers:
             reply = await cluster.call(broker, ListGroupsRequest())
             check(reply.error_code, f"listing the groups of {broker}")
-            states |= {group.group_id: group.group_state for group in reply.groups}
+            states |= {group.group_id: group.group_state for group in reply.groups if group.group_type != "share"}
         return [GroupSummary(name, state) for name, state in sorted(states.items())]
 
     return await cluster.retry(attempt)

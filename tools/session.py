@@ -38,6 +38,7 @@ QUEUE_ADVICE = _ADVICE | {
     ErrorCode.INVALID_TOPIC_EXCEPTION: "A name is made of letters, digits, dots, underscores and hyphens.",
     ErrorCode.GROUP_ID_NOT_FOUND: "See `lb queue list`, or make it with `lb queue create`.",
     ErrorCode.NON_EMPTY_GROUP: "Stop them first.",
+    ErrorCode.OFFSET_OUT_OF_RANGE: "A ticket is what `lb queue put` printed.",
 }
 
 _writing = trio.Lock()

@@ -1,6 +1,7 @@
 """The admin calls about queues."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -84,6 +85,19 @@ def with_resets(settings: dict[str, str], reset: Iterable[str]) -> dict[str, str
             raise ValueError(f"`{name}` cannot be both set and reset")
         changes[_SETTINGS[name][0]] = None
     return changes
+
+
+@contextmanager
+def in_our_words() -> Iterator[None]:
+    """The broker knows a setting only by Kafka's name for it."""
+    try:
+        yield
+    except BrokerError as error:
+        for name, (setting, kind) in _SETTINGS.items():
+            if error.message.startswith(f"{setting} "):
+                ours = f"{name}, in milliseconds," if kind == "duration" else name
+                raise BrokerError(error.code, ours + error.message.removeprefix(setting)) from None
+        raise
 
 
 async def describe(cluster: Cluster, name: str) -> QueueInfo:

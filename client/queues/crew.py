@@ -11,7 +11,7 @@ from logbroker.client.cluster import TopicPartition
 from logbroker.client.connection import Address
 from logbroker.client.errors import BrokerError, LogbrokerError, is_transient
 from logbroker.client.queues.directory import ask, is_missing, topics_of
-from logbroker.client.queues.handling import STOPPED, Handling
+from logbroker.client.queues.handling import STOPPED, Handling, NotStarted
 from logbroker.client.queues.ids import new_id
 from logbroker.client.queues.link import Link
 from logbroker.client.queues.locks import Lock, Locks
@@ -208,6 +208,7 @@ class Crew:
                 outcome = await self._handling.run(lock)
         except* (KeyboardInterrupt, SystemExit) as group:
             self._fail(group.exceptions[0])
+            outcome = (Verdict.RETURN, "") if group.subgroup(NotStarted) else outcome
         del self._running[lock]
         self._ended_in_tick += 1
         self._locks.settle(lock, *outcome)

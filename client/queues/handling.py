@@ -21,6 +21,10 @@ Handler: TypeAlias = Callable[[Job], object]
 STOPPED = Verdict.RELEASE, "its worker was stopped"
 
 
+class NotStarted(SystemExit):
+    """From a handler that could not begin: the work stops, and the job goes back with its attempt uncounted."""
+
+
 class Handling:
     def __init__(self, handler: Handler, queue: str, replies: Replies, encoding: values.Encoding) -> None:
         if not callable(handler) or inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):

@@ -142,3 +142,11 @@ async def test_a_fan_out_that_fails_says_how_many_were_stored(lb, name):
     with pytest.raises(logbroker.DeliveryError) as raised:  # It would never end if it read all the keys first.
         await queue.fan_out("x" * 1000, itertools.chain(["a", huge], itertools.repeat("b")))
     assert f"stopped with {len(await replayed(lb, name)) - 2:,} of its jobs stored" in str(raised.value)
+
+
+async def test_a_setting_out_of_range_is_named_as_the_caller_named_it(lb, name):
+    with pytest.raises(logbroker.BrokerError, match=r"^visibility, in milliseconds, must be a whole number from 100 "):
+        await lb.create_queue(name, visibility="1ms")
+    await lb.create_queue(name)
+    with pytest.raises(logbroker.BrokerError, match=r"^attempts must be"):
+        await lb.configure_queue(name, attempts=0)

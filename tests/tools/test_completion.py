@@ -109,7 +109,7 @@ def test_a_name_from_the_broker_stays_text_in_bash(bash, group):
 
 def test_names_that_no_quoting_makes_safe_are_left_out(bootstrap, capsys):
     assert answer(COMMAND, f"lb group delete -b {bootstrap} ") == 0
-    assert sorted(set(capsys.readouterr().out.splitlines()) - {"emails"}) == sorted(["reports", *ODD_GROUPS])
+    assert sorted(capsys.readouterr().out.splitlines()) == sorted(["reports", *ODD_GROUPS])
 
 
 @pytest.mark.parametrize("broker", ["absent", "mute", "misspelt"])

@@ -140,9 +140,7 @@ def test_a_command_that_vanishes_stops_the_worker_at_the_first_job(lb, name, cli
         queue.put(job)
     script("once", "#!/bin/sh\nrm once\n")
     assert "cannot start ./once: No such file" in lb("work", name, "--", "./once", status=1).stderr
-    attempts = attempts_of(queue)
-    assert attempts.pop("b") <= 2
-    assert attempts == {"c": 1, "d": 1}
+    assert attempts_of(queue) == {"b": 1, "c": 1, "d": 1}
 
 
 def test_a_closed_stdout_stops_the_worker_and_loses_no_job(lb, name, client, queue):

@@ -41,6 +41,10 @@ class CannotGoOn(Exception):
     """No other job would fare better. Its cause is the error to end with."""
 
 
+class CannotStart(CannotGoOn):
+    """The job has not been touched."""
+
+
 class Command:
     def __init__(self, words: list[str], queue: str) -> None:
         if why := _why_it_cannot_start(words[0]):
@@ -105,7 +109,7 @@ class Command:
                     start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
                 )
         except OSError as error:
-            raise CannotGoOn from _cannot_start(self._words[0], error.strerror or str(error))
+            raise CannotStart from _cannot_start(self._words[0], error.strerror or str(error))
 
 
 class _Pump:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import trio
 
 from logbroker.client.background import in_background
+from logbroker.client.queues.handling import NotStarted
 from logbroker.client.queues.job import Job
 from logbroker.client.queues.queue import Queue
 from logbroker.tools import session
 from logbroker.tools.terminal import counted, note, spell_duration
-from logbroker.tools.working.command import CannotGoOn, Command
+from logbroker.tools.working.command import CannotGoOn, CannotStart, Command
 from logbroker.tools.working.function import call_function, find_function
 
 _LOOK_AT_SIZE_EVERY_S = 0.25
@@ -56,7 +57,7 @@ class _Shift:
             async with in_background(partial(self._heed, signals)), session.connected(bootstrap, timeout) as client:
                 queue = client.queue(plan.queue)
                 async with in_background(partial(self._tell_size, queue)):
-                    with suppress(_Stop):
+                    with suppress(_Stop, NotStarted):
                         await queue.work(
                             self._handle, workers=plan.workers, until_empty=plan.until_empty, grace=plan.grace_s
                         )
@@ -70,6 +71,8 @@ class _Shift:
                 return await self._run_job(job)
             except CannotGoOn as error:
                 self._fault = self._fault or error.__cause__
+                if isinstance(error, CannotStart):
+                    raise NotStarted from None
             finally:
                 self._running.remove(scope)
         raise _Stop
