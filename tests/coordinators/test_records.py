@@ -12,6 +12,7 @@ from logbroker.coordinators.groups.stored import (
     Generation,
     Holding,
     Member,
+    ShareMember,
     Target,
     offset_key,
 )
@@ -44,6 +45,12 @@ def test_a_generation_is_stored_as_documented():
     ("key", "fields", "value"),
     [
         (["consumer"], {"epoch": 3, "assignment_epoch": 2, "topics_hash": b"h", "stored_ms": 9}, Epochs(3, 2, b"h", 9)),
+        (
+            ["share-member", "m"],
+            {"id": "m", "client_id": "c", "client_host": "h", "topics": ["t"], "assigned": {ORDERS: 4}}
+            | {"epoch": 2, "previous_epoch": 1, "rack_id": "r"},
+            ShareMember("m", "c", "h", ("t",), {ORDERS: 4}, 2, 1, "r"),
+        ),
         (["consumer-target", "m"], {"partitions": {ORDERS: [0, 1]}}, Target({ORDERS: (0, 1)})),
         (["consumer-holding", "m"], {"epoch": 3, "previous_epoch": 2}, Holding(3, 2)),
         (
@@ -60,7 +67,7 @@ def test_a_generation_is_stored_as_documented():
         ),
     ],
 )
-def test_a_consumer_group_is_stored_as_documented(key, fields, value):
+def test_a_group_is_stored_as_documented(key, fields, value):
     assert cbor2.loads(encode_value(value)) == [1, fields]
     assert decode_record(cbor2.dumps(["g", *key]), cbor2.dumps([1, fields]), KINDS) == ("g", tuple(key), value)
 

@@ -111,6 +111,7 @@ def start(tmp_path):
 async def client(start, disk):
     async with start(disk) as started:
         yield started
+        disk.resume()  # Or a test that failed with the disk held would hang, and hide its reason.
 
 
 @pytest.fixture
@@ -230,7 +231,8 @@ async def test_after_a_failed_sync_only_what_was_committed_is_served(client, dis
     assert await client.offsets() == {0: 1}
 
 
-async def test_a_stalled_commit_times_out_and_counts_if_it_lands_later(clock, client, disk):
+async def test_a_stalled_commit_times_out_and_counts_if_it_lands_later(clock, client, disk, monkeypatch):
+    monkeypatch.setattr("logbroker.replication.leader._INLINE_READ_BYTES", 0)  # As for a log that is not cached.
     await client.commit(1)
     disk.hold()
     sent = await client.wire.send(committing(2), 9)

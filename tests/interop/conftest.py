@@ -7,5 +7,6 @@ from tests.support.outside import *  # noqa: F403
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     """One real Kafka for the whole run: use topic and group names of your own."""
-    with KafkaProcess(tmp_path_factory.mktemp("kafka")) as process:
+    quick_to_create = {"share.coordinator.state.topic.num.partitions": "2"}
+    with KafkaProcess(tmp_path_factory.mktemp("kafka"), settings=quick_to_create) as process:
         yield process

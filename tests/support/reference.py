@@ -1,11 +1,12 @@
 """Writes docs/settings.md from the declarations: `make docs`."""
 
 from logbroker.metadata.settings import BROKER_SETTINGS, TOPIC_SETTINGS
+from logbroker.server.handlers.group_settings import GROUP_SETTINGS
 
 PAGE = """\
 # Settings
 
-<!-- Written by `make docs` from logbroker/metadata/settings.py. -->
+<!-- Written by `make docs` from the declarations in logbroker/. -->
 
 Settings keep Kafka's names; ours start with `lb.`. An unknown name is refused, with the nearest match. A change takes
 effect at once and is kept across restarts. For the flags of `lb serve`, see [running.md](running.md).
@@ -39,12 +40,27 @@ kafka-configs.sh --bootstrap-server 127.0.0.1:9092 --alter --entity-type brokers
 |---|---|---|
 {broker_rows}
 
+## Queues
+
+`lb queue create` and `lb queue set` have flags for these, which [queues.md](queues.md) explains. To Kafka's admin
+clients they are the settings of a group. Setting one for a name that is not in use makes a queue with no topics, and a
+consumer group has no settings.
+
+```sh
+kafka-configs.sh --bootstrap-server 127.0.0.1:9092 --alter --group emails --add-config share.auto.offset.reset=earliest
+```
+
+| Name | Default | Meaning |
+|---|---|---|
+{queue_rows}
+
 ## Accepted, with no effect
 
 These are checked and stored, so that tools written for Kafka work, but nothing reads them.
 
 - Topics: {topic_names}.
 - Brokers: the broker settings behind those, and {broker_names}.
+- Queues: {queue_names}.
 """
 
 
@@ -55,7 +71,7 @@ def settings_page():
 
     def row(setting):
         default = "no limit" if setting.default == str(2**63 - 1) else f"`{setting.default}`"
-        return f"| `{setting.name}` | {default} | {setting.meaning} |"
+        return f"| `{setting.name}` | {default if setting.default else 'none'} | {setting.meaning} |"
 
     def unused(settings):
         return ", ".join(f"`{setting.name}`" for setting in settings if not setting.meaning)
@@ -63,6 +79,8 @@ def settings_page():
     return PAGE.format(
         topic_rows="\n".join(f"{row(setting)} `{setting.broker_name}` |" for setting in topic if setting.meaning),
         broker_rows="\n".join(row(setting) for setting in broker if setting.meaning),
+        queue_rows="\n".join(row(setting) for setting in GROUP_SETTINGS.values() if setting.meaning),
+        queue_names=unused(GROUP_SETTINGS.values()),
         topic_names=unused(topic),
         broker_names=unused(broker),
     )

@@ -71,7 +71,7 @@ async def offset_commit(call: Call, request: OffsetCommitRequest) -> Later[Offse
     async def answer() -> OffsetCommitResponse:
         if error := await reply.outcome():
             for result in offered:
-                result.error_code = _commit_error(error, call.version)
+                result.error_code = _commit_error(error, call.version, request.generation_id_or_member_epoch)
         return response
 
     return answer
@@ -131,10 +131,10 @@ def _find(call: Call, name: str, topic_id: Uuid) -> Topic | None:
     return call.cluster.topics_by_id.get(topic_id) if call.version >= _BY_ID_SINCE else call.cluster.topics.get(name)
 
 
-def _commit_error(error: KafkaError, version: int) -> int:
+def _commit_error(error: KafkaError, version: int, generation: int) -> int:
     if error.code == ErrorCode.MESSAGE_TOO_LARGE:
         return ErrorCode.INVALID_COMMIT_OFFSET_SIZE
-    if error.code == ErrorCode.GROUP_ID_NOT_FOUND and version < 9:
+    if error.code == ErrorCode.GROUP_ID_NOT_FOUND and version < 9 and generation >= 0:
         return ErrorCode.ILLEGAL_GENERATION
     return error.code
 

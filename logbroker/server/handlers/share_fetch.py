@@ -38,11 +38,12 @@ async def fetch(call: Call, request: ShareFetchRequest) -> Later[ShareFetchRespo
     await verdicts.await_loading(desk)
 
     named = {(topic.topic_id, each.partition_index) for topic in request.topics for each in topic.partitions}
+    added: Set[Partition] = named
     if epoch == OPEN_EPOCH:
         worker = open_session(call, desk, member_id, named)
     else:
         forgotten = ((topic.topic_id, index) for topic in request.forgotten_topics_data for index in topic.partitions)
-        worker = continue_session(call, desk, member_id, epoch, named, forgotten)
+        worker, added = continue_session(call, desk, member_id, epoch, named, forgotten)
     verdicts.apply(desk, member_id)
     take, errors = None, {}
     if epoch == CLOSE_EPOCH:
@@ -65,7 +66,10 @@ async def fetch(call: Call, request: ShareFetchRequest) -> Later[ShareFetchRespo
         for partition, error in errors.items():
             each = answer_for(partition)
             each.error_code, each.error_message = error.code, error.message
-        for delivery in await take.result() if take else ():
+        deliveries = await take.result() if take else []
+        for partition in added if take and not deliveries else ():
+            answer_for(partition)
+        for delivery in deliveries:
             each = answer_for(delivery.source.partition)
             each.error_code, each.error_message = ErrorCode.NONE, None  # It came to be led here during the wait.
             each.records, each.acquired_records = delivery.records, _acquired(delivery)
@@ -85,7 +89,7 @@ async def acknowledge(call: Call, request: ShareAcknowledgeRequest) -> Later[Sha
     desk, member_id = await find_desk(call, request.group_id, request.member_id, epoch)
     await verdicts.await_loading(desk)
 
-    worker = continue_session(call, desk, member_id, epoch)
+    worker, _ = continue_session(call, desk, member_id, epoch)
     verdicts.apply(desk, member_id)
     if epoch == CLOSE_EPOCH:
         desk.dismiss(worker)

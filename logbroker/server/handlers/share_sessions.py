@@ -44,22 +44,23 @@ def continue_session(
     desk: Desk,
     member_id: str,
     epoch: int,
-    added: Iterable[Partition] = (),
+    named: Iterable[Partition] = (),
     forgotten: Iterable[Partition] = (),
-) -> Worker:
-    """Raises KafkaError, and then changes nothing. With `CLOSE_EPOCH`, the caller must dismiss the worker."""
+) -> tuple[Worker, Set[Partition]]:
+    """With the partitions that are new to it. After KafkaError nothing has changed. The caller closes a session."""
     worker = desk.workers.get(member_id)
     if worker is None or worker.reads is None:
         raise KafkaError(ErrorCode.SHARE_SESSION_NOT_FOUND)
     if epoch == CLOSE_EPOCH:
-        return worker
+        return worker, set()
     if epoch != worker.session_epoch:
         message = f"the session's epoch is {worker.session_epoch}, not {epoch}"
         raise KafkaError(ErrorCode.INVALID_SHARE_SESSION_EPOCH, message)
-    _check_size(reads := {*worker.reads, *added}.difference(forgotten))
+    _check_size(reads := {*worker.reads, *named}.difference(forgotten))
     desk.attend(member_id, call.presence)
+    added = reads.difference(worker.reads)
     worker.reads, worker.session_epoch = reads, epoch % _LAST_EPOCH + 1
-    return worker
+    return worker, added
 
 
 def _check_size(reads: Set[Partition]) -> None:

@@ -4,7 +4,19 @@ import time
 
 from msgspec.structs import asdict, replace
 
-from logbroker.wire.messages import cluster, configs, consumer_groups, fetch, groups, offsets, produce, topics
+from logbroker.wire.messages import (
+    cluster,
+    configs,
+    consumer_groups,
+    fetch,
+    groups,
+    offsets,
+    produce,
+    share_fetch,
+    share_groups,
+    share_offsets,
+    topics,
+)
 from logbroker.wire.schema import NO_UUID, Message
 
 OWN_PORT = "the broker's port"
@@ -33,6 +45,14 @@ HASH_ORDERED = {
     groups.DescribeGroupsResponse.Member: "member_id",
     groups.ListGroupsResponse.Group: "group_id",
     consumer_groups.ConsumerGroupDescribeResponse.Member: "member_id",
+    configs.ListConfigResourcesResponse.Resource: "resource_name",
+    share_fetch.ShareFetchResponse.Partition: "partition_index",
+    share_fetch.ShareAcknowledgeResponse.Partition: "partition_index",
+    share_groups.ShareGroupDescribeResponse.Member: "member_id",
+    share_offsets.DescribeShareGroupOffsetsResponse.Topic: "topic_name",
+    share_offsets.DescribeShareGroupOffsetsResponse.Partition: "partition_index",
+    share_offsets.AlterShareGroupOffsetsResponse.Topic: "topic_name",
+    share_offsets.DeleteShareGroupOffsetsResponse.Topic: "topic_name",
     offsets.OffsetFetchResponse.Topic: "name",
     offsets.OffsetFetchResponse.GroupTopic: "name",
 }
@@ -64,6 +84,8 @@ class NormalForm:
             fields = {name: self.reply(part, name) for name, part in asdict(value).items()}
             if fields.get("error_code") and "error_message" in fields:
                 fields["error_message"] = None
+            if fields.get("acknowledge_error_code"):
+                fields["acknowledge_error_message"] = None
             if fields.get("batch_index_error_message"):
                 fields["batch_index_error_message"] = "some wording"
             return replace(value, **fields)
@@ -86,7 +108,7 @@ class NormalForm:
         fields = {
             name: str(self._stand_ins.get(value, "~")) if name in _IDS else value
             for name, value in asdict(element).items()
-            if name != "error_message" and not isinstance(value, list)
+            if not name.endswith("error_message") and not isinstance(value, list)
         }
         key = fields[HASH_ORDERED[type(element)]]
         return "" if key is None else key, repr(fields)

@@ -121,9 +121,9 @@ def test_wrong_resources_are_refused(both, ask):
         assert code(kind, name) == ErrorCode.INVALID_REQUEST
 
 
-def test_only_topics_and_brokers_have_settings(both):
+def test_client_metrics_and_loggers_have_no_settings(both):
     refused = Deliberate("fewer-resources", error_code=(0, ErrorCode.INVALID_REQUEST))
-    for kind, name in [(GROUP, both.name("group")), (CLIENT_METRICS, both.name("metrics")), (BROKER_LOGGER, "1")]:
+    for kind, name in [(CLIENT_METRICS, both.name("metrics")), (BROKER_LOGGER, "1")]:
         amend(both, kind, name, validate_only=True, differs=refused)
 
 

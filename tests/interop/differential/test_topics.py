@@ -9,6 +9,7 @@ from logbroker.wire.messages.groups import FindCoordinatorRequest
 from logbroker.wire.messages.topics import CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest
 from tests.interop.differential.harness import Deliberate, every_version
 from tests.interop.differential.records import batch, missing, read, trim, write
+from tests.support.raw import RawConnection
 
 New, Assignment, Config = CreateTopicsRequest.Topic, CreateTopicsRequest.Assignment, CreateTopicsRequest.Config
 OWN_DEFAULTS = {"lb.sync", "flush.ms", "max.decompressed.message.bytes", "min.insync.replicas"}
@@ -95,13 +96,13 @@ def test_names_that_differ_in_dots_and_underscores_do_not_collide(both):
     create(both, New(both.name("a_b"), 1, 1), differs=Deliberate("no-name-collisions", reply=outcomes))
 
 
-def test_other_names_are_reserved(both):
-    for name, codes in [
-        ("__share_group_state", (0, ErrorCode.INVALID_TOPIC_EXCEPTION)),
-        ("__cluster_metadata", (ErrorCode.INVALID_REQUEST, 0)),
-    ]:
-        differs = Deliberate("internal-topics", reply=tuple(map(outcome, codes)))
-        create(both, New(name, 1, 1), validate_only=True, differs=differs)
+def test_other_names_are_reserved(both, broker_process):
+    differs = Deliberate("internal-topics", reply=(outcome(ErrorCode.INVALID_REQUEST), outcome(0)))
+    create(both, New("__cluster_metadata", 1, 1), validate_only=True, differs=differs)
+    # On the shared brokers, another test's share group may have made this one already.
+    with RawConnection(broker_process.bootstrap) as fresh:
+        reply = fresh.call(CreateTopicsRequest([New("__share_group_state", 1, 1)]))
+    assert reply.topics[0].error_code == ErrorCode.INVALID_TOPIC_EXCEPTION
 
 
 def grow(both, *topics, validate_only=False, **how):
