@@ -27,6 +27,7 @@ class Faults:
         self._machines = list(world.machines.values())
         self._cuts = []
         self._back_at = {}
+        self._is_deposing = False
 
     async def run(self, duration_s, only=None):
         """Returns with every fault over, and every broker starting or running. `only` names one kind to keep to."""
@@ -34,7 +35,7 @@ class Faults:
         every = [
             self.kill, self.terminate, self.cut_power, self.cut_all_power, self.cut_power_in_disk_step, self.wipe,
             self.flip_byte, self.freeze, self.partition, self.break_connections, self.slow_disk, self.slow_network,
-            self.jump_clock, self.slow_store, self.stop_store, self.move,
+            self.jump_clock, self.slow_store, self.stop_store, self.move, self.depose_unawares,
         ]  # fmt: skip
         # A few kinds, often, get deeper than all kinds evenly.
         kinds = random.sample(every, random.choice([3, 5, 8, len(every)]))
@@ -133,13 +134,25 @@ class Faults:
         far = random.choice([far, [host for host in far if host in others], random.sample(far, random.randint(1, 3))])
         out, back = {(a, b) for a in near for b in far}, {(b, a) for a in near for b in far}
         way, pairs = random.choice([("to", out), ("from", back), ("to and from", out | back)])
-        self._cuts.append(pairs)
-        try:
-            self._apply_cuts()
+        with self._cut(pairs):
             await self._last(f"cut {near} {way} {far}")
-        finally:
-            self._cuts.remove(pairs)
-            self._apply_cuts()
+
+    async def depose_unawares(self, machine):
+        """It is cut off until others lead in its place, and is then back among them before it can read of that."""
+        if self._is_deposing:
+            return
+        world, host, self._is_deposing = self._world, machine.host, True
+        led = [each for each in self._workload.partitions if world.state(*each).leader == machine.id]
+        others = [other.host for other in self._machines if other is not machine]
+        world.note(f"cut {machine} from the store, and until it is deposed from the brokers")
+        with self._cut({(host, store.HOST), (store.HOST, host)}):
+            with self._cut({pair for other in others for pair in [(host, other), (other, host)]}):
+                with trio.move_on_after(5):
+                    while any(world.state(*each).leader == machine.id for each in led):
+                        await world.store.changed.wait()
+                await trio.sleep(self._random.uniform(0.5, 1.5) if led else 0)
+            await trio.sleep(3 if led else 0)
+        self._is_deposing = False
 
     async def break_connections(self, machine):
         self._world.note(f"break the connections of {machine}")
@@ -220,6 +233,16 @@ class Faults:
         for machine in machines:
             machine.cut_power_now()
         self._copies.excuse_losses()
+
+    @contextmanager
+    def _cut(self, pairs):
+        self._cuts.append(pairs)
+        try:
+            self._apply_cuts()
+            yield
+        finally:
+            self._cuts.remove(pairs)
+            self._apply_cuts()
 
     def _apply_cuts(self):
         self._world.network.cut = set().union(*self._cuts)

@@ -9,11 +9,12 @@ import trio
 from msgspec.structs import replace
 
 from logbroker.client.errors import BrokerError
-from logbroker.metadata.model import GROUPS_TOPIC
+from logbroker.metadata.model import INTERNAL_TOPICS
 from logbroker.wire.batch import split_batches
 from logbroker.wire.errors import ErrorCode
 from tests.simulation.copies import Copies
 from tests.simulation.faults import Faults, change_state
+from tests.simulation.queue_workload import QueueWorkload
 from tests.simulation.workload import EARLY_GROUP, HOSTS, STEADY_GROUP, Workload
 from tests.simulation.world import simulate
 from tests.support.history import History
@@ -24,18 +25,20 @@ RECOVERY_S = 30
 
 
 def run(seed, only_fault=None):
-    """Raises if a check fails. Returns the journal, and a digest of all that happened."""
-    random = Random(f"shape {seed}")
+    """Raises if a check fails. Returns the journal, and a digest of all that happened. Odd seeds have a queue too."""
+    random, queue_random = Random(f"shape {seed}"), Random(f"queue {seed}") if seed % 2 else None
     with (
         patch("logbroker.coordinators.groups.coordinator.PARTITIONS", 1),
+        patch("logbroker.coordinators.queues.home.PARTITIONS", 1),
+        patch("logbroker.coordinators.queues.runs.PAGE_OFFSETS", 8),
         # Or a client whose broker lost power would sit out the rest of the faults.
         patch("logbroker.client.pool.REQUEST_TIMEOUT_S", random.choice([1, 3])),
         patch("logbroker.partition.log.CHECKPOINT_EVERY_S", random.choice([1, 4, 15])),
     ):
-        return simulate(seed, partial(_story, random, only_fault), brokers=random.choice([3, 3, 3, 4, 5]))
+        return simulate(seed, partial(_story, random, queue_random, only_fault), brokers=random.choice([3, 3, 3, 4, 5]))
 
 
-async def _story(random, only_fault, world):
+async def _story(random, queue_random, only_fault, world):
     history = History()
     topics = await _create_topics(random, world)
     partitions = [each for each in world.partitions() if each[0] in topics]
@@ -43,6 +46,8 @@ async def _story(random, only_fault, world):
     world.note(f"group members speak {' and '.join(workload.protocols)}")
     for machine in world.machines.values():
         machine.max_disk_delay_s = random.choice([0.002, 0.002, 0.02, 0.06])
+    if queue := queue_random and QueueWorkload(queue_random, world, workload):
+        await queue.start(world.nursery)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(copies.watch)
         workload.start(nursery, FAULTS_S, [name for name, upkeep in topics.items() if upkeep == "trims"])
@@ -58,12 +63,20 @@ async def _story(random, only_fault, world):
         await _write_to_each(client, workload)
         await _uncover_damage(world, client, workload, copies)
         logs, offsets = await _read_all(client, workload), await _committed_offsets(client)
+        if queue:
+            await queue.drain(RECOVERY_S)
+            jobs = history.stored(logs)  # So far only admins' trims are noted: retention is no excuse for losing a job.
+            trimmed = {value for value, place in jobs.items() if history.is_trimmed(*place)}
+            await queue.check(client, jobs, history.excused, trimmed)
     await _within_bound(world, "the replicas are identical", lambda: _is_settled(world) and not _differing(world))
     for partition in partitions:
         if topics[partition[0]] == "retention":
             history.may_trim(partition, max(_log_starts(world, partition)))
     history.check(logs, offsets)
-    return world.journal, hashlib.sha256(repr((history.events, world.journal, logs)).encode()).hexdigest()
+    attempts = queue and [
+        (job, each.number, each.got_s) for job, seen in queue.history.attempts.items() for each in seen
+    ]
+    return world.journal, hashlib.sha256(repr((history.events, attempts, world.journal, logs)).encode()).hexdigest()
 
 
 async def _create_topics(random, world):
@@ -110,13 +123,23 @@ async def _uncover_damage(world, client, workload, copies):
         if (machine := copies.damaged(partition)) and machine.id in world.state(*partition).replicas:
             world.note(f"let {machine} lead {partition}, to find its damage")
             with trio.move_on_after(RECOVERY_S):
-                while copies.damaged(partition) and world.leader_of(*partition) is not machine:
+                while copies.damaged(partition) and not await _read_from(world, client, workload, machine, partition):
                     await change_state(world, machine, partition, partial(_prefer, machine.id))
                     await trio.sleep(0.5)
-            if partition[0] != GROUPS_TOPIC:
-                async with client.replay(partition[0], partition=partition[1]) as reader:
-                    while await workload.next_batch(reader):
-                        pass
+
+
+async def _read_from(world, client, workload, machine, partition):
+    """Returns whether that machine led throughout: it may be just about to hand over to the preferred leader."""
+    if world.leader_of(*partition) is not machine:
+        return False
+    epoch = world.state(*partition).leader_epoch
+    if partition[0] in INTERNAL_TOPICS:
+        await trio.sleep(0.5)  # Its coordinator reads it.
+    else:
+        async with client.replay(partition[0], partition=partition[1]) as reader:
+            while await (workload.next_batch(reader) if partition in workload.partitions else reader.next_batch()):
+                pass
+    return world.state(*partition).leader_epoch == epoch
 
 
 def _prefer(node, state):

@@ -30,6 +30,10 @@ class Freezer(trio.abc.Instrument):
             held.append(_run.GLOBAL_RUN_CONTEXT.runner.runq.pop())
 
 
+def _seeded_uuid():
+    return uuid.UUID(int=random.getrandbits(128))
+
+
 def run_seeded(seed, main):
     """Runs `main()` on a mock clock. Everything that it does depends on the seed alone."""
     outer_state = random.getstate()
@@ -38,7 +42,10 @@ def run_seeded(seed, main):
     _run._ALLOW_DETERMINISTIC_SCHEDULING = True
     gc.disable()  # It would finalize things at moments that the seed does not decide.
     try:
-        with patch("logbroker.client.membership.server_side.uuid4", lambda: uuid.UUID(int=random.getrandbits(128))):
+        with (
+            patch("logbroker.client.membership.server_side.uuid4", _seeded_uuid),
+            patch("logbroker.client.queues.ids.uuid4", _seeded_uuid),
+        ):
             return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
     finally:
         gc.enable()

@@ -13,6 +13,7 @@ from tests.simulation.planted import PLANTED
 from tests.simulation.scenario import run
 
 _BROKEN_PROMISE = re.compile(r"AssertionError: (lost|two values|commit lost):")
+_BROKEN_QUEUE = re.compile(r"AssertionError: (job lost|job returned|two workers|attempt repeated|lock cut short):")
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -36,17 +37,38 @@ def test_a_seed_replays_exactly_even_in_another_process():
 
 
 @pytest.mark.parametrize(
-    ("mistake", "fault"),
+    ("mistake", "fault", "likely_seed"),
     [
-        ("acknowledging before the follower's sync", "fail_over_to_rebooted"),
-        ("truncating to the high watermark", "fail_over_to_rebooted"),
-        ("electing outside the in-sync set", "fall_in_turn"),
-        ("trusting a wiped replica", "fall_in_turn"),
+        ("acknowledging before the follower's sync", "fail_over_to_rebooted", 20),
+        ("truncating to the high watermark", "fail_over_to_rebooted", 0),
+        ("electing outside the in-sync set", "fall_in_turn", 2),
+        ("trusting a wiped replica", "fall_in_turn", 2),
     ],
 )
-def test_the_simulation_catches(mistake, fault):
+def test_the_simulation_catches(mistake, fault, likely_seed):
     """Keeping to one kind of fault only saves time. It takes a range, as any change to the broker shifts the seeds."""
     with PLANTED[mistake]:
-        caught = next((seed for seed in range(30) if _BROKEN_PROMISE.match(failure_of(seed, fault) or "")), None)
+        caught = _first_to_break(_BROKEN_PROMISE, range(likely_seed, likely_seed + 80, 2), fault)
     assert caught is not None
     run(caught, fault)  # So the mistake is what failed it.
+
+
+@pytest.mark.parametrize(
+    ("mistake", "fault", "likely_seed"),
+    [
+        ("replying before the ledger has stored a change", "cut_all_power", 3),
+        ("a ledger that does not fence", "depose_unawares", 11),
+        ("settling before the dead letter is stored", "kill", 7),
+        ("retention that ignores queues", "partition", 5),
+        ("a new leader that drops locks", "move", 1),
+    ],
+)
+def test_the_simulation_catches_in_a_queue(mistake, fault, likely_seed):
+    with PLANTED[mistake]:
+        caught = _first_to_break(_BROKEN_QUEUE, range(likely_seed, likely_seed + 80, 2), fault)
+    assert caught is not None
+    run(caught, fault)
+
+
+def _first_to_break(promise, seeds, fault):
+    return next((seed for seed in seeds if promise.match(failure_of(seed, fault) or "")), None)

@@ -49,6 +49,10 @@ class Workload:
         """Has the producers send now, so that a fault finds writes in flight."""
         self._hurry.unpark_all()
 
+    def note_acknowledgement(self):
+        self.acknowledged.set()
+        self.acknowledged = trio.Event()
+
     def group_has_recovered(self):
         """Whether each partition has one owner in the steady group."""
         owned = sorted(each for consumer in self.members for each in consumer.assignment)
@@ -71,8 +75,7 @@ class Workload:
             self._history.acknowledged(value, stored.offset)
             self._ends[partition] = stored.offset + 1
             self.served_at[name[0]] = sent_at
-            self.acknowledged.set()
-            self.acknowledged = trio.Event()
+            self.note_acknowledgement()
             return True
 
         return outcome

@@ -76,6 +76,20 @@ class History:
         self._lossy.add(partition)
         self._excused.update(value for value, (target, _) in self._sends.items() if target == partition)
 
+    @property
+    def excused(self):
+        """The values that may have been lost."""
+        return self._excused
+
+    def stored(self, logs):
+        """The place of each value that was ever known to be committed, unless it may since have been lost."""
+        told = [(self._sends[value][0], offset, value) for value, offset in self._acknowledged.items()]
+        places = {value: (at, offset) for at, offset, value in (*told, *self._reads) if value not in self._excused}
+        return places | {value: (at, offset) for at, log in logs.items() for offset, value in log.items()}
+
+    def is_trimmed(self, partition, offset):
+        return offset < self._trims[partition]
+
     def check(self, logs, offsets=None):
         """`logs` is {partition: {offset: value}}, and `offsets` is {(group, partition): committed offset}."""
         offsets = offsets or {}
