@@ -150,3 +150,12 @@ async def test_a_setting_out_of_range_is_named_as_the_caller_named_it(lb, name):
     await lb.create_queue(name)
     with pytest.raises(logbroker.BrokerError, match=r"^attempts must be"):
         await lb.configure_queue(name, attempts=0)
+
+
+async def test_a_queue_cannot_take_a_consumer_groups_name(lb, name):
+    await lb.create_topic(name)
+    await lb.reset_group(name, "earliest", topic=name)
+    with pytest.raises(logbroker.BrokerError, match="is a consumer group; a queue needs another name"):
+        await lb.queue(name).put("job")
+    await lb.delete_group(name)
+    assert (await lb.queue(name).put("job")).id == f"{name}:0:0"

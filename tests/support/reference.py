@@ -1,7 +1,7 @@
 """Writes docs/settings.md from the declarations: `make docs`."""
 
+from logbroker.metadata.queue_settings import QUEUE_SETTINGS
 from logbroker.metadata.settings import BROKER_SETTINGS, TOPIC_SETTINGS
-from logbroker.server.handlers.group_settings import GROUP_SETTINGS
 
 PAGE = """\
 # Settings
@@ -79,8 +79,8 @@ def settings_page():
     return PAGE.format(
         topic_rows="\n".join(f"{row(setting)} `{setting.broker_name}` |" for setting in topic if setting.meaning),
         broker_rows="\n".join(row(setting) for setting in broker if setting.meaning),
-        queue_rows="\n".join(row(setting) for setting in GROUP_SETTINGS.values() if setting.meaning),
-        queue_names=unused(GROUP_SETTINGS.values()),
+        queue_rows="\n".join(row(setting) for setting in QUEUE_SETTINGS.values() if setting.meaning),
+        queue_names=unused(QUEUE_SETTINGS.values()),
         topic_names=unused(topic),
         broker_names=unused(broker),
     )

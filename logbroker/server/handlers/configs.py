@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from logbroker.metadata import settings, topics
 from logbroker.metadata.cluster import Edit
 from logbroker.metadata.model import BrokerSettings, Topic, settings_key, topic_key
+from logbroker.metadata.queue_settings import QUEUE_SETTINGS
 from logbroker.metadata.setting import Kind, Layers, Setting, Source, check_all, list_items, look_up
 from logbroker.server.call import Call, Route
 from logbroker.server.handlers import group_settings
@@ -59,7 +60,7 @@ def _resource(call: Call, resource_type: int, name: str) -> _Resource:
         return _Resource(settings.TOPIC_SETTINGS, topic.settings, shown_layers(call, topic), topic=topic)
     if resource_type == _GROUP:
         layers = group_settings.layers_of(call, name)
-        return _Resource(group_settings.GROUP_SETTINGS, layers.topic, layers, is_group=True)
+        return _Resource(QUEUE_SETTINGS, layers.topic, layers, is_group=True)
     if resource_type != _BROKER:
         raise KafkaError(ErrorCode.INVALID_REQUEST, "only topics, brokers and groups have settings here")
     if name not in ("", str(cluster.node_id)):

@@ -2,31 +2,15 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
-from logbroker.coordinators.groups.limits import DEFAULT_SESSION_TIMEOUT_MS
 from logbroker.coordinators.groups.names import IsConsumerGroup
 from logbroker.metadata import queues
-from logbroker.metadata.cluster import Edit
-from logbroker.metadata.model import GROUPS_TOPIC, Queue, queue_key
-from logbroker.metadata.queue_settings import DEAD_LETTER, QUEUE_SETTINGS
-from logbroker.metadata.setting import Kind, Layers, Setting
+from logbroker.metadata.model import GROUPS_TOPIC, Queue
+from logbroker.metadata.queue_settings import DEAD_LETTER
+from logbroker.metadata.setting import Layers
 from logbroker.server.call import Call, Later, OwnRoute
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnResponse, respond
 from logbroker.wire.schema import NO_UUID
-
-_WITHOUT_EFFECT = (
-    Setting("errors.deadletterqueue.copy.record.enable", Kind.BOOLEAN, "true"),
-    Setting("share.assignment.interval.ms", Kind.INT, "0", least=0),
-    Setting("share.assignor.offload.enable", Kind.BOOLEAN, "false"),
-    Setting("share.heartbeat.interval.ms", Kind.INT, "1000", least=1),
-    Setting("share.isolation.level", Kind.STRING, "read_uncommitted", choices=("read_committed", "read_uncommitted")),
-    Setting("share.partition.max.record.locks", Kind.INT, "50000", least=1),
-    Setting("share.renew.acknowledge.enable", Kind.BOOLEAN, "true"),
-    Setting("share.session.timeout.ms", Kind.INT, str(DEFAULT_SESSION_TIMEOUT_MS), least=1),
-)
-GROUP_SETTINGS = QUEUE_SETTINGS | {setting.name: setting for setting in _WITHOUT_EFFECT}
 
 
 def layers_of(call: Call, name: str) -> Layers:
@@ -43,21 +27,12 @@ async def change(call: Call, name: str, new: Mapping[str, str], dry_run: bool) -
     old = layers_of(call, name).topic
     if not (changes := {key: new.get(key) for key in {*old, *new} if old.get(key) != new.get(key)}):
         return
-    if name not in call.cluster.queues and await _is_consumer_group(call, name):
+    if name not in call.cluster.queues and await names_consumer_group(call, name):
         raise KafkaError(ErrorCode.INVALID_CONFIG, f"{name!r} is a consumer group, and only queues have settings")
-    await queues.configure(call.cluster, name, {k: v for k, v in changes.items() if k in QUEUE_SETTINGS}, dry_run)
-
-    def keep_the_rest() -> Edit:
-        queue = call.cluster.queue(name)
-        values = queue.settings | {key: value for key, value in changes.items() if key not in QUEUE_SETTINGS}
-        settings = {key: value for key, value in values.items() if value is not None}
-        return {} if settings == queue.settings else {queue_key(name): replace(queue, settings=settings)}
-
-    if not dry_run:
-        await call.cluster.change(keep_the_rest)
+    await queues.configure(call.cluster, name, changes, dry_run)
 
 
-async def _is_consumer_group(call: Call, name: str) -> bool:
+async def names_consumer_group(call: Call, name: str) -> bool:
     if GROUPS_TOPIC not in call.cluster.topics:
         return False
     (coordinator,) = await call.groups.runtime.locate([name])

@@ -10,9 +10,10 @@ from logbroker.coordinators.queues.workers import MAX_TAKE_BYTES, Partition
 from logbroker.metadata import queues
 from logbroker.metadata.model import Queue
 from logbroker.server.call import Call, Later, OwnRoute
+from logbroker.server.handlers.group_settings import names_consumer_group
 from logbroker.wire import queue_calls as calls
 from logbroker.wire.batch import MAX_BATCH_BYTES
-from logbroker.wire.errors import KafkaError
+from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnCall, OwnResponse, respond
 
 
@@ -22,6 +23,8 @@ def _spec(queue: Queue) -> calls.QueueSpec:
 
 
 async def create(call: Call, body: calls.CreateQueue) -> OwnResponse:
+    if body.queue not in call.cluster.queues and await names_consumer_group(call, body.queue):
+        raise KafkaError(ErrorCode.INVALID_GROUP_ID, f"{body.queue!r} is a consumer group; a queue needs another name")
     queue = await queues.create(call.cluster, body.queue, body.lanes, body.settings, body.exist_ok)
     await call.replicas.settled()
     return respond(_spec(queue))
