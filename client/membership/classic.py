@@ -60,7 +60,12 @@ class ClassicMembership(Membership):
         return await self._coordinator.committed()
 
     async def commit(self, offsets: Offsets, held: Share) -> None:
-        await self._coordinator.commit(offsets, topic_ids(held), self._member_id, self._generation)
+        try:
+            await self._coordinator.commit(offsets, topic_ids(held), self._member_id, self._generation)
+        except BrokerError as error:
+            if error.code == ErrorCode.GROUP_ID_NOT_FOUND:  # It dropped this member, and was then deleted.
+                raise BrokerError(ErrorCode.UNKNOWN_MEMBER_ID) from None
+            raise
 
     async def leave(self) -> None:
         if self._member_id:

@@ -162,3 +162,19 @@ async def test_a_cancellation_at_any_await_loses_and_repeats_nothing(world, prot
                 break
         assert steps > 30
         assert await drained(lb.consumer, assign=[("out", 0)]) == sent
+
+
+@PROTOCOLS
+@simulated(seeds=1, brokers=1)
+async def test_a_member_whose_group_was_deleted_while_it_was_cut_off_joins_again(world, protocol):
+    async with world.client("near") as near, world.client("far", 120) as far:
+        await fill(near, "t", range(3))
+        async with far.consumer("t", group="g", protocol=protocol, session_timeout=6) as consumer:
+            assert await take(consumer, 1) == [0]
+            world.cut(["far"], [world[1].host])
+            assert await take(consumer, 1) == [1]
+            await trio.sleep(10)
+            await near.delete_group("g")
+            world.heal()
+            await trio.sleep(40)
+            assert await take(consumer, 3) == [0, 1, 2]
