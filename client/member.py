@@ -46,6 +46,7 @@ class Member:
         self._loss: BrokerError | None = None
         """The refusal that last added to those."""
         self._failure: LogbrokerError | None = None
+        self._closed: trio.ClosedResourceError | None = None
         self._talking = trio.Lock()
 
     async def start(self, partitions: list[TopicPartition], since: Place, follow: bool) -> None:
@@ -78,14 +79,17 @@ class Member:
             inbox.halt(error)
 
     async def stop(self) -> None:
-        self.inbox.halt(trio.ClosedResourceError("the consumer's `async with` block has ended"))
+        self.inbox.halt(closed := trio.ClosedResourceError("the consumer's `async with` block has ended"))
         try:
             await self.commit()
         finally:
+            self._closed = closed
             self._release(set(self.held))
             await self._membership.leave()
 
     async def commit(self) -> None:
+        if self._closed:
+            raise self._closed
         if not self._uncommitted():
             return
         earlier_loss = self._loss
@@ -112,6 +116,8 @@ class Member:
                 self.inbox.seek(each, offset)
 
     def set_paused(self, selection: Selection, paused: bool) -> None:
+        if self._closed:
+            raise self._closed
         self.pauses.set(selection, paused)
         for each in self.held:
             if selection.covers(each):

@@ -186,3 +186,14 @@ async def test_a_value_that_will_not_decode_is_named_and_can_be_skipped(lb, name
                 errors.append((error.topic, error.partition, error.offset))
     assert (values, errors) == ([1, 3], [(name, 0, 1)])
     assert await committed(lb, name) == [3]
+
+
+async def test_a_commit_or_pause_after_the_block_is_refused(lb, name):
+    await fill(lb, name, range(3))
+    async with lb.consumer(name, group=name) as consumer:
+        assert await take(consumer, 2) == [0, 1]
+    with pytest.raises(trio.ClosedResourceError):
+        await consumer.commit()
+    with pytest.raises(trio.ClosedResourceError):
+        consumer.pause()
+    assert await committed(lb, name) == [1]
