@@ -1,5 +1,6 @@
 """Reading a share of some topics, and remembering in a group how far it has got."""
 
+import math
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -104,9 +105,10 @@ async def open_consumer(
         membership = ManualMembership(
             Coordinator(cluster, plan.group) if plan.group else None, subscription, partitions
         )
+        session_s = math.inf
     else:
-        membership = _join(cluster, subscription, plan)
-    member = Member(cluster, subscription, membership, plan.group)
+        membership, session_s = _join(cluster, subscription, plan), plan.timeouts.session_ms / 1000
+    member = Member(cluster, subscription, membership, plan.group, session_s)
     async with finishing(member.stop):
         await member.start(partitions, since, follow)
         async with in_background(member.fetcher.run), in_background(member.run):

@@ -23,7 +23,9 @@ FIRST_SHARE_WAIT_S = 5
 
 
 class Member:
-    def __init__(self, cluster: Cluster, subscription: Subscription, membership: Membership, group: str | None) -> None:
+    def __init__(
+        self, cluster: Cluster, subscription: Subscription, membership: Membership, group: str | None, session_s: float
+    ) -> None:
         self.inbox = Inbox()
         self.held: Share = {}
         self.pauses = Pauses()
@@ -32,6 +34,7 @@ class Member:
         self._cluster = cluster
         self._subscription = subscription
         self._membership = membership
+        self._session_s = session_s
         self._leaving: set[TopicPartition] = set()
         # Where the log's partitions began for us, and ended, on entry.
         self._at_entry: Share = {}
@@ -143,7 +146,7 @@ class Member:
     async def _may_inherit(self) -> bool:
         """Whether unread records lie with a member that shows no sign of life, and whose session may yet run out."""
         ends = {each: end for each, end in (self._ends or {}).items() if each not in self.held}
-        if not ends or trio.current_time() - self._entered_at >= self._membership.dead_member_lingers_s:
+        if not ends or trio.current_time() - self._entered_at >= self._session_s + 1:
             return False
         committed = await self._membership.committed()
         first = self._first_seen = committed if self._first_seen is None else self._first_seen

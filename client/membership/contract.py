@@ -37,11 +37,6 @@ class Timeouts:
 class Membership(ABC):
     """One task at a time may call it."""
 
-    @property
-    def dead_member_lingers_s(self) -> float:
-        """For how long after this member has joined, one that had died before may still hold partitions."""
-        return 0
-
     @abstractmethod
     async def heartbeat(self, held: Share) -> Share:
         """Returns what the member should hold. What is `held` stays its own until a later call leaves it out."""

@@ -14,10 +14,6 @@ class EitherMembership(Membership):
         self._current = preferred
         self._fallback = fallback
 
-    @property
-    def dead_member_lingers_s(self) -> float:
-        return self._current.dead_member_lingers_s
-
     async def heartbeat(self, held: Share) -> Share:
         try:
             return await self._current.heartbeat(held)

@@ -36,10 +36,6 @@ class ServerSideMembership(Membership):
         self._expelled = False
         self._assigned: _Partitions = set()
 
-    @property
-    def dead_member_lingers_s(self) -> float:
-        return self._timeouts.session_ms / 1000 + 1
-
     async def heartbeat(self, held: Share) -> Share:
         if self._expelled and not held:
             self._epoch, self._expelled = JOIN_EPOCH, False

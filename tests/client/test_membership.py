@@ -178,3 +178,15 @@ async def test_a_member_whose_group_was_deleted_while_it_was_cut_off_joins_again
             world.heal()
             await trio.sleep(40)
             assert await take(consumer, 3) == [0, 1, 2]
+
+
+@PROTOCOLS
+@simulated(seeds=1, brokers=1)
+async def test_a_member_that_does_not_follow_stays_for_the_records_of_one_that_crashed(world, protocol):
+    options = {"group": "g", "session_timeout": 6}
+    async with world.client("near") as near, world.client("far", 120) as far:
+        await fill(near, "t", range(4), partitions=2)
+        async with far.consumer("t", protocol="consumer", **options):
+            world.cut(["far"], [world[1].host])
+            assert sorted(await drained(near.consumer, "t", protocol=protocol, **options)) == [0, 1, 2, 3]
+            world.heal()
