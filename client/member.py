@@ -12,7 +12,7 @@ from logbroker.client.inbox import Inbox
 from logbroker.client.membership.contract import MOVED_ON, Membership, Share
 from logbroker.client.offsets import Offsets, find_offsets
 from logbroker.client.pauses import Pauses, Selection
-from logbroker.client.retry import Backoff
+from logbroker.client.retry import Backoff, gave_up
 from logbroker.client.subscription import Subscription
 from logbroker.client.times import Place
 
@@ -42,6 +42,8 @@ class Member:
         self._ends: Offsets | None = None
         self._first_seen: Offsets | None = None
         self._entered_at = trio.current_time()
+        self._stuck_since: float | None = None
+        """Since when new partitions have waited for a leader to say where they begin."""
         self._committed: Offsets = {}
         self._in_doubt: set[TopicPartition] = set()
         self._unrecorded: dict[tuple[TopicPartition, bytes], tuple[int | None, int]] = {}
@@ -173,11 +175,13 @@ class Member:
 
     async def _take(self, new: Share) -> None:
         if not new:
+            self._stuck_since = None
             return
         committed = await self._membership.committed()
         known = {each for each, topic_id in new.items() if self._at_entry.get(each) == topic_id}
         starts = {each: offset for each, offset in self._starts.items() if each in known} | committed
-        starts |= await find_offsets(self._cluster, [each for each in new if each not in starts], "earliest")
+        starts |= await self._find_earliest([each for each in new if each not in starts])
+        new = {each: topic_id for each, topic_id in new.items() if each in starts}
         for each, topic_id in new.items():
             # Where nobody has committed since we did, our own progress holds, even if the group refused to record it.
             committed_then, progress = self._unrecorded.pop((each, topic_id), (math.nan, 0))
@@ -187,6 +191,18 @@ class Member:
             self.inbox.add(each, topic_id, start, end)
             self._update_flow(each)
         self._committed |= {each: offset for each, offset in committed.items() if each in new}
+
+    async def _find_earliest(self, partitions: list[TopicPartition]) -> Offsets:
+        """Empty if a leader is missing for so long that a heartbeat is due. The next step asks again."""
+        since = trio.current_time() if self._stuck_since is None else self._stuck_since
+        self._stuck_since = None
+        with trio.move_on_after(self._session_s / 3):
+            return await find_offsets(self._cluster, partitions, "earliest")
+        if trio.current_time() - since >= (timeout_s := self._cluster.timeout_s):
+            topics = " or ".join(sorted({each.topic for each in partitions}))
+            raise gave_up(UnavailableError(f"no leader answers for a partition of topic {topics}"), timeout_s)
+        self._stuck_since = since
+        return {}
 
     async def _commit(self) -> BrokerError | None:
         """Returns the refusal if the group has moved on."""

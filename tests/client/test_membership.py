@@ -1,12 +1,14 @@
 """Keeping and losing a place in a group. These run in simulated time, where minutes cost nothing."""
 
 import itertools
+import math
 from unittest.mock import patch
 
 import pytest
 import trio
 
 import logbroker
+from logbroker.client import subscription
 from logbroker.server import table
 from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest
 from tests.client.steps import committed, drained, fill, take
@@ -190,3 +192,39 @@ async def test_a_member_that_does_not_follow_stays_for_the_records_of_one_that_c
             world.cut(["far"], [world[1].host])
             assert sorted(await drained(near.consumer, "t", protocol=protocol, **options)) == [0, 1, 2, 3]
             world.heal()
+
+
+async def offline_topic(world, lb, name):
+    """Makes a topic of which one partition's only broker is down, and returns that machine."""
+    await lb.create_topic(name, partitions=3, replicas=1)
+    await fill(lb, name, "abc", partitions=3)
+    await world[3].kill()
+    return world[3]
+
+
+@PROTOCOLS
+@simulated(seeds=1)
+async def test_a_new_partition_that_is_offline_does_not_cost_a_member_its_place(world, protocol):
+    async with world.client() as lb:
+        await fill(lb, "t1", [0])
+        with patch.object(subscription, "TOPIC_CHECK_EVERY_S", math.inf):
+            async with lb.consumer(pattern="t.*", group="g", protocol=protocol, session_timeout=6) as consumer:
+                assert await take(consumer, 1) == [0]
+                await consumer.commit()
+                machine = await offline_topic(world, lb, "t2")
+                subscription.TOPIC_CHECK_EVERY_S = 3
+                await trio.sleep(20)
+                assert len((await lb.describe_group("g")).members) == 1
+                await machine.start()
+                assert sorted(await take(consumer, 3)) == ["a", "b", "c"]
+
+
+@PROTOCOLS
+@simulated(seeds=1)
+async def test_a_new_partition_that_stays_offline_is_reported(world, protocol):
+    async with world.client(timeout_s=20) as lb:
+        await lb.create_topic("t1")
+        await drained(lb.consumer, "t1", group="g")
+        await offline_topic(world, lb, "t2")
+        with trio.fail_after(30), pytest.raises(logbroker.UnavailableError, match=r"topic t2.*gave up after 20 s"):
+            await drained(lb.consumer, "t2", group="g", protocol=protocol, session_timeout=6)
