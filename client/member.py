@@ -107,26 +107,24 @@ class Member:
                 raise self._loss  # While this call waited its turn.
 
     async def seek(self, selection: Selection, to: Place) -> None:
-        chosen = {each: topic_id for each, topic_id in self.held.items() if selection.covers(each)}
-        if not chosen and selection != (None, None):
-            raise ValueError(f"this consumer holds no partition with {_spell(selection)}")
-        offsets = await find_offsets(self._cluster, chosen, to)
-        if isinstance(to, int):
-            starts = await find_offsets(self._cluster, chosen, "earliest")
-            for each, end in (await find_offsets(self._cluster, chosen, "latest")).items():
-                if not starts[each] <= to <= end:
-                    raise OffsetOutOfRangeError(*each, to, f"the log runs from offset {starts[each]} to {end}")
+        while True:
+            if not self.held:
+                async with self._talking:  # A classic member holds nothing until its rebalance is over.
+                    pass
+            if not (chosen := self._held_of(selection)) and selection != (None, None):
+                raise ValueError(f"this consumer holds no partition with {_spell(selection)}")
+            offsets = await self._find_within_log(chosen, to)
+            if chosen == self._held_of(selection):
+                break
         for each, offset in offsets.items():
-            if self.held.get(each) == chosen[each]:
-                self.inbox.seek(each, offset)
+            self.inbox.seek(each, offset)
 
     def set_paused(self, selection: Selection, paused: bool) -> None:
         if self._closed:
             raise self._closed
         self.pauses.set(selection, paused)
-        for each in self.held:
-            if selection.covers(each):
-                self._update_flow(each)
+        for each in self._held_of(selection):
+            self._update_flow(each)
 
     async def _step(self, ask_if_settled: bool) -> bool:
         """One heartbeat and all that follows from it. Returns whether the share is known to be settled."""
@@ -161,7 +159,8 @@ class Member:
         for each in [each for each in self.held if each not in wanted]:
             self._leaving.add(each)
             self._update_flow(each)
-        done = self._leaving - {self.inbox.in_hand}
+        # All or none: the group waits for the last of them anyway, and until then the caller may seek in any.
+        done = set(self._leaving) if self._can_let_go() else set()
         refusal = await self._commit()
         unrecorded = {each: offset for each, offset in self._uncommitted().items() if each in done}
         if not refusal:
@@ -204,6 +203,15 @@ class Member:
         self._stuck_since = since
         return {}
 
+    async def _find_within_log(self, partitions: Share, place: Place) -> Offsets:
+        offsets = await find_offsets(self._cluster, partitions, place)
+        if isinstance(place, int):
+            starts = await find_offsets(self._cluster, partitions, "earliest")
+            for each, end in (await find_offsets(self._cluster, partitions, "latest")).items():
+                if not starts[each] <= place <= end:
+                    raise OffsetOutOfRangeError(*each, place, f"the log runs from offset {starts[each]} to {end}")
+        return offsets
+
     async def _commit(self) -> BrokerError | None:
         """Returns the refusal if the group has moved on."""
         if not (news := self._uncommitted()):
@@ -232,6 +240,9 @@ class Member:
             del self.held[each]
         self._leaving -= partitions
         self._in_doubt -= partitions
+
+    def _held_of(self, selection: Selection) -> Share:
+        return {each: topic_id for each, topic_id in self.held.items() if selection.covers(each)}
 
     def _update_flow(self, partition: TopicPartition) -> None:
         self.inbox.set_flowing(partition, partition not in self._leaving and partition not in self.pauses)

@@ -228,3 +228,30 @@ async def test_a_new_partition_that_stays_offline_is_reported(world, protocol):
         await offline_topic(world, lb, "t2")
         with trio.fail_after(30), pytest.raises(logbroker.UnavailableError, match=r"topic t2.*gave up after 20 s"):
             await drained(lb.consumer, "t2", group="g", protocol=protocol, session_timeout=6)
+
+
+@PROTOCOLS
+@pytest.mark.parametrize("in_hand", [True, False])
+@simulated(seeds=1, brokers=1)
+async def test_a_seek_during_a_rebalance_moves_the_whole_share(world, protocol, in_hand):
+    async def read_another_topic(work_s, task_status=trio.TASK_STATUS_IGNORED):
+        async with lb.consumer("other", group="g", protocol=protocol) as other:
+            task_status.started()
+            async for _ in other:
+                await trio.sleep(work_s)
+
+    async with world.client() as lb, trio.open_nursery() as nursery:
+        await fill(lb, "t", range(4), partitions=2)
+        await fill(lb, "other", [0])
+        await nursery.start(read_another_topic, 20)  # A classic rebalance waits for its record.
+        async with lb.consumer("t", group="g", protocol=protocol) as consumer:
+            await take(consumer, 4)
+            if not in_hand:
+                await consumer.commit()
+            await fill(lb, "other", [1])
+            nursery.start_soon(read_another_topic, 0)
+            await trio.sleep(2)
+            await consumer.seek("earliest")
+            with trio.fail_after(60):
+                assert sorted([(await anext(consumer)).value for _ in range(4)]) == [0, 1, 2, 3]
+        nursery.cancel_scope.cancel()
