@@ -1,6 +1,7 @@
 """A consumer's background half: it takes the partitions that it is given, commits, and lets go of them when asked."""
 
 import math
+from collections.abc import Awaitable, Callable
 
 import trio
 
@@ -55,14 +56,7 @@ class Member:
         self._talking = trio.Lock()
 
     async def start(self, partitions: list[TopicPartition], since: Place, follow: bool) -> None:
-        self._at_entry = self._subscription.with_ids(partitions)
-        ends = await find_offsets(self._cluster, partitions, "latest") if not follow or since != "earliest" else {}
-        self._ends = None if follow else ends
-        if since != "earliest":
-            # Found once, now: "latest" must not move on while the group rebalances.
-            starts = ends if since == "latest" else await find_offsets(self._cluster, partitions, since)
-            # A start gets committed, and one beyond the end would skip records that are yet to be written.
-            self._starts = {each: min(start, ends[each]) for each, start in starts.items()}
+        await self._despite_deletions(lambda: self._survey(partitions, since, follow))
         backoff = Backoff()
         while not await self._step(ask_if_settled=True) and backoff.elapsed_s < FIRST_SHARE_WAIT_S:  # noqa: ASYNC110
             await trio.sleep(backoff.next_pause_s())
@@ -107,6 +101,40 @@ class Member:
                 raise self._loss  # While this call waited its turn.
 
     async def seek(self, selection: Selection, to: Place) -> None:
+        await self._despite_deletions(lambda: self._seek(selection, to))
+
+    def set_paused(self, selection: Selection, paused: bool) -> None:
+        if self._closed:
+            raise self._closed
+        self.pauses.set(selection, paused)
+        for each in self._held_of(selection):
+            self._update_flow(each)
+
+    async def _despite_deletions(self, attempt: Callable[[], Awaitable[None]]) -> None:
+        """Tries again without those of a pattern's topics that have gone meanwhile."""
+        backoff = Backoff()
+        while True:
+            try:
+                return await attempt()
+            except BrokerError as error:
+                if not self._subscription.excuses(error) or backoff.elapsed_s >= self._cluster.timeout_s:
+                    raise
+            await trio.sleep(backoff.next_pause_s())
+            async with self._talking:
+                await self._subscription.refresh()
+
+    async def _survey(self, partitions: list[TopicPartition], since: Place, follow: bool) -> None:
+        self._at_entry = self._subscription.with_ids(partitions)
+        partitions = list(self._at_entry)
+        ends = await find_offsets(self._cluster, partitions, "latest") if not follow or since != "earliest" else {}
+        self._ends = None if follow else ends
+        if since != "earliest":
+            # Found once, now: "latest" must not move on while the group rebalances.
+            starts = ends if since == "latest" else await find_offsets(self._cluster, partitions, since)
+            # A start gets committed, and one beyond the end would skip records that are yet to be written.
+            self._starts = {each: min(start, ends[each]) for each, start in starts.items()}
+
+    async def _seek(self, selection: Selection, to: Place) -> None:
         while True:
             if not self.held:
                 async with self._talking:  # A classic member holds nothing until its rebalance is over.
@@ -118,13 +146,6 @@ class Member:
                 break
         for each, offset in offsets.items():
             self.inbox.seek(each, offset)
-
-    def set_paused(self, selection: Selection, paused: bool) -> None:
-        if self._closed:
-            raise self._closed
-        self.pauses.set(selection, paused)
-        for each in self._held_of(selection):
-            self._update_flow(each)
 
     async def _step(self, ask_if_settled: bool) -> bool:
         """One heartbeat and all that follows from it. Returns whether the share is known to be settled."""

@@ -9,6 +9,7 @@ import trio
 
 import logbroker
 from logbroker.client import subscription
+from logbroker.client.member import Member
 from logbroker.server import table
 from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest
 from tests.client.steps import committed, drained, fill, take
@@ -255,3 +256,30 @@ async def test_a_seek_during_a_rebalance_moves_the_whole_share(world, protocol, 
             with trio.fail_after(60):
                 assert sorted([(await anext(consumer)).value for _ in range(4)]) == [0, 1, 2, 3]
         nursery.cancel_scope.cancel()
+
+
+@PROTOCOLS
+@simulated(seeds=1, brokers=1)
+async def test_a_seek_passes_over_a_patterns_topic_that_was_just_deleted(world, protocol):
+    async with world.client() as lb:
+        await fill(lb, "t1", range(2))
+        await lb.create_topic("t2")
+        async with lb.consumer(pattern="t.*", group="g", protocol=protocol) as consumer:
+            assert await take(consumer, 2) == [0, 1]
+            await lb.delete_topic("t2")
+            await consumer.seek("earliest")
+            assert await take(consumer, 2) == [0, 1]
+
+
+@simulated(seeds=1, brokers=1)
+async def test_a_patterns_topic_may_be_deleted_while_the_consumer_starts(world):
+    async def delete_first(*arguments):
+        await lb.delete_topic("t2")
+        await start(*arguments)
+
+    start = Member.start
+    async with world.client() as lb:
+        await fill(lb, "t1", range(2))
+        await lb.create_topic("t2")
+        with patch.object(Member, "start", delete_first):
+            assert await drained(lb.consumer, pattern="t.*", group="g") == [0, 1]
