@@ -119,10 +119,6 @@ class Portal:
         self._outermost: _Block
         self._thread: threading.Thread
 
-    @property
-    def has_ended(self) -> bool:
-        return self._why_ended is not None
-
     def open(self, manager: AbstractAsyncContextManager[T]) -> AbstractContextManager[T]:
         """The outermost block, which the loop lasts as long as. Its end cancels the calls and blocks inside it."""
         self._outermost = _Block(self._taking_calls(manager))
