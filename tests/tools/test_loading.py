@@ -383,3 +383,14 @@ def test_a_decimal_comma_that_changes_another_column_is_noted(read, notes):
 def test_quotes_that_swallow_a_row_of_a_tsv_are_noted(read, notes):
     assert len(read('item\tsize\nnail\t"\nbolt\t"\n', "in.tsv")) == 1
     assert "line 2" in notes[0]
+
+
+@pytest.mark.parametrize("title", ["Rain by city\n", "Rain, 2026\n\n", "Rain by city,,\n,,\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_table_on_a_pipe_may_have_a_title(read, title, encoding):
+    entries = read((title + CLEAN).encode(encoding), name=None)
+    assert [entry.value for entry in entries] == [entry.value for entry in read(CLEAN)]
+
+
+def test_lines_that_only_resemble_a_titled_table_stay_lines(read):
+    assert len(read("starting\nuser,action\nann,login\nbob,logout\n", name=None)) == 4

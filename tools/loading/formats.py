@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from contextlib import suppress
+from itertools import takewhile
 
 from logbroker.tools.loading.hints import BadInput, Hints
 from logbroker.tools.loading.numbers import looks_numeric
@@ -12,6 +13,7 @@ from logbroker.tools.loading.source import Source
 DELIMITERS = "\t;,|"
 """A tie goes to the first: commas turn up inside the others' cells more often than the other way round."""
 _SAMPLE_ROWS = 200
+_TITLE_LINES = 5
 _BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|\}|$)|\s*\[\s*\]\s*$')
 _JSON_UNDECIDED = re.compile(r"\s*(\[\s*)?(\{\s*)?")
@@ -77,6 +79,8 @@ def _sniff(source: Source, hints: Hints) -> str:
     if source.suffix == ".log" or not (delimiter := find_delimiter(whole_lines)):
         return "lines"
     header, *rows = sample_rows(whole_lines, delimiter)
+    if _is_titled_table([header, *rows]):
+        return "csv"
     alike = [row for row in rows if len(row) == len(header) > 1]
     first_line = whole_lines.lstrip().partition("\n")[0]
     if not _could_be_header(first_line) or not alike:
@@ -86,6 +90,16 @@ def _sniff(source: Source, hints: Hints) -> str:
     if has_numbers and f"{delimiter} " not in first_line:
         return "csv"
     raise BadInput(1, "this could be a table's header or a line of text", "Pass --format csv or --format lines.")
+
+
+def _is_titled_table(rows: list[list[str]]) -> bool:
+    """It goes by what has arrived, since waiting for more would hold up plain lines that come one at a time."""
+    title = list(takewhile(lambda row: len(row) != len(rows[-1]) or not any(row[1:]), rows))
+    if not 0 < len(title) <= _TITLE_LINES or len(rows) < len(title) + 3:
+        return False
+    header, *below = rows[len(title) :]
+    is_regular = all(len(row) == len(header) for row in below) and _could_be_header(",".join(header))
+    return is_regular and any(all(map(looks_numeric, column)) for column in zip(*below, strict=True))
 
 
 def _could_be_header(line: str) -> bool:
