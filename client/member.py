@@ -19,6 +19,8 @@ from logbroker.client.times import Place
 
 HEARTBEAT_EVERY_S = 0.5
 """Also how often progress is committed, and how soon a rebalance is noticed."""
+RECOMMIT_EVERY_S = 3600
+"""In a group with no members, as with picked partitions, an offset expires unless it is committed again."""
 FIRST_SHARE_WAIT_S = 5
 """How long entering waits for other members to hand over. Past that, partitions are taken as they come."""
 
@@ -43,6 +45,7 @@ class Member:
         self._ends: Offsets | None = None
         self._first_seen: Offsets | None = None
         self._entered_at = trio.current_time()
+        self._recommit_at = self._entered_at + RECOMMIT_EVERY_S
         self._stuck_since: float | None = None
         """Since when new partitions have waited for a leader to say where they begin."""
         self._committed: Offsets = {}
@@ -182,6 +185,9 @@ class Member:
             self._update_flow(each)
         # All or none: the group waits for the last of them anyway, and until then the caller may seek in any.
         done = set(self._leaving) if self._can_let_go() else set()
+        if trio.current_time() >= self._recommit_at:
+            self._recommit_at = trio.current_time() + RECOMMIT_EVERY_S
+            self._in_doubt |= self.held.keys()
         refusal = await self._commit()
         unrecorded = {each: offset for each, offset in self._uncommitted().items() if each in done}
         if not refusal:

@@ -7,6 +7,7 @@ import trio
 
 import logbroker
 from logbroker.client import fetcher
+from logbroker.wire.messages.offsets import OffsetCommitRequest
 from tests.client.steps import FaultyNetwork, committed, drained, fill, take, until
 
 
@@ -26,6 +27,17 @@ async def test_a_group_keeps_the_offsets_of_picked_partitions_without_being_join
         assert (await lb.describe_group(name)).members == []
     assert await drained(lb.consumer, assign=[(name, 1)], group=name) == [3, 5]
     assert await drained(lb.consumer, name, group=name) == [0, 2, 4]
+
+
+async def test_the_offset_of_a_quiet_picked_partition_is_kept_from_expiring(
+    bootstrap, lb, name, quick_heartbeats, monkeypatch
+):
+    monkeypatch.setattr("logbroker.client.member.RECOMMIT_EVERY_S", 0.05)
+    await lb.create_topic(name)
+    network = FaultyNetwork()
+    async with network.connect(bootstrap) as watched, watched.consumer(assign=[(name, 0)], group=name):
+        await until(lambda: network.count(OffsetCommitRequest) >= 3)
+    assert await committed(lb, name) == [0]
 
 
 async def test_picked_partitions_are_not_committed_over_a_groups_members(lb, join, name):
