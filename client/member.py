@@ -1,6 +1,7 @@
 """A consumer's background half: it takes the partitions that it is given, commits, and lets go of them when asked."""
 
 import math
+from collections.abc import Awaitable, Callable
 
 import trio
 
@@ -12,18 +13,22 @@ from logbroker.client.inbox import Inbox
 from logbroker.client.membership.contract import MOVED_ON, Membership, Share
 from logbroker.client.offsets import Offsets, find_offsets
 from logbroker.client.pauses import Pauses, Selection
-from logbroker.client.retry import Backoff
+from logbroker.client.retry import Backoff, gave_up
 from logbroker.client.subscription import Subscription
 from logbroker.client.times import Place
 
 HEARTBEAT_EVERY_S = 0.5
 """Also how often progress is committed, and how soon a rebalance is noticed."""
+RECOMMIT_EVERY_S = 3600
+"""In a group with no members, as with picked partitions, an offset expires unless it is committed again."""
 FIRST_SHARE_WAIT_S = 5
 """How long entering waits for other members to hand over. Past that, partitions are taken as they come."""
 
 
 class Member:
-    def __init__(self, cluster: Cluster, subscription: Subscription, membership: Membership, group: str | None) -> None:
+    def __init__(
+        self, cluster: Cluster, subscription: Subscription, membership: Membership, group: str | None, session_s: float
+    ) -> None:
         self.inbox = Inbox()
         self.held: Share = {}
         self.pauses = Pauses()
@@ -32,6 +37,7 @@ class Member:
         self._cluster = cluster
         self._subscription = subscription
         self._membership = membership
+        self._session_s = session_s
         self._leaving: set[TopicPartition] = set()
         # Where the log's partitions began for us, and ended, on entry.
         self._at_entry: Share = {}
@@ -39,6 +45,9 @@ class Member:
         self._ends: Offsets | None = None
         self._first_seen: Offsets | None = None
         self._entered_at = trio.current_time()
+        self._recommit_at = self._entered_at + RECOMMIT_EVERY_S
+        self._stuck_since: float | None = None
+        """Since when new partitions have waited for a leader to say where they begin."""
         self._committed: Offsets = {}
         self._in_doubt: set[TopicPartition] = set()
         self._unrecorded: dict[tuple[TopicPartition, bytes], tuple[int | None, int]] = {}
@@ -46,17 +55,11 @@ class Member:
         self._loss: BrokerError | None = None
         """The refusal that last added to those."""
         self._failure: LogbrokerError | None = None
+        self._closed: trio.ClosedResourceError | None = None
         self._talking = trio.Lock()
 
     async def start(self, partitions: list[TopicPartition], since: Place, follow: bool) -> None:
-        self._at_entry = self._subscription.with_ids(partitions)
-        ends = await find_offsets(self._cluster, partitions, "latest") if not follow or since != "earliest" else {}
-        self._ends = None if follow else ends
-        if since != "earliest":
-            # Found once, now: "latest" must not move on while the group rebalances.
-            starts = ends if since == "latest" else await find_offsets(self._cluster, partitions, since)
-            # A start gets committed, and one beyond the end would skip records that are yet to be written.
-            self._starts = {each: min(start, ends[each]) for each, start in starts.items()}
+        await self._despite_deletions(lambda: self._survey(partitions, since, follow))
         backoff = Backoff()
         while not await self._step(ask_if_settled=True) and backoff.elapsed_s < FIRST_SHARE_WAIT_S:  # noqa: ASYNC110
             await trio.sleep(backoff.next_pause_s())
@@ -78,14 +81,17 @@ class Member:
             inbox.halt(error)
 
     async def stop(self) -> None:
-        self.inbox.halt(trio.ClosedResourceError("the consumer's `async with` block has ended"))
+        self.inbox.halt(closed := trio.ClosedResourceError("the consumer's `async with` block has ended"))
         try:
             await self.commit()
         finally:
+            self._closed = closed
             self._release(set(self.held))
             await self._membership.leave()
 
     async def commit(self) -> None:
+        if self._closed:
+            raise self._closed
         if not self._uncommitted():
             return
         earlier_loss = self._loss
@@ -98,24 +104,51 @@ class Member:
                 raise self._loss  # While this call waited its turn.
 
     async def seek(self, selection: Selection, to: Place) -> None:
-        chosen = {each: topic_id for each, topic_id in self.held.items() if selection.covers(each)}
-        if not chosen and selection != (None, None):
-            raise ValueError(f"this consumer holds no partition with {_spell(selection)}")
-        offsets = await find_offsets(self._cluster, chosen, to)
-        if isinstance(to, int):
-            starts = await find_offsets(self._cluster, chosen, "earliest")
-            for each, end in (await find_offsets(self._cluster, chosen, "latest")).items():
-                if not starts[each] <= to <= end:
-                    raise OffsetOutOfRangeError(*each, to, f"the log runs from offset {starts[each]} to {end}")
-        for each, offset in offsets.items():
-            if self.held.get(each) == chosen[each]:
-                self.inbox.seek(each, offset)
+        await self._despite_deletions(lambda: self._seek(selection, to))
 
     def set_paused(self, selection: Selection, paused: bool) -> None:
+        if self._closed:
+            raise self._closed
         self.pauses.set(selection, paused)
-        for each in self.held:
-            if selection.covers(each):
-                self._update_flow(each)
+        for each in self._held_of(selection):
+            self._update_flow(each)
+
+    async def _despite_deletions(self, attempt: Callable[[], Awaitable[None]]) -> None:
+        """Tries again without those of a pattern's topics that have gone meanwhile."""
+        backoff = Backoff()
+        while True:
+            try:
+                return await attempt()
+            except BrokerError as error:
+                if not self._subscription.excuses(error) or backoff.elapsed_s >= self._cluster.timeout_s:
+                    raise
+            await trio.sleep(backoff.next_pause_s())
+            async with self._talking:
+                await self._subscription.refresh()
+
+    async def _survey(self, partitions: list[TopicPartition], since: Place, follow: bool) -> None:
+        self._at_entry = self._subscription.with_ids(partitions)
+        partitions = list(self._at_entry)
+        ends = await find_offsets(self._cluster, partitions, "latest") if not follow or since != "earliest" else {}
+        self._ends = None if follow else ends
+        if since != "earliest":
+            # Found once, now: "latest" must not move on while the group rebalances.
+            starts = ends if since == "latest" else await find_offsets(self._cluster, partitions, since)
+            # A start gets committed, and one beyond the end would skip records that are yet to be written.
+            self._starts = {each: min(start, ends[each]) for each, start in starts.items()}
+
+    async def _seek(self, selection: Selection, to: Place) -> None:
+        while True:
+            if not self.held:
+                async with self._talking:  # A classic member holds nothing until its rebalance is over.
+                    pass
+            if not (chosen := self._held_of(selection)) and selection != (None, None):
+                raise ValueError(f"this consumer holds no partition with {_spell(selection)}")
+            offsets = await self._find_within_log(chosen, to)
+            if chosen == self._held_of(selection):
+                break
+        for each, offset in offsets.items():
+            self.inbox.seek(each, offset)
 
     async def _step(self, ask_if_settled: bool) -> bool:
         """One heartbeat and all that follows from it. Returns whether the share is known to be settled."""
@@ -137,7 +170,7 @@ class Member:
     async def _may_inherit(self) -> bool:
         """Whether unread records lie with a member that shows no sign of life, and whose session may yet run out."""
         ends = {each: end for each, end in (self._ends or {}).items() if each not in self.held}
-        if not ends or trio.current_time() - self._entered_at >= self._membership.dead_member_lingers_s:
+        if not ends or trio.current_time() - self._entered_at >= self._session_s + 1:
             return False
         committed = await self._membership.committed()
         first = self._first_seen = committed if self._first_seen is None else self._first_seen
@@ -150,7 +183,11 @@ class Member:
         for each in [each for each in self.held if each not in wanted]:
             self._leaving.add(each)
             self._update_flow(each)
-        done = self._leaving - {self.inbox.in_hand}
+        # All or none: the group waits for the last of them anyway, and until then the caller may seek in any.
+        done = set(self._leaving) if self._can_let_go() else set()
+        if trio.current_time() >= self._recommit_at:
+            self._recommit_at = trio.current_time() + RECOMMIT_EVERY_S
+            self._in_doubt |= self.held.keys()
         refusal = await self._commit()
         unrecorded = {each: offset for each, offset in self._uncommitted().items() if each in done}
         if not refusal:
@@ -164,11 +201,13 @@ class Member:
 
     async def _take(self, new: Share) -> None:
         if not new:
+            self._stuck_since = None
             return
         committed = await self._membership.committed()
         known = {each for each, topic_id in new.items() if self._at_entry.get(each) == topic_id}
         starts = {each: offset for each, offset in self._starts.items() if each in known} | committed
-        starts |= await find_offsets(self._cluster, [each for each in new if each not in starts], "earliest")
+        starts |= await self._find_earliest([each for each in new if each not in starts])
+        new = {each: topic_id for each, topic_id in new.items() if each in starts}
         for each, topic_id in new.items():
             # Where nobody has committed since we did, our own progress holds, even if the group refused to record it.
             committed_then, progress = self._unrecorded.pop((each, topic_id), (math.nan, 0))
@@ -178,6 +217,27 @@ class Member:
             self.inbox.add(each, topic_id, start, end)
             self._update_flow(each)
         self._committed |= {each: offset for each, offset in committed.items() if each in new}
+
+    async def _find_earliest(self, partitions: list[TopicPartition]) -> Offsets:
+        """Empty if a leader is missing for so long that a heartbeat is due. The next step asks again."""
+        since = trio.current_time() if self._stuck_since is None else self._stuck_since
+        self._stuck_since = None
+        with trio.move_on_after(self._session_s / 3):
+            return await find_offsets(self._cluster, partitions, "earliest")
+        if trio.current_time() - since >= (timeout_s := self._cluster.timeout_s):
+            topics = " or ".join(sorted({each.topic for each in partitions}))
+            raise gave_up(UnavailableError(f"no leader answers for a partition of topic {topics}"), timeout_s)
+        self._stuck_since = since
+        return {}
+
+    async def _find_within_log(self, partitions: Share, place: Place) -> Offsets:
+        offsets = await find_offsets(self._cluster, partitions, place)
+        if isinstance(place, int):
+            starts = await find_offsets(self._cluster, partitions, "earliest")
+            for each, end in (await find_offsets(self._cluster, partitions, "latest")).items():
+                if not starts[each] <= place <= end:
+                    raise OffsetOutOfRangeError(*each, place, f"the log runs from offset {starts[each]} to {end}")
+        return offsets
 
     async def _commit(self) -> BrokerError | None:
         """Returns the refusal if the group has moved on."""
@@ -207,6 +267,9 @@ class Member:
             del self.held[each]
         self._leaving -= partitions
         self._in_doubt -= partitions
+
+    def _held_of(self, selection: Selection) -> Share:
+        return {each: topic_id for each, topic_id in self.held.items() if selection.covers(each)}
 
     def _update_flow(self, partition: TopicPartition) -> None:
         self.inbox.set_flowing(partition, partition not in self._leaving and partition not in self.pauses)

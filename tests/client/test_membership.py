@@ -1,12 +1,15 @@
 """Keeping and losing a place in a group. These run in simulated time, where minutes cost nothing."""
 
 import itertools
+import math
 from unittest.mock import patch
 
 import pytest
 import trio
 
 import logbroker
+from logbroker.client import subscription
+from logbroker.client.member import Member
 from logbroker.server import table
 from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest
 from tests.client.steps import committed, drained, fill, take
@@ -162,3 +165,121 @@ async def test_a_cancellation_at_any_await_loses_and_repeats_nothing(world, prot
                 break
         assert steps > 30
         assert await drained(lb.consumer, assign=[("out", 0)]) == sent
+
+
+@PROTOCOLS
+@simulated(seeds=1, brokers=1)
+async def test_a_member_whose_group_was_deleted_while_it_was_cut_off_joins_again(world, protocol):
+    async with world.client("near") as near, world.client("far", 120) as far:
+        await fill(near, "t", range(3))
+        async with far.consumer("t", group="g", protocol=protocol, session_timeout=6) as consumer:
+            assert await take(consumer, 1) == [0]
+            world.cut(["far"], [world[1].host])
+            assert await take(consumer, 1) == [1]
+            await trio.sleep(10)
+            await near.delete_group("g")
+            world.heal()
+            await trio.sleep(40)
+            assert await take(consumer, 3) == [0, 1, 2]
+
+
+@PROTOCOLS
+@simulated(seeds=1, brokers=1)
+async def test_a_member_that_does_not_follow_stays_for_the_records_of_one_that_crashed(world, protocol):
+    options = {"group": "g", "session_timeout": 6}
+    async with world.client("near") as near, world.client("far", 120) as far:
+        await fill(near, "t", range(4), partitions=2)
+        async with far.consumer("t", protocol="consumer", **options):
+            world.cut(["far"], [world[1].host])
+            assert sorted(await drained(near.consumer, "t", protocol=protocol, **options)) == [0, 1, 2, 3]
+            world.heal()
+
+
+async def offline_topic(world, lb, name):
+    """Makes a topic of which one partition's only broker is down, and returns that machine."""
+    await lb.create_topic(name, partitions=3, replicas=1)
+    await fill(lb, name, "abc", partitions=3)
+    await world[3].kill()
+    return world[3]
+
+
+@PROTOCOLS
+@simulated(seeds=1)
+async def test_a_new_partition_that_is_offline_does_not_cost_a_member_its_place(world, protocol):
+    async with world.client() as lb:
+        await fill(lb, "t1", [0])
+        with patch.object(subscription, "TOPIC_CHECK_EVERY_S", math.inf):
+            async with lb.consumer(pattern="t.*", group="g", protocol=protocol, session_timeout=6) as consumer:
+                assert await take(consumer, 1) == [0]
+                await consumer.commit()
+                machine = await offline_topic(world, lb, "t2")
+                subscription.TOPIC_CHECK_EVERY_S = 3
+                await trio.sleep(20)
+                assert len((await lb.describe_group("g")).members) == 1
+                await machine.start()
+                assert sorted(await take(consumer, 3)) == ["a", "b", "c"]
+
+
+@PROTOCOLS
+@simulated(seeds=1)
+async def test_a_new_partition_that_stays_offline_is_reported(world, protocol):
+    async with world.client(timeout_s=20) as lb:
+        await lb.create_topic("t1")
+        await drained(lb.consumer, "t1", group="g")
+        await offline_topic(world, lb, "t2")
+        with trio.fail_after(30), pytest.raises(logbroker.UnavailableError, match=r"topic t2.*gave up after 20 s"):
+            await drained(lb.consumer, "t2", group="g", protocol=protocol, session_timeout=6)
+
+
+@PROTOCOLS
+@pytest.mark.parametrize("in_hand", [True, False])
+@simulated(seeds=1, brokers=1)
+async def test_a_seek_during_a_rebalance_moves_the_whole_share(world, protocol, in_hand):
+    async def read_another_topic(work_s, task_status=trio.TASK_STATUS_IGNORED):
+        async with lb.consumer("other", group="g", protocol=protocol) as other:
+            task_status.started()
+            async for _ in other:
+                await trio.sleep(work_s)
+
+    async with world.client() as lb, trio.open_nursery() as nursery:
+        await fill(lb, "t", range(4), partitions=2)
+        await fill(lb, "other", [0])
+        await nursery.start(read_another_topic, 20)  # A classic rebalance waits for its record.
+        async with lb.consumer("t", group="g", protocol=protocol) as consumer:
+            await take(consumer, 4)
+            if not in_hand:
+                await consumer.commit()
+            await fill(lb, "other", [1])
+            nursery.start_soon(read_another_topic, 0)
+            await trio.sleep(2)
+            await consumer.seek("earliest")
+            with trio.fail_after(60):
+                assert sorted([(await anext(consumer)).value for _ in range(4)]) == [0, 1, 2, 3]
+        nursery.cancel_scope.cancel()
+
+
+@PROTOCOLS
+@simulated(seeds=1, brokers=1)
+async def test_a_seek_passes_over_a_patterns_topic_that_was_just_deleted(world, protocol):
+    async with world.client() as lb:
+        await fill(lb, "t1", range(2))
+        await lb.create_topic("t2")
+        async with lb.consumer(pattern="t.*", group="g", protocol=protocol) as consumer:
+            assert await take(consumer, 2) == [0, 1]
+            await lb.delete_topic("t2")
+            await consumer.seek("earliest")
+            assert await take(consumer, 2) == [0, 1]
+
+
+@simulated(seeds=1, brokers=1)
+async def test_a_patterns_topic_may_be_deleted_while_the_consumer_starts(world):
+    async def delete_first(*arguments):
+        await lb.delete_topic("t2")
+        await start(*arguments)
+
+    start = Member.start
+    async with world.client() as lb:
+        await fill(lb, "t1", range(2))
+        await lb.create_topic("t2")
+        with patch.object(Member, "start", delete_first):
+            assert await drained(lb.consumer, pattern="t.*", group="g") == [0, 1]
