@@ -1,5 +1,6 @@
 """Share groups where one real Kafka cannot be the model: over several brokers, beside our own calls, and at limits."""
 
+import pytest
 import trio
 
 from logbroker.coordinators.runtime import partition_for
@@ -8,6 +9,7 @@ from logbroker.server.handlers.share_sessions import MAX_SESSION_PARTITIONS
 from logbroker.server.handlers.share_verdicts import MAX_VERDICTS
 from logbroker.wire import queue_calls as calls
 from logbroker.wire.errors import ErrorCode as E
+from logbroker.wire.errors import KafkaError
 from logbroker.wire.jobs import Verdict
 from logbroker.wire.messages.configs import IncrementalAlterConfigsRequest as Amend
 from logbroker.wire.messages.groups import DeleteGroupsRequest, FindCoordinatorRequest, ListGroupsRequest
@@ -83,8 +85,9 @@ async def test_a_consumer_group_keeps_its_name_on_every_broker(world):
     setting = Amend([Amend.Resource(32, "readers", [Amend.Config(calls.ATTEMPTS, 0, "3")])])
     for machine in world.machines.values():
         assert (await call(world, machine, setting)).responses[0].error_code == E.INVALID_CONFIG
+        with pytest.raises(KafkaError, match="is a consumer group"):
+            await admin(world, calls.CreateQueue("readers"), machine)
     assert [queue.name for queue in await admin(world, calls.FindQueues())] == ["q"]
-    await create(world, name="readers")
     assert await commit(world, "readers") == E.NONE
     assert await listed(world) == [("q", "share"), ("readers", "classic")]
 
