@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 import msgspec
 from crc32c import crc32c
@@ -99,7 +100,7 @@ def build_batch(
         attributes=codec,
         last_offset_delta=len(records) - 1,
         base_timestamp=base_timestamp,
-        max_timestamp=max(record[0] for record in records),
+        max_timestamp=max(map(itemgetter(0), records)),
         producer_id=producer_id,
         producer_epoch=producer_epoch,
         base_sequence=base_sequence,

@@ -188,16 +188,17 @@ class Desk:
             was_away = now_s > due_s + LATE_S or jump_s > LATE_S
             if jump_s < -LATE_S:
                 self._reload()  # That cuts the waits that would now be too long.
-            clock_offset_s, is_reading = now_ms / 1000 - now_s, False
+            clock_offset_s = now_ms / 1000 - now_s
             self._woken = trio.Event()
             for source in list(self.sources.values()):
                 self._tend(source, nursery, now_ms, was_away)
-            for source in list(self.sources.values()):
+            is_reading = any(source.wants_reading(now_ms) for source in self.sources.values())
+            await self.dispatcher.serve(is_reading)
+            self._scribe.wake()  # Only now, so that an acknowledgement and the next jobs share a sync.
+            for source in list(self.sources.values()):  # Last, so that reading ahead overlaps that sync.
                 if source.wants_reading(now_ms):
                     await source.read_on(now_ms)
                     is_reading = True
-            await self.dispatcher.serve(is_reading)
-            self._scribe.wake()  # Only now, so that an acknowledgement and the next jobs share a sync.
             due_s = now_s if is_reading else self._next_deadline_s(now_ms)
             with trio.move_on_at(due_s):
                 await self._woken.wait()

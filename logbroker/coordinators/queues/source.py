@@ -1,6 +1,7 @@
 """One queue's jobs in one partition, while this broker leads it: the rules, joined to the log and the ledger."""
 
 import logging
+import math
 from collections.abc import Callable
 from random import Random
 
@@ -51,7 +52,9 @@ class Source:
         self._on_change = on_change
         self._latest = max(leader.high_watermark, leader.epoch_start_offset)
         self._claim = self._sequence = 0
-        self.unconfirmed_since_s = 0.0
+        self._is_awaited = False
+        """A change that nobody waits for, such as reading ahead, may wait a little to share another's write."""
+        self.unconfirmed_since_s = -math.inf
         self._stored_start = self._unconfirmed_start = 0
         self._read_until_ms = 0
         self._news = trio.lowlevel.ParkingLot()
@@ -102,8 +105,9 @@ class Source:
 
     def next_entry(self) -> Entry | None:
         """What the ledger has yet to confirm. It stays the same until it does."""
-        if self.unconfirmed is None and self.jobs and self.jobs.has_changes:
-            self._sequence += 1
+        is_due = self._is_awaited or trio.current_time() >= self.unconfirmed_since_s + _LOOK_AGAIN_MS / 1000
+        if is_due and self.unconfirmed is None and self.jobs and self.jobs.has_changes:
+            self._sequence, self._is_awaited = self._sequence + 1, False
             self.unconfirmed = Entry(self.ledger, self._claim, self._sequence, self.jobs.take_changes())
             self.unconfirmed_since_s, self._unconfirmed_start = trio.current_time(), self.jobs.start_offset
         return self.unconfirmed
@@ -127,6 +131,7 @@ class Source:
     def mark(self) -> tuple[Jobs, int]:
         """Stands for the state as it is now. Call after each change to `jobs`."""
         jobs = self.current()
+        self._is_awaited = True
         self._on_change()
         return jobs, self._sequence + jobs.has_changes
 
@@ -158,7 +163,8 @@ class Source:
         expiry_ms, due_ms = self.jobs.runs.earliest_ms(State.HELD), self.jobs.runs.earliest_ms(State.TIMED)
         if expiry_ms is not None and expiry_ms - _EARLY_LOOK_MS > as_of_ms:
             expiry_ms -= _EARLY_LOOK_MS
-        times = (expiry_ms, due_ms if due_ms is not None and due_ms > as_of_ms else None)
+        store_ms = as_of_ms + _LOOK_AGAIN_MS if self.jobs.has_changes else None
+        times = (expiry_ms, store_ms, due_ms if due_ms is not None and due_ms > as_of_ms else None)
         return min((time_ms for time_ms in times if time_ms is not None), default=None)
 
     def due_by_ms(self, jobs: Jobs, now_ms: int) -> int:
