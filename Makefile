@@ -43,7 +43,7 @@ soak: .venv/.test
 
 interop: .venv/.test
 	$(BIN)/python -m tests.support.peers
-	$(BIN)/pytest tests/interop
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile tests/interop
 
 chaos: .venv/.test
 	$(BIN)/pytest tests/chaos
