@@ -3,6 +3,7 @@
 import argparse
 import logging
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -25,7 +26,7 @@ async def fill(lb: logbroker.Client, topic: str, count: int) -> None:
             await producer.send(topic, VALUE)
 
 
-async def share_of_ideal_rate(lb: logbroker.Client, name: str, count: int) -> float:
+async def share_of_ideal_rate(lb: logbroker.Client, name: str, count: int, in_threads: bool) -> float:
     """From the call to `work` until the last job's handler has returned."""
     await lb.create_queue(name)
     await fill(lb, name, count)
@@ -33,10 +34,14 @@ async def share_of_ideal_rate(lb: logbroker.Client, name: str, count: int) -> fl
 
     async def job(_: logbroker.Job) -> None:
         await trio.sleep(JOB_S)
-        ends.append(trio.current_time())
+        ends.append(time.monotonic())
 
-    began = trio.current_time()
-    await lb.queue(name).work(job, workers=WORKERS, until_empty=True)
+    def plain_job(_: logbroker.Job) -> None:
+        time.sleep(JOB_S)
+        ends.append(time.monotonic())
+
+    began = time.monotonic()
+    await lb.queue(name).work(plain_job if in_threads else job, workers=WORKERS, until_empty=True)
     if len(ends) != count:
         raise RuntimeError(f"{len(ends)} of {count} jobs were run")
     return count * JOB_S / WORKERS / (ends[-1] - began)
@@ -61,9 +66,11 @@ async def measure(broker: BrokerProcess, scale: float) -> None:
         return psutil.Process(broker.pid).memory_info().rss / 1e6
 
     async with logbroker.connect(broker.bootstrap) as lb:
-        shares = [await share_of_ideal_rate(lb, f"busy-{run}", round(6400 * scale)) for run in range(5)]
-        spread = f"{median(shares):.1%} ({min(shares):.1%} to {max(shares):.1%})"
-        print(f"{WORKERS} workers, {JOB_S * 1000:g} ms jobs, one partition: {spread} of the ideal rate")
+        for kind in ("async", "plain"):
+            count, in_threads = round(3200 * scale), kind == "plain"
+            shares = [await share_of_ideal_rate(lb, f"{kind}-{run}", count, in_threads) for run in range(5)]
+            spread = f"{median(shares):.1%} ({min(shares):.1%} to {max(shares):.1%})"
+            print(f"{WORKERS} {kind} workers, {JOB_S * 1000:g} ms jobs, one partition: {spread} of the ideal rate")
 
         await lb.create_queue("backlog", retry_after="1h")
         before, backlog, failed = resident_mb(), round(5_000_000 * scale), round(200_000 * scale)
