@@ -6,7 +6,7 @@ from functools import partial
 
 from logbroker.client.brokers import answer_to
 from logbroker.client.cluster import Cluster, TopicPartition
-from logbroker.client.errors import LogbrokerError
+from logbroker.client.errors import BrokerError, LogbrokerError
 from logbroker.client.queues import dead
 from logbroker.client.queues.dead import DeadLetter, Origin, Span
 from logbroker.client.queues.directory import Directory, ask, find, topics_of
@@ -14,15 +14,18 @@ from logbroker.client.queues.post import Post, check_key
 from logbroker.wire import jobs as names
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
+from logbroker.wire.errors import ErrorCode
 from logbroker.wire.queue_calls import NoteRedriven, QueueSpec, ReviveJobs
 from logbroker.wire.schema import NewRecord, Uuid
 
+_STEP_BYTES = 4 * 2**20
+"""A larger letter goes alone."""
 _REMEMBERED_JOBS = 100_000
 """A job's second letter, written after a crash, follows its first closely."""
 
 
 class Redrive:
-    """A page of letters is sent back before it is noted, so that a failure in between loses none."""
+    """Each step of letters is sent back before it is noted, so that a failure in between loses none."""
 
     def __init__(self, cluster: Cluster, directory: Directory, post: Post, queue: str, limit: int | None) -> None:
         self._cluster = cluster
@@ -48,28 +51,31 @@ class Redrive:
         noted = span.start
         async with aclosing(dead.pages(self._cluster, self._queue, span)) as pages:
             async for letters, page_end in pages:
-                chosen, stop = self._choose(letters)
-                if chosen:
-                    await self._send_back(chosen)
-                if (reached := page_end if stop is None else stop) > noted:
-                    note = NoteRedriven(self._queue, span.topic_id, span.partition.partition, noted := reached)
-                    await ask(self._cluster, note)
-                self._sent += len(chosen)
-                if stop is not None:
-                    return
+                while noted < page_end:
+                    chosen, letters = self._choose(letters)
+                    if chosen:
+                        await self._send_back(chosen)
+                    if (reached := letters[0].offset if letters else page_end) > noted:
+                        note = NoteRedriven(self._queue, span.topic_id, span.partition.partition, noted := reached)
+                        await ask(self._cluster, note)
+                    self._sent += len(chosen)
+                    if letters and self._sent == self._limit:
+                        return
 
-    def _choose(self, letters: list[DeadLetter]) -> tuple[list[DeadLetter], int | None]:
-        """One for each job, and the offset of the first that is over the limit."""
+    def _choose(self, letters: list[DeadLetter]) -> tuple[list[DeadLetter], list[DeadLetter]]:
+        """One for each job of the next step, and the letters that are left."""
         chosen: list[DeadLetter] = []
-        for letter in letters:
+        size = 0
+        for number, letter in enumerate(letters):
             if (job := (dict(letter.headers).get(names.DEAD_TOPIC_ID), letter.origin)) not in self._seen:
-                if self._sent + len(chosen) == self._limit:
-                    return chosen, letter.offset
+                size += dead.size_of(letter)
+                if self._sent + len(chosen) == self._limit or (chosen and size > _STEP_BYTES):
+                    return chosen, letters[number:]
                 chosen.append(letter)
                 self._seen[job] = None
                 if len(self._seen) > _REMEMBERED_JOBS:
                     self._seen.popitem(last=False)
-        return chosen, None
+        return chosen, []
 
     async def _send_back(self, letters: list[DeadLetter]) -> None:
         spec = await find(self._cluster, self._queue)
@@ -86,16 +92,28 @@ class Redrive:
                 homes[topic_id, TopicPartition(topic, index)].append(letter)
             else:
                 homeless.append(letter)
+        if len(homes) + bool(homeless) > 1:  # A step that one partition refused would be repeated in the others.
+            for home in homes:
+                await self._revive(*home, [])
         if homeless:
             await self._put(spec if topics_of(spec) else await self._directory.get(self._queue), homeless)
-        for (topic_id, partition), its_letters in homes.items():
-            jobs = [(each.origin.offset, bytes(build_batch([_job_in(each)], Codec.LZ4))) for each in its_letters]
-            call = ReviveJobs(self._queue, topic_id, partition.partition, jobs)
-            await self._cluster.retry(partial(self._revive, partition, call))
+        for home, its_letters in homes.items():
+            try:
+                await self._revive(*home, its_letters)
+            except BrokerError as error:
+                if error.code != ErrorCode.MESSAGE_TOO_LARGE:
+                    raise
+                await self._put(spec, its_letters)
 
-    async def _revive(self, partition: TopicPartition, call: ReviveJobs) -> None:
-        await self._cluster.refresh([partition.topic])
-        await answer_to(call, partial(self._cluster.call_leader, self._cluster.leader(partition), [partition]))
+    async def _revive(self, topic_id: Uuid, partition: TopicPartition, letters: list[DeadLetter]) -> None:
+        jobs = [(each.origin.offset, bytes(build_batch([_job_in(each)], Codec.LZ4))) for each in letters]
+        call, cluster = ReviveJobs(self._queue, topic_id, partition.partition, jobs), self._cluster
+
+        async def attempt() -> None:
+            await cluster.refresh([partition.topic])
+            await answer_to(call, partial(cluster.call_leader, cluster.leader(partition), [partition]))
+
+        await cluster.retry(attempt)
 
     async def _put(self, spec: QueueSpec, letters: list[DeadLetter]) -> None:
         for letter in letters:

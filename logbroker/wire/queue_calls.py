@@ -1,6 +1,6 @@
 """Our own calls about queues. Unless one says otherwise, any broker takes it."""
 
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
@@ -22,7 +22,6 @@ HEAVY_FAN_OUT = "lb.fan.out.heavy"
 
 MAX_CALL_BYTES = 2**20
 """Of `SettleJobs`, and of the calls that list a queue's topics."""
-MAX_REVIVE_BYTES = 12 * 2**20
 
 JobState: TypeAlias = Literal["waiting", "delayed", "running", "settled"]
 
@@ -168,14 +167,16 @@ class SettleJobs(OwnCall[list[int]]):
 class ReviveJobs(OwnCall[None]):
     """For the partition's leader. Makes settled jobs wait again at their old offsets, with no attempts used.
 
-    It is safe to repeat while they wait or run. THROTTLING_QUOTA_EXCEEDED means that workers must catch up first.
+    It is safe to repeat while they wait or run. It takes all or none. THROTTLING_QUOTA_EXCEEDED means that workers must
+    catch up first, which a call with no jobs also tells. MESSAGE_TOO_LARGE means that the log has lost the records and
+    the queue cannot keep them.
     """
 
     name = "queue.revive"
     queue: str
     topic_id: Uuid
     partition: int
-    jobs: list[tuple[int, bytes]]
+    jobs: Annotated[list[tuple[int, bytes]], msgspec.Meta(max_length=10_000)]
     """Each offset, with a batch that holds just the job's record, in case retention has removed it."""
 
 

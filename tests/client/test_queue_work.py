@@ -1,13 +1,16 @@
 """Handlers, calls and dead letters, against a real broker."""
 
 import asyncio
+import os
 import threading
+from unittest.mock import patch
 
 import pytest
 import trio
 
 import logbroker
 from logbroker.client.queues import crew, dead
+from logbroker.coordinators.queues import jobs as rules
 from tests.client.queue_steps import counts, letters, put_all, worked, working
 from tests.client.steps import replayed, until
 
@@ -217,6 +220,38 @@ async def test_a_job_whose_topic_has_left_is_redriven_to_the_highest_lane(lb, na
     assert await queue.redrive() == 1
     (job,) = await worked(queue)
     assert (job.topic, job.value, job.timestamp, job.headers) == (name, "orphan", original.timestamp, original.headers)
+
+
+@pytest.mark.parametrize("lanes", [1, 2])
+async def test_a_redrive_that_a_full_queue_stops_counts_right_and_sends_no_job_twice(tmp_path, monkeypatch, lanes):
+    monkeypatch.setattr(dead, "_PAGE_OFFSETS", 4)
+    async with logbroker.embedded(tmp_path) as lb, logbroker.connect(lb.bootstrap, timeout=1) as hasty:
+        topics, queue = ["live", "bulk"][-lanes:], lb.queue("q")
+        await lb.create_queue("q", topics=topics)
+        for topic in topics * 2:
+            await put_all(queue, [os.urandom(1000) for _ in range(4 // lanes)], topic=topic)
+            await reject_all(queue)
+        await lb.trim_topic("bulk", "latest")  # The queue must now keep those records itself, which fills it.
+        with patch.object(rules, "MAX_STATE_BYTES", 1500):
+            with pytest.raises(logbroker.UnavailableError, match="queue is full") as stop:
+                await hasty.queue("q").redrive()
+            jobs = await worked(queue)
+        assert f"with {len(jobs)} jobs sent back" in stop.value.__notes__[0]
+        await queue.redrive()
+        jobs += await worked(queue)
+        assert len({job.value for job in jobs}) == len(jobs) == 8
+
+
+@pytest.mark.parametrize("is_trimmed", [False, True])
+async def test_a_huge_dead_letter_is_redriven_and_holds_up_no_others(lb, name, is_trimmed):
+    await lb.create_topic(name, settings={"max.message.bytes": 2**24})
+    await put_all(queue := lb.queue(name), values := [b"before", os.urandom(13 * 2**20), b"after"])
+    await reject_all(queue)
+    if is_trimmed:
+        await lb.trim_topic(name, "latest")
+    assert await queue.redrive() == 3
+    offsets = {values.index(job.value): job.offset for job in await worked(queue)}
+    assert offsets == {0: 0, 1: 3 if is_trimmed else 1, 2: 2}
 
 
 async def test_a_queue_whose_dead_letter_topic_is_gone_has_no_dead_letters(lb, name):

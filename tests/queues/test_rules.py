@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 from logbroker.coordinators.machine import Turn
 from logbroker.coordinators.queues import sorting
 from logbroker.coordinators.queues.chunks import Chunk
-from logbroker.coordinators.queues.jobs import Jobs
+from logbroker.coordinators.queues.jobs import Jobs, Revival
 from logbroker.coordinators.queues.ledger import Ledger, Term
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import Runs, State
@@ -251,7 +251,7 @@ class Queue(RuleBasedStateMachine):
     def revive(self, pick):
         offset = sorted(self.dead_letters)[pick % len(self.dead_letters)]
         job, is_gone = self.model.jobs[offset], offset < self.log_start
-        refusal = code_of(lambda: self.jobs.revive(offset, job.writes, b"record" if is_gone else None))
+        refusal = code_of(lambda: self.jobs.revive([Revival(offset, job.writes, b"record" if is_gone else None)]))
         assert bool(refusal) == (job.state == "dying")
         if not job.is_open:
             self.model.jobs[offset] = Job("waiting", writes=job.writes, carried=is_gone)

@@ -18,6 +18,7 @@ from logbroker.wire.queue_calls import Acknowledgement
 MAX_STATE_BYTES = 12 * 2**20
 """Past this, no more of the log is read until some jobs are settled. What is read already can grow by as much again."""
 MAX_HELD_JOBS = 50_000
+_MAX_REVIVAL_BYTES = 12 * 2**20
 _JOB_BYTES = 20
 """What a job takes once it differs from its neighbours, as any may come to."""
 _AT_ONCE_MS = 0
@@ -35,6 +36,13 @@ class Arrival(NamedTuple):
     not_before_ms: int = 0
     key: bytes = b""
     """Stands for the key of a single record that may be combined."""
+
+
+class Revival(NamedTuple):
+    offset: int
+    writes: int
+    carried: bytes | None
+    """Its record, if the log no longer has it."""
 
 
 class Jobs:
@@ -132,8 +140,10 @@ class Jobs:
             self._close_window(run)
             if run.attempts >= self.policy.attempts:  # The limit was lowered while it waited.
                 return self._dying(run, f"it has had {run.attempts} attempts", now_ms)
-            handed.append(Run(*run[:2], State.HELD, now_ms + self.policy.lock_ms, run.attempts + 1, run.writes, worker))
-            return handed[-1]
+            held = Run(*run[:2], State.HELD, now_ms + self.policy.lock_ms, run.attempts + 1, run.writes, worker)
+            goes_on = handed and handed[-1].last + 1 == held.first and handed[-1][2:] == held[2:]
+            handed.append(Run(handed.pop().first, *held[1:]) if goes_on else held)
+            return held
 
         for first, last in _stretches(free):
             self.runs.change(first, last, lock)
@@ -188,19 +198,22 @@ class Jobs:
         """Settles dying jobs, whose dead letters are stored."""
         self.runs.change(first, last, lambda run: self._settled(run) if run.state == State.DYING else run)
 
-    def revive(self, offset: int, writes: int, carried: bytes | None) -> None:
-        """Makes a settled job wait again. One that is not settled is left as it is."""
+    def revive(self, dead: Sequence[Revival]) -> None:
+        """Makes settled jobs wait again, all or none. With no jobs, it raises KafkaError if there is no room."""
         self._stored_offset = None  # Only a write shows that this state is not a deposed leader's.
-        if run := next(self.runs.between(offset, offset), None):
-            if run.state == State.DYING:  # It is about to be settled, which would undo this.
-                raise KafkaError(
-                    ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, f"offset {offset} is still being dead-lettered"
-                )
-        elif offset < self.next_offset:
-            if self.is_full:
-                raise KafkaError(
-                    ErrorCode.THROTTLING_QUOTA_EXCEEDED, "the queue is full until workers settle some jobs"
-                )
+        settled: dict[int, Revival] = {}
+        for each in dead:
+            if run := next(self.runs.between(each.offset, each.offset), None):
+                if run.state == State.DYING:  # It is about to be settled, which would undo this.
+                    message = f"offset {each.offset} is still being dead-lettered"
+                    raise KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, message)
+            elif each.offset < self.next_offset:
+                settled[each.offset] = each
+        if sum(len(each.carried or b"") for each in settled.values()) > _MAX_REVIVAL_BYTES:
+            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE, "the log has lost these records, and they are too large")
+        if self.is_full and (settled or not dead):
+            raise KafkaError(ErrorCode.THROTTLING_QUOTA_EXCEEDED, "the queue is full until workers settle some jobs")
+        for offset, writes, carried in settled.values():
             self.runs.add([Run(offset, offset, State.TIMED, _AT_ONCE_MS, 0, writes)])
             if carried:
                 self.load_carried(offset, carried)

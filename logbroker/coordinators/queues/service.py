@@ -12,6 +12,7 @@ from logbroker.coordinators.queues.census import Census
 from logbroker.coordinators.queues.chunks import Chunks, chunk_of_one
 from logbroker.coordinators.queues.desk import Desk, Surroundings
 from logbroker.coordinators.queues.home import Home
+from logbroker.coordinators.queues.jobs import Revival
 from logbroker.coordinators.queues.ledger import ledger_name
 from logbroker.coordinators.queues.peer_calls import DeskReport
 from logbroker.coordinators.queues.survey import Survey
@@ -100,17 +101,14 @@ class Queues:
 
     async def revive(self, name: str, partition: Partition, dead: Sequence[tuple[int, bytes]]) -> None:
         source = self.desk(name).source(partition)
-        jobs = await source.loaded()
-        try:
-            for offset, batch in dead:
-                if offset < 0 or not (records := chunk_of_one(offset, batch).records):
-                    raise KafkaError(ErrorCode.INVALID_REQUEST, "a job to revive needs an offset and a record")
-                is_gone = offset < source.leader.log.doomed_before
-                writes = number_in(records[0][4], COUNT) or 0
-                jobs.revive(offset, writes, batch if is_gone else None)
-        finally:
-            mark = source.mark()
-        await source.stored(mark)
+        jobs, revivals = await source.loaded(), []
+        for offset, batch in dead:
+            if offset < 0 or not (records := chunk_of_one(offset, batch).records):
+                raise KafkaError(ErrorCode.INVALID_REQUEST, "a job to revive needs an offset and a record")
+            is_gone = offset < source.leader.log.doomed_before
+            revivals.append(Revival(offset, number_in(records[0][4], COUNT) or 0, batch if is_gone else None))
+        jobs.revive(revivals)
+        await source.stored(source.mark())
 
     async def answer(self, call: OwnCall[T]) -> T:
         """One of `PEER_CALLS`. Each is safe to cancel and to repeat."""

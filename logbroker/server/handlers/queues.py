@@ -121,7 +121,7 @@ OWN_ROUTES = [
     OwnRoute(calls.FindPlace, place),
     OwnRoute(calls.TakeJobs, take),
     OwnRoute(calls.SettleJobs, settle, calls.MAX_CALL_BYTES),
-    OwnRoute(calls.ReviveJobs, revive, calls.MAX_REVIVE_BYTES),
+    OwnRoute(calls.ReviveJobs, revive, MAX_BATCH_BYTES),
     OwnRoute(calls.NoteRedriven, note_redriven),
     *(OwnRoute(each, from_peer, MAX_BATCH_BYTES, peers_only=True) for each in PEER_CALLS),
 ]
