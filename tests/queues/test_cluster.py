@@ -99,6 +99,32 @@ async def test_a_higher_lane_on_another_broker_is_heeded_within_a_second(world):
     assert [time for time in backfill if live[-1] < time < live[-1] + 1]
 
 
+@simulated(seeds=1)
+async def test_a_backfill_gets_the_rate_that_a_trickle_of_live_work_leaves(world):
+    served = []
+
+    async def work(machine):
+        async with worker(world, f"w{machine.id}", machine) as each:
+            while True:
+                served.extend(await each.values(20, wait_s=30))
+
+    async with world.client() as lb, lb.producer() as producer:
+        for lane in (lanes := ["live", "backfill"]):
+            await lb.create_topic(lane, partitions=3)
+        await create(world, {calls.RATE: 100}, lanes)
+        for partition in range(3):
+            await put(world, *[b"old"] * 300, topic="backfill", partition=partition)
+        async with trio.open_nursery() as nursery:
+            for machine in world.machines.values():
+                nursery.start_soon(work, machine)
+            for number in range(150):
+                await producer.send("live", b"new", partition=number % 3)
+                await trio.sleep(1 / 30)
+            nursery.cancel_scope.cancel()
+    assert served.count(b"new") >= 140
+    assert len(served) >= 0.85 * 500
+
+
 async def test_a_client_cannot_make_a_brokers_call(wire):
     for call in PEER_CALLS:
         assert (await wire.call(OwnRequest(call.name), 0)).error_code == ErrorCode.CLUSTER_AUTHORIZATION_FAILED

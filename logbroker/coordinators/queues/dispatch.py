@@ -16,6 +16,7 @@ from logbroker.coordinators.queues.workers import Take, Worker
 _FILL_FOR_S = 0.05
 """A worker that has some jobs does not wait longer than this for more to be read."""
 _OVERTIME_S = 0.5
+_KEEPING_UP_MS = 400
 
 
 class Dispatcher:
@@ -51,6 +52,15 @@ class Dispatcher:
                 if has_jobs and any(worker.takes_from(source) for worker in self._workers):
                     top = source.lane
         return top
+
+    def lane_in_need(self) -> int | None:
+        """What other brokers must heed. Jobs whose permit is about to fall due gain nothing if others hold back."""
+        lane, now_ms = self.top_lane(), self._wall_clock()
+        if not self._permits.promised or not any(take.wants_more for take in self.takes):
+            return lane
+        ready = self._next_in(lane, now_ms)
+        is_keeping_up = all(run.time_ms > now_ms - _KEEPING_UP_MS for _, run in ready)
+        return None if is_keeping_up and 0 < _count(ready, now_ms) <= self._permits.promised else lane
 
     async def serve(self, is_reading: bool) -> None:
         """Fills what it can, and ends the requests that have something or have waited long enough."""
@@ -92,14 +102,16 @@ class Dispatcher:
     def _ready(self, now_ms: int) -> list[tuple[Source, Run]]:
         """What each source of the lane that is being served would hand out next."""
         lane = self.top_lane() if any(source.lane for source in self._sources) else 0
-        ready = [(each, run) for each in self._sources if each.lane == lane and (run := each.next_up(now_ms))]
+        ready = self._next_in(lane, now_ms)
         return [] if ready and lane and not self._other_lanes.allow(lane) else ready
+
+    def _next_in(self, lane: int | None, now_ms: int) -> list[tuple[Source, Run]]:
+        return [(each, run) for each in self._sources if each.lane == lane and (run := each.next_up(now_ms))]
 
     def _demand(self, ready: list[tuple[Source, Run]], now_ms: int) -> int:
         """A permit that is not used is lost to every broker."""
         asked = sum(take.jobs_left for take in self.takes if take.wants_more)
-        at_hand = sum(source.current().count_near(run, now_ms) for source, run in ready)
-        return max(1, min(asked, at_hand))
+        return max(1, min(asked, _count(ready, now_ms)))
 
     def _hand_out(self, take: Take, source: Source, run: Run, chunk: Chunk, now_ms: int) -> None:
         jobs = source.current()
@@ -117,3 +129,7 @@ class Dispatcher:
         count = sum(each.size for each in handed)
         self._permits.in_hand = max(0, self._permits.in_hand - count)
         self.meter.add(count, trio.current_time())
+
+
+def _count(ready: list[tuple[Source, Run]], now_ms: int) -> int:
+    return sum(source.current().count_near(run, now_ms) for source, run in ready)

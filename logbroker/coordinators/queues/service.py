@@ -145,7 +145,7 @@ class Queues:
         return offset
 
     async def _top_lane(self, call: peer_calls.TopLane) -> int | None:
-        return self.desk(call.queue).dispatcher.top_lane()
+        return self.desk(call.queue).dispatcher.lane_in_need()
 
     async def _bury(self, call: peer_calls.Bury) -> None:
         leader = self._replicas.leader(self._cluster.topic_by_id(call.topic_id), call.partition)

@@ -71,6 +71,8 @@ class Permits:
 
     def __init__(self, queue_id: Uuid, peers: Peers, nursery: trio.Nursery, wake: Callable[[], None]) -> None:
         self.in_hand = 0
+        self.promised = 0
+        """Granted, and not yet due."""
         self._queue_id = queue_id
         self._peers = peers
         self._nursery = nursery
@@ -87,6 +89,7 @@ class Permits:
             count, wait_s = await self._peers.ask_home(self._queue_id, Permit(self._queue_id, wanted, rate))
         except KafkaError:
             count, wait_s = 0, _ASK_EVERY_S
+        self.promised = count
         await trio.sleep(wait_s)
-        self.in_hand, self._asking = count, False
+        self.in_hand, self.promised, self._asking = count, 0, False
         self._wake()
