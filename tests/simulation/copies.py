@@ -45,6 +45,7 @@ class Copies:
             mark = read_mark(file)
         if mark and 0 < mark.position <= len(segments[name].cached):
             index.write_back()
+            machine.disk.write_back_names(machine.folder(*partition))  # A new index could vanish, mark and all.
             inode, position = segments[name], random.randrange(mark.position)
             inode.cached[position] = inode.durable[position] = inode.cached[position] ^ 1 << random.randrange(8)
             self._flips[partition] = machine, name, position, bytes(inode.cached[: position + 1])

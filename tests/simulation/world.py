@@ -120,8 +120,11 @@ class Machine:
         """The bytes of each segment, or of each index, by name."""
         return {name: bytes(inode.cached) for name, inode in self.files(topic, partition, suffix).items()}
 
+    def folder(self, topic, partition=0):
+        return Path(f"/data/partitions/{self._world.topic(topic).id.hex()}-{partition}")
+
     def files(self, topic, partition=0, suffix=".log"):
-        folder = Path(f"/data/partitions/{self._world.topic(topic).id.hex()}-{partition}")
+        folder = self.folder(topic, partition)
         return {path.name: inode for path, inode in self.disk.files(suffix).items() if path.parent == folder}
 
     def values(self, topic, partition=0):

@@ -184,6 +184,9 @@ class SimulatedDisk:
 
     def sync_folder(self, folder):
         self.step("sync_folder", folder)
+        self.write_back_names(folder)
+
+    def write_back_names(self, folder):
         for change in [change for change in self._unsynced_names if next(iter(change)).parent == folder]:
             self._apply(change, self._durable_entries)
             self._unsynced_names.remove(change)
