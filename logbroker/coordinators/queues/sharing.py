@@ -11,6 +11,7 @@ from logbroker.wire.errors import KafkaError
 from logbroker.wire.schema import Uuid
 
 _ASK_EVERY_S = 0.25
+_ASK_AGAIN_S = 0.005
 _ANSWER_WITHIN_S = 0.4
 _BELIEVE_FOR_S = 0.5
 """With the time that an answer may take, under a second."""
@@ -35,19 +36,20 @@ class OtherLanes:
         self._top = math.inf
         self._heard_s = -math.inf
         self._asking = False
+        self._refusals = 0
 
     def allow(self, lane: int) -> bool:
         """If not, the desk is woken when it is worth asking again."""
         age_s = trio.current_time() - self._heard_s
-        if age_s >= _ASK_EVERY_S and not self._asking:
+        if not self._asking and (age_s >= _ASK_EVERY_S or lane > self._top):
             if not (nodes := self._leaders()):
                 self._top, self._heard_s = math.inf, trio.current_time()
                 return True
             self._asking = True
-            self._nursery.start_soon(self._ask_all, nodes)
+            self._nursery.start_soon(self._ask_all, nodes, lane)
         return age_s < _BELIEVE_FOR_S and lane <= self._top
 
-    async def _ask_all(self, nodes: Collection[int]) -> None:
+    async def _ask_all(self, nodes: Collection[int], wanted: int) -> None:
         lanes: list[float] = [math.inf]
 
         async def ask(node: int) -> None:
@@ -60,8 +62,11 @@ class OtherLanes:
                 for node in nodes:
                     nursery.start_soon(ask, node)
         self._top, self._heard_s = min(lanes), trio.current_time()
+        # The higher job may be gone in a moment, so a first refusal is soon asked about again.
+        self._refusals = min(self._refusals + 1, 8) if self._top < wanted else 0
+        pause_s = min(_ASK_AGAIN_S * 2**self._refusals, _ASK_EVERY_S) if self._refusals else _ASK_EVERY_S
         self._wake()
-        await trio.sleep_until(self._heard_s + _ASK_EVERY_S)
+        await trio.sleep(pause_s)
         self._asking = False
         self._wake()
 

@@ -49,7 +49,10 @@ async def measure(call: Call, body: calls.MeasureQueue) -> Later[OwnResponse]:
 
 
 async def place(call: Call, body: calls.FindPlace) -> Later[OwnResponse]:
-    queue, topic = call.cluster.queue(body.queue), call.cluster.topic(body.topic)
+    queue = call.cluster.queue(body.queue)
+    if body.topic not in queue.topics:
+        raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, f"topic {body.topic!r} does not feed queue {queue.name!r}")
+    topic = call.cluster.topic(body.topic)
     return _responding(partial(call.queues.survey.place, queue, topic, body.partition, body.offset))
 
 
