@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help run cluster test check soak interop chaos bench docs lock clean
+.PHONY: help run cluster test check soak interop chaos bench bytecode docs lock clean
 
 help:
 	@echo "make run      start a broker on 127.0.0.1:9092, with its data in ./data"
@@ -27,7 +27,7 @@ cluster: .venv/.run
 	@exec $(BIN)/python -m tests.support.cluster
 
 JOBS ?= 3
-test: .venv/.test
+test: bytecode
 	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal --ignore=tests/interop --ignore=tests/chaos
 
 check: .venv/.test
@@ -41,15 +41,19 @@ FROM ?= 0
 soak: .venv/.test
 	$(BIN)/python -m tests.simulation $(FROM) $$(($(FROM) + $(SEEDS) - 1))
 
-interop: .venv/.test
+interop: bytecode
 	$(BIN)/python -m tests.support.peers
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile tests/interop
 
 chaos: .venv/.test
 	$(BIN)/pytest tests/chaos
 
-bench: .venv/.test
+bench: bytecode
 	$(BIN)/python -m bench $(ARGS)
+
+# Tests start hundreds of processes, which would each compile the package where Python is told not to cache it.
+bytecode: .venv/.test
+	@$(BIN)/python -m compileall -q logbroker client partition replication tools
 
 docs: .venv/.test
 	$(BIN)/python -m tests.support.reference > docs/settings.md

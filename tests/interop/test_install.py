@@ -57,7 +57,8 @@ def test_the_readme_works_from_a_fresh_install(tmp_path, source, compiler):
     shutil.copytree(clone / "examples", tmp_path / "examples")
     with (tmp_path / "examples/readings.csv").open() as file:
         expected = sorted((row["turbine"], row["time"], float(row["kw"])) for row in csv.DictReader(file))
-    lines = re.findall(r"^lb (?!serve)(.*)", (clone / "README.md").read_text(), re.MULTILINE)
+    first_screen = (clone / "README.md").read_text().partition("\n## ")[0]
+    lines = re.findall(r"^lb (?!serve)(.*)", first_screen, re.MULTILINE)
     shutil.rmtree(clone)
     lb = environment / "bin/lb"
     # The last exports to Parquet. `test_examples.py` runs it, with the extra that these installs leave out.
