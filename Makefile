@@ -10,7 +10,7 @@ help:
 	@echo "make test     the quick tests; they need Python, a C compiler and etcd, which they fetch if need be"
 	@echo "make check    ruff, mypy and the import rules"
 	@echo "make soak     simulate a cluster under faults, for SEEDS=2000 seeds starting at FROM=0"
-	@echo "make interop  the tests that need Java, Maven, Go, Node or a fresh install"
+	@echo "make interop  the tests that need Java, Maven, Go, Node or a fresh install, and the lengthy ones"
 	@echo "make chaos    cut a real cluster's network; needs root, iproute2 and nftables"
 	@echo "make bench    the benchmark against Apache Kafka"
 	@echo "make docs     write docs/settings.md again from the declarations"
@@ -28,7 +28,7 @@ cluster: .venv/.run
 
 JOBS ?= 3
 test: bytecode
-	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal --ignore=tests/interop --ignore=tests/chaos
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal -m "not lengthy" --ignore=tests/interop --ignore=tests/chaos
 
 check: .venv/.test
 	$(BIN)/ruff check
@@ -44,6 +44,7 @@ soak: .venv/.test
 interop: bytecode
 	$(BIN)/python -m tests.support.peers
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile tests/interop
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal -m lengthy --ignore=tests/interop --ignore=tests/chaos
 
 chaos: .venv/.test
 	$(BIN)/pytest tests/chaos

@@ -44,6 +44,7 @@ def runs(request, tmp_path_factory):
     threads.shutdown(cancel_futures=True)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_the_quick_examples_run(path, runs):
     runs[path].result()

@@ -4,7 +4,11 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.peers import ROOT
+
+pytestmark = pytest.mark.lengthy
 
 
 def run(program, *arguments):

@@ -16,6 +16,8 @@ from tests.support.process import BrokerProcess
 from tests.support.raw import RawConnection
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.lengthy
+
 LB = [sys.executable, "-m", "logbroker.tools"]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith("LB_")}
 

@@ -21,6 +21,7 @@ def test_every_promise_holds_under_faults(seed):
     run(seed)
 
 
+@pytest.mark.lengthy
 def test_a_seed_replays_exactly_even_in_another_process():
     journal, digest = run(1)
     assert digest != run(2)[1]
@@ -36,6 +37,7 @@ def test_a_seed_replays_exactly_even_in_another_process():
         assert replay.stdout == "\n".join([*journal, f"passed, with digest {digest}\n"])
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("mistake", "fault", "likely_seed"),
     [
@@ -53,6 +55,7 @@ def test_the_simulation_catches(mistake, fault, likely_seed):
     run(caught, fault)  # So the mistake is what failed it.
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("mistake", "fault", "likely_seed"),
     [
