@@ -26,9 +26,11 @@ from logbroker.partition.disk import Disk, LocalDisk
 from logbroker.partition.folder import DataFolder, UnusableFolder
 from logbroker.partition.storage import Storage
 from logbroker.replication import enrolment
+from logbroker.replication.calling import Caller
 from logbroker.replication.hosting import Hosting
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.steward import Steward
+from logbroker.replication.switchboard import Switchboard
 from logbroker.replication.trust import Trust
 from logbroker.server import table
 from logbroker.server.admin import internal_topics
@@ -109,6 +111,7 @@ async def open_broker(config: Config, seams: Seams | None = None) -> AsyncIterat
         store = seams.open_shared_store() if seams.open_shared_store else seams.open_store(config.data_dir)
         parts = _Parts(config, seams, bound, folder, await stack.enter_async_context(aclosing(store)))
         stack.callback(parts.storage.close)
+        await stack.enter_async_context(parts.caller)
         try:
             async with trio.open_nursery() as nursery:
                 yield await parts.start(nursery)
@@ -157,10 +160,12 @@ class _Parts:
         self.trust = Trust(cluster, seams.disk, folder)
         self._replicas = Replicas(cluster, self.storage, seams.network.connect)
         self._steward = Steward(cluster, self._replicas, self._membership)
-        groups = GroupCoordinator(cluster, self._replicas, seams.wall_clock, seams.random)
-        queues = Queues(cluster, self._replicas, seams.network.connect, seams.wall_clock)
+        self.caller = Caller(cluster, seams.network.connect)
+        switchboard = Switchboard(config.node_id, self.caller)
+        groups = GroupCoordinator(cluster, self._replicas, switchboard, seams.wall_clock, seams.random)
+        queues = Queues(cluster, self._replicas, switchboard, seams.wall_clock)
         producer_ids = ProducerIdSource(cluster, seams.wall_clock)
-        self._services = Services(cluster, self._replicas, groups, queues, producer_ids, table.ROUTES)
+        self._services = Services(cluster, self._replicas, switchboard, groups, queues, producer_ids, table.ROUTES)
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
@@ -12,8 +13,10 @@ from logbroker.metadata.ids import ProducerIdSource
 from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
 from logbroker.replication.replicas import Replicas
+from logbroker.replication.switchboard import Switchboard
 from logbroker.server.refusals import Refusals
-from logbroker.wire.own import OwnCall, OwnResponse
+from logbroker.wire.batch import MAX_BATCH_BYTES
+from logbroker.wire.own import OwnCall, OwnResponse, respond
 from logbroker.wire.schema import Message, Request
 
 T = TypeVar("T")
@@ -28,6 +31,7 @@ class Disconnect(Exception):
 class Services(NamedTuple):
     cluster: Cluster
     replicas: Replicas
+    switchboard: Switchboard
     groups: GroupCoordinator
     queues: Queues
     producer_ids: ProducerIdSource
@@ -39,6 +43,7 @@ class Call:
     # The broker's `Services`:
     cluster: Cluster
     replicas: Replicas
+    switchboard: Switchboard
     groups: GroupCoordinator
     queues: Queues
     producer_ids: ProducerIdSource
@@ -77,3 +82,19 @@ class OwnRoute:
     handler: Callable[[Call, Any], Awaitable[OwnResponse | Later[OwnResponse] | None]]
     max_body_bytes: int = 4096
     peers_only: bool = False
+
+
+def responding(result: Callable[[], Awaitable[object]]) -> Later[OwnResponse]:
+    async def answer() -> OwnResponse:
+        return respond(await result())
+
+    return answer
+
+
+def switchboard_routes(*call_types: type[OwnCall[Any]]) -> list[OwnRoute]:
+    """For calls between brokers, whose answers are in `Switchboard.answers`."""
+
+    async def relay(call: Call, body: OwnCall[Any]) -> Later[OwnResponse]:
+        return responding(partial(call.switchboard.answer, body))
+
+    return [OwnRoute(each, relay, MAX_BATCH_BYTES, peers_only=True) for each in call_types]

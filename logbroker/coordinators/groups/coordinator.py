@@ -5,15 +5,18 @@ from functools import partial
 from random import Random
 
 import trio
+from msgspec.structs import replace
 
 from logbroker.coordinators.groups.catalog import Catalog
 from logbroker.coordinators.groups.group import Group
+from logbroker.coordinators.groups.peer_calls import Bookmarks, FindBookmarks
 from logbroker.coordinators.groups.stored import KINDS
 from logbroker.coordinators.machine import Turn
 from logbroker.coordinators.runtime import Runtime, Service, partition_for
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import GROUPS_TOPIC, topic_key
 from logbroker.replication.replicas import Replicas
+from logbroker.replication.switchboard import Switchboard
 
 PARTITIONS = 16
 
@@ -21,7 +24,14 @@ PARTITIONS = 16
 class GroupCoordinator:
     """Requests go to `runtime`, as events on a `Group`. This adds what no request asks for."""
 
-    def __init__(self, cluster: Cluster, replicas: Replicas, wall_clock: Callable[[], int], random: Random) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        replicas: Replicas,
+        switchboard: Switchboard,
+        wall_clock: Callable[[], int],
+        random: Random,
+    ) -> None:
         self._cluster = cluster
         self._replicas = replicas
         self._cleaning_due = trio.Event()
@@ -32,6 +42,7 @@ class GroupCoordinator:
         restore = partial(Group, catalog=self._catalog)
         service = Service(GROUPS_TOPIC, PARTITIONS, KINDS, restore, loaded=lambda: self._cleaning_due.set())
         self.runtime = Runtime(service, cluster, replicas, wall_clock)
+        switchboard.answers[FindBookmarks] = self._find_bookmarks
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         async with trio.open_nursery() as nursery:
@@ -46,6 +57,18 @@ class GroupCoordinator:
         leaders = [self._replicas.who_leads(topic, index)[0] for index in range(topic.partitions)]
         here = self._cluster.node_id
         return [name for name in self._cluster.queues if leaders[partition_for(name, topic.partitions)] == here]
+
+    async def _find_bookmarks(self, call: FindBookmarks) -> list[Bookmarks]:
+        def view(name: str, group: Group) -> list[Bookmarks]:
+            members = len(group.membership.members)
+            return [
+                Bookmarks(name, topic_id, members, {index: replace(at, metadata="") for index, at in offsets.items()})
+                for topic_id, offsets in group.offsets.by_topic.items()
+                if call.topic_id in (None, topic_id) and call.group in (None, name)
+            ]
+
+        results = await self.runtime.survey(view)
+        return [bookmarks for of_group in await results() for bookmarks in of_group]
 
     def _update_catalog(self, keys: Iterable[str]) -> None:
         prefix = topic_key("")

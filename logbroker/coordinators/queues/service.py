@@ -1,9 +1,9 @@
 """All the queues on this broker: the front door for handlers, and for other brokers."""
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 import trio
 
@@ -21,9 +21,8 @@ from logbroker.metadata import queues
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import Topic
 from logbroker.partition.folder import PartitionId
-from logbroker.replication.calling import Caller
-from logbroker.replication.peer_connection import Dial
 from logbroker.replication.replicas import Replicas
+from logbroker.replication.switchboard import Switchboard
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.jobs import COUNT, number_in
 from logbroker.wire.own import OwnCall
@@ -33,24 +32,25 @@ from logbroker.wire.schema import Uuid
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-ASK_TIMEOUT_S = 5
 _COUNT_FOR_S = 1
 
 
 class Queues:
-    def __init__(self, cluster: Cluster, replicas: Replicas, dial: Dial, wall_clock: Callable[[], int]) -> None:
+    def __init__(
+        self, cluster: Cluster, replicas: Replicas, switchboard: Switchboard, wall_clock: Callable[[], int]
+    ) -> None:
         self.survey = Survey(cluster, replicas, self)
         self.home = Home(cluster, replicas, wall_clock)
         self._cluster = cluster
         self._replicas = replicas
         self._wall_clock = wall_clock
-        self._caller = Caller(cluster, dial)
+        self._switchboard = switchboard
         self._around = Surroundings(cluster, replicas, self, Chunks(replicas.storage), wall_clock)
         self._census = Census(self._around.chunks)
         self._desks: dict[Uuid, Desk] = {}
         self._homes: dict[Uuid, int] = {}
         self._nursery: trio.Nursery
-        self._answers: dict[type, Callable[[Any], Awaitable[object]]] = {
+        switchboard.answers |= {
             peer_calls.Claim: self.home.claim,
             peer_calls.Write: self.home.write,
             peer_calls.Erase: self.home.erase,
@@ -64,7 +64,7 @@ class Queues:
         replicas.limit_retention = self._limit_retention
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
-        async with self._caller, trio.open_nursery() as self._nursery:
+        async with trio.open_nursery() as self._nursery:
             await self._nursery.start(self.home.run)
             task_status.started()
             while True:
@@ -110,14 +110,8 @@ class Queues:
         jobs.revive(revivals)
         await source.stored(source.mark())
 
-    async def answer(self, call: OwnCall[T]) -> T:
-        """One of `PEER_CALLS`. Each is safe to cancel and to repeat."""
-        return cast(T, await self._answers[type(call)](call))
-
     async def ask(self, node: int, call: OwnCall[T]) -> T:
-        with trio.move_on_after(ASK_TIMEOUT_S):
-            return await (self.answer(call) if node == self._cluster.node_id else self._caller.call(node, call))
-        raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, f"broker {node} did not answer within {ASK_TIMEOUT_S} s")
+        return await self._switchboard.ask(node, call)
 
     async def ask_home(self, queue_id: Uuid, call: OwnCall[T]) -> T:
         if (node := self._homes.get(queue_id)) is None:

@@ -39,7 +39,7 @@ async def names_consumer_group(call: Call, name: str) -> bool:
     if coordinator is None:
         raise KafkaError(ErrorCode.COORDINATOR_NOT_AVAILABLE, "no broker can say whether a consumer group has the name")
     if coordinator.id != call.cluster.node_id:
-        return await call.queues.ask(coordinator.id, IsConsumerGroup(name))
+        return await call.switchboard.ask(coordinator.id, IsConsumerGroup(name))
     return await _look(call, name)
 
 

@@ -1,7 +1,8 @@
 """Calls from other brokers."""
 
+from logbroker.coordinators.groups.peer_calls import FindBookmarks
 from logbroker.replication.peer_calls import Hello, Nudge, Prove, Replicate
-from logbroker.server.call import Call, Later, OwnRoute
+from logbroker.server.call import Call, Later, OwnRoute, switchboard_routes
 from logbroker.wire.own import OwnResponse, respond
 
 
@@ -36,4 +37,5 @@ OWN_ROUTES = [
     OwnRoute(Prove, prove),
     OwnRoute(Replicate, replicate, max_body_bytes=2**20),
     OwnRoute(Nudge, nudge),
+    *switchboard_routes(FindBookmarks),
 ]

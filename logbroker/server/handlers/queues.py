@@ -1,20 +1,18 @@
 """Our own calls about queues."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from logbroker.coordinators.queues.peer_calls import PEER_CALLS
 from logbroker.coordinators.queues.workers import MAX_TAKE_BYTES, Partition
 from logbroker.metadata import queues
 from logbroker.metadata.model import Queue
-from logbroker.server.call import Call, Later, OwnRoute
+from logbroker.server.call import Call, Later, OwnRoute, responding, switchboard_routes
 from logbroker.server.handlers.group_settings import names_consumer_group
 from logbroker.wire import queue_calls as calls
 from logbroker.wire.batch import MAX_BATCH_BYTES
 from logbroker.wire.errors import ErrorCode, KafkaError
-from logbroker.wire.own import OwnCall, OwnResponse, respond
+from logbroker.wire.own import OwnResponse, respond
 
 
 def _spec(queue: Queue) -> calls.QueueSpec:
@@ -45,7 +43,7 @@ async def find(call: Call, body: calls.FindQueues) -> OwnResponse:
 
 
 async def measure(call: Call, body: calls.MeasureQueue) -> Later[OwnResponse]:
-    return _responding(partial(call.queues.survey.measure, call.cluster.queue(body.queue)))
+    return responding(partial(call.queues.survey.measure, call.cluster.queue(body.queue)))
 
 
 async def place(call: Call, body: calls.FindPlace) -> Later[OwnResponse]:
@@ -53,7 +51,7 @@ async def place(call: Call, body: calls.FindPlace) -> Later[OwnResponse]:
     if body.topic not in queue.topics:
         raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, f"topic {body.topic!r} does not feed queue {queue.name!r}")
     topic = call.cluster.topic(body.topic)
-    return _responding(partial(call.queues.survey.place, queue, topic, body.partition, body.offset))
+    return responding(partial(call.queues.survey.place, queue, topic, body.partition, body.offset))
 
 
 async def take(call: Call, body: calls.TakeJobs) -> Later[OwnResponse]:
@@ -91,7 +89,7 @@ async def settle(call: Call, body: calls.SettleJobs) -> Later[OwnResponse]:
             results.append(int(outcome.code if isinstance(outcome, KafkaError) else failed[topic_id, index]))
         return results
 
-    return _responding(codes)
+    return responding(codes)
 
 
 async def revive(call: Call, body: calls.ReviveJobs) -> OwnResponse:
@@ -102,17 +100,6 @@ async def revive(call: Call, body: calls.ReviveJobs) -> OwnResponse:
 async def note_redriven(call: Call, body: calls.NoteRedriven) -> OwnResponse:
     await queues.note_redriven(call.cluster, body.queue, body.topic_id, body.partition, body.offset)
     return respond(None)
-
-
-async def from_peer(call: Call, body: OwnCall[Any]) -> Later[OwnResponse]:
-    return _responding(partial(call.queues.answer, body))
-
-
-def _responding(result: Callable[[], Awaitable[object]]) -> Later[OwnResponse]:
-    async def answer() -> OwnResponse:
-        return respond(await result())
-
-    return answer
 
 
 OWN_ROUTES = [
@@ -126,5 +113,5 @@ OWN_ROUTES = [
     OwnRoute(calls.SettleJobs, settle, calls.MAX_CALL_BYTES),
     OwnRoute(calls.ReviveJobs, revive, MAX_BATCH_BYTES),
     OwnRoute(calls.NoteRedriven, note_redriven),
-    *(OwnRoute(each, from_peer, MAX_BATCH_BYTES, peers_only=True) for each in PEER_CALLS),
+    *switchboard_routes(*PEER_CALLS),
 ]
