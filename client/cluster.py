@@ -57,6 +57,7 @@ class Cluster:
         self.timeout_s = timeout_s
         self._pool = Pool(dial, client_id, timeout_s)
         self.call = self._pool.call
+        self.sit_out_throttle = self._pool.sit_out_throttle
         self.close = self._pool.close
         self.bootstrap = bootstrap
         self._informant = bootstrap[0]

@@ -10,7 +10,7 @@ import trio
 
 from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.connection import Address
-from logbroker.client.errors import MISSING_TOPIC, BrokerError, LogbrokerError, has_code, is_transient
+from logbroker.client.errors import MISSING_TOPIC, BrokerError, LogbrokerError, TurnedAwayError, has_code, is_transient
 from logbroker.client.retry import Backoff, gave_up
 
 MISSING_TOPIC_PATIENCE_S = 3.0
@@ -29,6 +29,8 @@ class Lane(ABC):
 
 
 LaneT = TypeVar("LaneT", bound=Lane)
+_Route = tuple[Address, str | None]
+"""A broker, and the topic if topics are kept apart."""
 
 
 class Dispatcher(Generic[LaneT]):
@@ -36,7 +38,7 @@ class Dispatcher(Generic[LaneT]):
 
     `attempt` makes that request and returns the lanes that failed; what it raises counts for them all. A failed lane
     sits out a pause while the others go on: the shortest, if its new leader is known. `give_up` is told when its error
-    is final or has lasted too long.
+    is final or has lasted too long. With `topics_apart`, each topic has its own request in flight.
     """
 
     def __init__(
@@ -44,13 +46,15 @@ class Dispatcher(Generic[LaneT]):
         cluster: Cluster,
         attempt: Callable[[Address, list[LaneT]], Awaitable[Mapping[LaneT, LogbrokerError]]],
         give_up: Callable[[LaneT, LogbrokerError], None],
+        topics_apart: bool = False,
     ) -> None:
+        self._topics_apart = topics_apart
         self._cluster = cluster
         self._attempt = attempt
         self._give_up = give_up
         self._waiting: dict[LaneT, None] = {}
         self._taken: set[LaneT] = set()
-        self._busy: set[Address] = set()
+        self._busy: set[_Route] = set()
         self._failing: dict[LaneT, Backoff] = {}
         self._missing_since: dict[LaneT, float] = {}
         self._changed = trio.Event()
@@ -67,38 +71,53 @@ class Dispatcher(Generic[LaneT]):
             while True:
                 await self._changed.wait()
                 self._changed = trio.Event()
-                ready: defaultdict[Address, list[LaneT]] = defaultdict(list)
+                ready: defaultdict[_Route, list[LaneT]] = defaultdict(list)
                 leaderless: dict[LaneT, LogbrokerError] = {}
                 for lane in list(self._waiting):
                     try:
-                        if (leader := self._cluster.leader(lane.partition)) in self._busy:
+                        topic = lane.partition.topic if self._topics_apart else None
+                        if (route := (self._cluster.leader(lane.partition), topic)) in self._busy:
                             continue
-                        ready[leader].append(lane)
+                        ready[route].append(lane)
                     except BrokerError as error:
                         leaderless[lane] = error
                     del self._waiting[lane]
                     self._taken.add(lane)
                 self._busy.update(ready)
-                for leader, lanes in ready.items():
-                    nursery.start_soon(self._serve, leader, lanes)
+                for route, lanes in ready.items():
+                    nursery.start_soon(self._serve, route, lanes, nursery)
                 if leaderless:
                     nursery.start_soon(self._recover, leaderless)
 
     @trio.lowlevel.enable_ki_protection
-    async def _serve(self, leader: Address, lanes: list[LaneT]) -> None:
+    async def _serve(self, route: _Route, lanes: list[LaneT], nursery: trio.Nursery) -> None:
+        leader, _ = route
         try:
-            failed = await self._attempt(leader, lanes)
+            failed = dict(await self._attempt(leader, lanes))
         except LogbrokerError as error:
             failed = dict.fromkeys(lanes, error)
-        self._busy.remove(leader)
+        self._busy.remove(route)
         self._changed.set()
         # The lane that went first goes last next time, so that a limit on a request's size starves none.
         for lane in lanes[1:] + lanes[:1]:
             if lane not in failed:
                 self._forget_failures(lane)
                 self._release(lane)
+            elif isinstance(refused := failed[lane], TurnedAwayError):
+                del failed[lane]
+                nursery.start_soon(self._come_back, lane, refused)
         if failed:
             await self._recover(failed, leader)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _come_back(self, lane: LaneT, error: TurnedAwayError) -> None:
+        """The leader is the right one, and has said how long to stay away."""
+        backoff = self._failing.setdefault(lane, Backoff())
+        if (left_s := self._cluster.timeout_s - backoff.elapsed_s) > 0:
+            await trio.sleep(min(error.refusal.retry_after_s or backoff.next_pause_s(), left_s))
+        else:
+            self._give_up(lane, error)
+        self._release(lane)
 
     @trio.lowlevel.enable_ki_protection
     async def _recover(self, failed: Mapping[LaneT, LogbrokerError], leader: Address | None = None) -> None:

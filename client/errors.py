@@ -1,6 +1,7 @@
 """What the client raises."""
 
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.refusal import Refusal, Why
 
 MISSING_TOPIC = frozenset(
     {ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID, ErrorCode.INCONSISTENT_TOPIC_ID}
@@ -25,6 +26,34 @@ class DeliveryError(LogbrokerError):
     def __init__(self, message: str, in_doubt: bool = False) -> None:
         super().__init__(message)
         self.in_doubt = in_doubt
+
+
+class RefusedError(DeliveryError):
+    """The broker turned good records away. `reason` is its own words, and `retry_after` its estimate in seconds.
+
+    It is `in_doubt` only if some attempt other than the refused one got no clear answer.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        in_doubt: bool = False,
+        why: Why = "overload",
+        reason: str = "",
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message, in_doubt)
+        self.why = why
+        self.reason = reason
+        self.retry_after = retry_after
+
+
+class TurnedAwayError(BrokerError):
+    """A broker's answer to one attempt, and so the cause of a RefusedError."""
+
+    def __init__(self, subject: str, refusal: Refusal) -> None:
+        super().__init__(refusal.code, f"{subject}: {refusal.message}")
+        self.refusal = refusal
 
 
 class JobError(LogbrokerError):
@@ -78,6 +107,17 @@ def refusal(code: int, subject: str, message: str | None = None) -> BrokerError:
     if code == ErrorCode.TOPIC_ALREADY_EXISTS and "already exists" in (message or "already exists"):
         return BrokerError(code, f"{subject} already exists")
     return BrokerError(code, f"{subject}: {message or KafkaError(code).message}")
+
+
+def undelivered(message: str, in_doubt: bool, cause: BaseException | None) -> DeliveryError:
+    """The kind of error that suits the cause. Each caller gets a new one, as raising it adds to its traceback."""
+    if isinstance(cause, TurnedAwayError):
+        said = cause.refusal
+        error: DeliveryError = RefusedError(message, in_doubt, said.why, said.detail, said.retry_after_s)
+    else:
+        error = DeliveryError(message, in_doubt)
+    error.__cause__ = cause
+    return error
 
 
 def deleted(topic: str) -> BrokerError:

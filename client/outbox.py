@@ -9,7 +9,7 @@ import trio
 
 from logbroker.client.cluster import TopicPartition
 from logbroker.client.dispatch import Lane
-from logbroker.client.errors import DeliveryError
+from logbroker.client.errors import DeliveryError, undelivered
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
 from logbroker.wire.schema import NewRecord
@@ -61,7 +61,7 @@ class Receipt(msgspec.Struct, gc=False, eq=False):
         batch = self._batch
         first, outcome = batch.parts[bisect_right(batch.parts, self._index, key=lambda part: part[0]) - 1]
         if isinstance(outcome, DeliveryError):
-            raise DeliveryError(str(outcome), outcome.in_doubt) from outcome.__cause__
+            raise undelivered(str(outcome), outcome.in_doubt, outcome.__cause__)
         return Stored(*batch.partition, outcome + self._index - first if outcome >= 0 else -1)
 
 

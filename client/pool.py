@@ -1,5 +1,6 @@
 """The client's connections, and the time limits on using them."""
 
+import math
 from collections import defaultdict
 
 import trio
@@ -10,12 +11,16 @@ from logbroker.wire.schema import Request, ResponseT
 
 CONNECT_TIMEOUT_S = 10.0
 REQUEST_TIMEOUT_S = 30.0
-MAX_IDLE_CONNECTIONS = 4
+MAX_IDLE_CONNECTIONS = 8
+MAX_THROTTLE_S = 300.0
 
 
 class Pool:
     """Each request has a connection to itself while it lasts. So a parked fetch delays nothing, and a cancelled
     request costs only its connection.
+
+    A broker that throttles a request ignores its connection for a while. Requests of that kind wait as long, and
+    others, such as heartbeats, take another connection.
     """
 
     def __init__(self, dial: Dial, client_id: str, timeout_s: float) -> None:
@@ -23,7 +28,9 @@ class Pool:
         self._connect_timeout_s = min(timeout_s, CONNECT_TIMEOUT_S)
         self._dial = dial
         self._client_id = client_id
-        self._idle: defaultdict[Address, list[Connection]] = defaultdict(list)
+        self._idle: defaultdict[Address, dict[Connection, float]] = defaultdict(dict)
+        """Each with the time until which it is muted."""
+        self._throttled_until: dict[tuple[Address, type], float] = {}
         self._closed = False
 
     async def close(self) -> None:
@@ -33,10 +40,12 @@ class Pool:
 
     async def call(self, address: Address, request: Request[ResponseT], wait_s: float = 0) -> ResponseT:
         """One attempt. `wait_s` is how long the broker may rightly hold the request."""
+        if self._throttled_until:
+            await self.sit_out_throttle(address, type(request))
         if self._closed:
             raise trio.ClosedResourceError("the client's `async with` block has ended")
         idle = self._idle[address]
-        connection = idle.pop() if idle else await self.connect(address)
+        connection = _take_unmuted(idle) or await self.connect(address)
         try:
             with trio.move_on_after(self.request_timeout_s + wait_s) as waiting:
                 response = await connection.call(request)
@@ -47,11 +56,24 @@ class Pool:
             if isinstance(error, UnavailableError):
                 await self._drop_idle(address)  # They are most likely dead too.
             raise
+        muted_until = -math.inf
+        if (throttle_ms := getattr(response, "throttle_time_ms", 0)) > 0:
+            muted_until = trio.current_time() + throttle_ms / 1000
+            kind, resume_at = (address, type(request)), min(muted_until, trio.current_time() + MAX_THROTTLE_S)
+            self._throttled_until[kind] = max(resume_at, self._throttled_until.get(kind, resume_at))
         if self._closed or len(idle) >= MAX_IDLE_CONNECTIONS:
             await connection.close()
         else:
-            idle.append(connection)
+            idle[connection] = muted_until
         return response
+
+    async def sit_out_throttle(self, address: Address, kind: type) -> None:
+        """Returns with no checkpoint if the broker has not throttled this kind of request."""
+        while (until := self._throttled_until.get((address, kind))) is not None:
+            if until <= trio.current_time():
+                del self._throttled_until[address, kind]
+            else:
+                await trio.sleep_until(until)
 
     async def connect(self, address: Address) -> Connection:
         """A new one, which the caller closes."""
@@ -61,4 +83,13 @@ class Pool:
 
     async def _drop_idle(self, address: Address) -> None:
         while self._idle[address]:
-            await self._idle[address].pop().close()
+            await self._idle[address].popitem()[0].close()
+
+
+def _take_unmuted(idle: dict[Connection, float]) -> Connection | None:
+    now = trio.current_time()
+    for connection in reversed(idle):
+        if idle[connection] <= now:
+            del idle[connection]
+            return connection
+    return None

@@ -14,7 +14,7 @@ from trio import current_time
 from logbroker.client import values
 from logbroker.client.background import YIELD_EVERY_S, finishing, in_background, report_beside
 from logbroker.client.cluster import Cluster
-from logbroker.client.errors import DeliveryError
+from logbroker.client.errors import undelivered
 from logbroker.client.outbox import MAX_BATCH_BYTES, Batch, Outbox, Receipt
 from logbroker.client.sender import Sender
 from logbroker.client.times import to_epoch_ms
@@ -138,7 +138,7 @@ class Intake:
                 raise trio.ClosedResourceError("the producer's block has ended")
             if earlier := sender.unheard:
                 sender.unheard = None
-                raise DeliveryError(str(earlier), earlier.in_doubt) from earlier.__cause__
+                raise undelivered(str(earlier), earlier.in_doubt, earlier.__cause__)
             await (sender.room.park() if topic in sender.outboxes else sender.learn(topic))
         return receipt
 

@@ -11,16 +11,19 @@ from logbroker.client.errors import (
     MISSING_TOPIC,
     DeliveryError,
     LogbrokerError,
+    TurnedAwayError,
     UnavailableError,
     check,
     has_code,
     refusal,
+    undelivered,
 )
 from logbroker.client.outbox import Batch, Identity, Outbox
 from logbroker.client.topics import await_topic
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest, ProduceResponse
+from logbroker.wire.refusal import read_refusal
 
 MAX_REQUEST_BYTES = 4 * 2**20
 METADATA_MAX_AGE_S = 30.0
@@ -30,7 +33,7 @@ _SEQUENCE_UNKNOWN = (ErrorCode.UNKNOWN_PRODUCER_ID, ErrorCode.OUT_OF_ORDER_SEQUE
 
 
 class Sender:
-    def __init__(self, cluster: Cluster, codec: Codec) -> None:
+    def __init__(self, cluster: Cluster, codec: Codec, topics_apart: bool = False, retry_refusals: bool = True) -> None:
         self.outboxes: dict[str, list[Outbox]] = {}
         """Where new records go: each known topic's, by partition."""
         self.buffered_bytes = 0
@@ -42,7 +45,8 @@ class Sender:
         self._every_outbox: dict[TopicPartition, Outbox] = {}
         self._cluster = cluster
         self._codec = codec
-        self._dispatcher = Dispatcher(cluster, self._produce, self._give_up)
+        self._retry_refusals = retry_refusals
+        self._dispatcher = Dispatcher(cluster, self._produce, self._give_up, topics_apart)
         self.offer = self._dispatcher.offer
         self._identity: Identity | None = None
         self._first_failure: DeliveryError | None = None
@@ -86,8 +90,8 @@ class Sender:
             return None
         count = self._failed
         verdict = "may not have been stored" if self._any_in_doubt else f"{'was' if count == 1 else 'were'} not stored"
-        error = DeliveryError(f"{count:,} record{'s' * (count > 1)} {verdict}: {first.__cause__}", self._any_in_doubt)
-        error.__cause__ = first.__cause__
+        message = f"{count:,} record{'s' * (count > 1)} {verdict}: {first.__cause__}"
+        error = undelivered(message, self._any_in_doubt, first.__cause__)
         self._first_failure = self.unheard = None
         self._failed, self._any_in_doubt = 0, False
         return error
@@ -98,6 +102,7 @@ class Sender:
         outboxes += [self._every_outbox.setdefault(each, Outbox(each)) for each in added]
 
     async def _produce(self, leader: Address, outboxes: list[Outbox]) -> dict[Outbox, LogbrokerError]:
+        await self._cluster.sit_out_throttle(leader, ProduceRequest)  # Before encoding, so that the batches still grow.
         identity = self._identity or await self._new_identity()
         sent: dict[TopicPartition, Outbox] = {}
         parts, size = [], 0
@@ -134,6 +139,12 @@ class Sender:
         if code in (ErrorCode.NONE, ErrorCode.DUPLICATE_SEQUENCE_NUMBER):
             self._settle(outbox, -1 if code else answer.base_offset)
             return None
+        if said := read_refusal(code, answer.error_message):
+            turned_away = TurnedAwayError(str(outbox.partition), said)
+            if said.retriable and self._retry_refusals:
+                return turned_away
+            self._give_up(outbox, turned_away)  # Were those behind it sent, they could be stored after a gap.
+            return None
         error = refusal(code, str(outbox.partition), answer.error_message)
         if error.retriable:
             outbox.in_doubt |= not has_code(error, *MISSING_TOPIC)
@@ -155,8 +166,7 @@ class Sender:
 
     def _fail(self, outbox: Outbox, cause: LogbrokerError) -> None:
         verdict = "may not have been stored" if outbox.in_doubt else "was not stored"
-        error = DeliveryError(f"a record {verdict}: {cause}", outbox.in_doubt)
-        error.__cause__ = cause
+        error = undelivered(f"a record {verdict}: {cause}", outbox.in_doubt, cause)
         self._first_failure = self._first_failure or error
         if not outbox.batches[0].watched:
             self.unheard = self.unheard or error

@@ -1,6 +1,6 @@
 """Records as rows, with a column for each field that any of them has. `lb export` and Arrow batches both come from it.
 
-The columns are known only after the last record, so the records wait in a spool. Reading the topic twice would need
+The columns are known only after the last record, so the records wait in a stash. Reading the topic twice would need
 no disk, but retention, compaction or a deletion could change it in between.
 """
 
@@ -18,7 +18,7 @@ from logbroker.client.cells import Cell
 from logbroker.client.columns import Column, Survey, renames
 from logbroker.client.errors import LogbrokerError
 from logbroker.client.record import Record
-from logbroker.client.spool import Spool
+from logbroker.client.stash import Stash
 
 Row: TypeAlias = dict[str, Cell]
 """Cells by column name. A field that the record lacks is left out."""
@@ -61,14 +61,14 @@ class Table:
         """How many values are not what their `content-type` says."""
         self.first_undecodable: Record | None = None
         self._with_topic = with_topic
-        self._spool = Spool(spool_folder)
+        self._stash = Stash(spool_folder)
         self._failure: Exception | None = None
         self._extras: defaultdict[str, Survey] = defaultdict(Survey)
         self._fields: defaultdict[str, Survey] = defaultdict(Survey)
 
     def close(self) -> None:
         self._failure = trio.ClosedResourceError("the replay's `async with` block has ended")
-        self._spool.close()
+        self._stash.close()
 
     def check_open(self) -> None:
         """Raises if the table is closed, or lacks records because an `add` failed."""
@@ -79,7 +79,7 @@ class Table:
         """Raises TooWideError or OSError."""
         try:
             self._observe(records)
-            self._spool.append(records)
+            self._stash.append(records)
         except BaseException as error:
             self._failure = error if isinstance(error, Exception) else RuntimeError("the reading was interrupted")
             raise
@@ -130,7 +130,7 @@ class Table:
         empty_row_bytes = _CELL_BYTES * len(layout.columns)
         batch: list[Row] = []
         size = 0
-        for record in self._spool:
+        for record in self._stash:
             row_bytes = empty_row_bytes + _stored_bytes(record)
             if batch and (len(batch) >= max_records or size + row_bytes > MAX_BATCH_BYTES):
                 yield batch

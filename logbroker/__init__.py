@@ -40,6 +40,7 @@ __all__ = [
     "QueueInfo",
     "Receipt",
     "Record",
+    "RefusedError",
     "Reject",
     "Replay",
     "Stored",
@@ -63,6 +64,7 @@ if TYPE_CHECKING:
         JobError,
         LogbrokerError,
         OffsetOutOfRangeError,
+        RefusedError,
         Reject,
         UnavailableError,
     )

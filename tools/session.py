@@ -13,7 +13,7 @@ import typer
 
 from logbroker.client.background import in_background, log
 from logbroker.client.client import Client, connect
-from logbroker.client.errors import BrokerError, LogbrokerError, UnavailableError
+from logbroker.client.errors import BrokerError, LogbrokerError, RefusedError, UnavailableError
 from logbroker.client.times import parse_duration
 from logbroker.tools.failure import Failure
 from logbroker.tools.terminal import note
@@ -39,6 +39,12 @@ QUEUE_ADVICE = _ADVICE | {
     ErrorCode.GROUP_ID_NOT_FOUND: "See `lb queue list`, or make it with `lb queue create`.",
     ErrorCode.NON_EMPTY_GROUP: "Stop them first.",
     ErrorCode.OFFSET_OUT_OF_RANGE: "A ticket is what `lb queue put` printed.",
+}
+_WHEN_REFUSED = {
+    "backlog": "Send the rest once the consumers have caught up; `lb lag` shows how far behind they are.",
+    "closed": "Send the rest once it is open again, after `lb topic open`.",
+    "quota": "Send the rest later or more slowly; `lb quota list` shows the limits.",
+    "overload": "Send the rest later or more slowly.",
 }
 
 _writing = trio.Lock()
@@ -96,6 +102,8 @@ def stop_signals() -> list[signal.Signals]:
 
 
 def advice_for(error: BaseException | None, advice: Mapping[int, str] = _ADVICE) -> str | None:
+    if isinstance(error, RefusedError):
+        return _WHEN_REFUSED[error.why]
     if isinstance(error, UnavailableError):
         return "Start a broker with `lb serve`, or say where one is with --bootstrap or LB_BOOTSTRAP."
     if isinstance(error, BrokerError):

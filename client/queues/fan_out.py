@@ -7,7 +7,7 @@ from itertools import islice
 
 import trio
 
-from logbroker.client.errors import DeliveryError, LogbrokerError
+from logbroker.client.errors import DeliveryError, LogbrokerError, undelivered
 from logbroker.client.outbox import Receipt, outcome_at_hand
 from logbroker.client.queues.directory import Directory, topics_of
 from logbroker.client.queues.job import TARGET
@@ -110,4 +110,4 @@ async def open_fan_out(directory: Directory, post: Post, queue: str, template: N
         raise
     await fan_out.wait_until(0)
     if failure := fan_out.failure:
-        raise DeliveryError(f"{fan_out.progress}: {failure}", fan_out.in_doubt) from failure.__cause__ or failure
+        raise undelivered(f"{fan_out.progress}: {failure}", fan_out.in_doubt, failure.__cause__ or failure)

@@ -21,10 +21,13 @@ _BUFFER_BYTES = 32 * 2**20
 
 
 class Post:
-    """A record's failure is told through its own receipt, and to nobody else."""
+    """A record's failure is told through its own receipt, and to nobody else. A topic that blocks holds up no other.
 
-    def __init__(self, cluster: Cluster, backstage: Backstage) -> None:
-        self._sender = Sender(cluster, Codec.LZ4)
+    Without `retry_refusals`, even a refusal that may pass is told at once.
+    """
+
+    def __init__(self, cluster: Cluster, backstage: Backstage, retry_refusals: bool = True) -> None:
+        self._sender = Sender(cluster, Codec.LZ4, topics_apart=True, retry_refusals=retry_refusals)
         self._intakes = {encoding: Intake(self._sender, encoding, _BUFFER_BYTES) for encoding in values.ENCODERS}
         self._backstage = backstage
         self._errands = Errands()

@@ -48,7 +48,10 @@ class Putting:
                     if not self.stored:
                         # One `put` creates the queue, checks the key and finds the lane. The rest go in batches.
                         first = run.pop(0)
-                        self.topic = await self._put(client, self._encode(str(first.value), first.line))
+                        try:
+                            self.topic = await self._put(client, self._encode(str(first.value), first.line))
+                        except DeliveryError as error:
+                            raise BadInput(first.line, str(error), advice_for(error)) from error
                     await self._put_run(producer, run)
         except BadInput as error:
             raise Failure(f"stdin: {error} ({counted(self.stored, 'job')} stored)", error.advice) from error

@@ -17,7 +17,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[tuple[str, int, int, int, bytes | None, bytes | None, Headers]]).decode
 
 
-class Spool:
+class Stash:
     """The file has no name, so it goes with the process however that ends. The calls raise OSError."""
 
     def __init__(self, folder: Path | None) -> None:
