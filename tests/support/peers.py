@@ -113,20 +113,30 @@ def kcat_command() -> list[str]:
 
 
 def etcd_program() -> str:
-    """The installed etcd, or else Debian's or conda-forge's, unpacked without root."""
-    if installed := shutil.which("etcd"):
+    return _packaged("etcd", debian="etcd-server", conda="etcd")
+
+
+def prometheus_program(name: str) -> str:
+    """`prometheus` or `promtool`."""
+    # Debian has split promtool off since its release 13.
+    return _packaged(name, debian="^(prometheus|promtool)$", conda="prometheus")
+
+
+def _packaged(program: str, debian: str, conda: str) -> str:
+    """The installed program, or else that of Debian's or conda-forge's package, unpacked without root."""
+    if installed := shutil.which(program):
         return installed
-    conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    installer = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
 
     def fetch(folder: Path) -> None:
         if shutil.which("apt-get"):
-            _unpack_debian(["etcd-server"], folder)
-        elif conda:
-            _run(folder, conda, "create", "-y", "-p", folder / "usr", "-c", "conda-forge", "etcd")
+            _unpack_debian([debian], folder)
+        elif installer:
+            _run(folder, installer, "create", "-y", "-p", folder / "usr", "-c", "conda-forge", conda)
         else:
-            require("etcd")
+            require(program)
 
-    return str(_built("etcd", [], fetch) / "usr/bin/etcd")
+    return str(_built(conda, [], fetch) / "usr/bin" / program)
 
 
 def _unpack_debian(packages: list[str], folder: Path) -> None:
@@ -171,6 +181,7 @@ def main() -> None:
         go_program(SOURCES / "sarama")
         kafkajs_command()
         kcat_command()
+        prometheus_program("promtool")
         spark_environment()
     except PeerError as error:
         sys.exit(f"error: {error}")
