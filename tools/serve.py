@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from logbroker.tools.failure import Failure
+from logbroker.tools.http import flags
 
 if TYPE_CHECKING:
     from logbroker.broker import Config, Seams
+    from logbroker.tools.http.door import Door
 
 _FILE_SETTINGS: dict[str, type] = {
-    **dict.fromkeys(("data_dir", "listen", "advertise", "rack"), str),
+    **dict.fromkeys(("data_dir", "listen", "advertise", "rack", "http", "http_allow_origin", "http_allow_host"), str),
     "no_auth": bool,
     "node_id": int,
     **dict.fromkeys(("etcd", "etcd_prefix", "etcd_ca", "etcd_cert", "etcd_key", "etcd_user"), str),
@@ -71,6 +73,9 @@ def serve(
         str | None,
         typer.Option(envvar="LB_ADVERTISE", metavar="HOST:PORT", help="The address that clients are told to use."),
     ] = None,
+    http: flags.Http = None,
+    http_allow_origin: flags.AllowOrigin = None,
+    http_allow_host: flags.AllowHost = None,
     no_auth: Annotated[
         bool,
         typer.Option("--no-auth", envvar="LB_NO_AUTH", help="Listen beyond loopback, open to all who can connect."),
@@ -119,9 +124,15 @@ def serve(
     advertise_as = None if advertise is None else _address("--advertise", advertise, least_port=1)
     if advertise_as and advertise_as[0] in ("0.0.0.0", "::"):
         raise typer.BadParameter("clients cannot connect to a wildcard; name this machine", param_hint="--advertise")
-    if not (no_auth or _is_loopback(listen_at[0])):
-        advice = "Pass --no-auth if all who can reach that address may read, write and delete every topic."
-        raise Failure(f"will not listen on {listen}: it is beyond loopback, and nobody would need to log in", advice)
+    if not no_auth:
+        _require_loopback("--listen", listen, listen_at[0])
+    web = None
+    if http != "off":
+        http_at = _address("--http", flags.DEFAULT_ADDRESS if http is None else http, least_port=0)
+        if http and not no_auth:
+            _require_loopback("--http", http, http_at[0])
+        known_as = (advertise_as or listen_at)[0]
+        web = flags.http_config(http_at, http is None, http_allow_origin, http_allow_host, known_as)
     if etcd is not None and node_id is None:
         raise typer.BadParameter("it needs a --node-id that no other broker has", param_hint="--etcd")
     if rack is not None and not (rack.isprintable() and 0 < len(rack) < 256):
@@ -135,7 +146,8 @@ def serve(
     seams = _seams(etcd, etcd_prefix, etcd_ca, etcd_cert, etcd_key, etcd_user)
     advertised = Address(*advertise_as) if advertise_as else None
     _prepare_process()
-    trio.run(_run, Config(data_dir, Address(*listen_at), advertised, 1 if node_id is None else node_id, rack), seams)
+    broker = Config(data_dir, Address(*listen_at), advertised, 1 if node_id is None else node_id, rack)
+    trio.run(_run, broker, seams, web)
 
 
 def _seams(
@@ -164,14 +176,17 @@ def _seams(
     return Seams(open_shared_store=lambda: EtcdStore(config))
 
 
-def _is_loopback(host: str) -> bool:
+def _require_loopback(flag: str, address: str, host: str) -> None:
     from logbroker.broker import is_loopback
     from logbroker.metadata.store import CannotServe
 
     try:
-        return is_loopback(host)
+        if is_loopback(host):
+            return
     except CannotServe as error:
-        raise Failure(str(error), error.advice) from None
+        raise Failure(str(error), f"Pass another {flag}.") from None
+    advice = "Pass --no-auth if all who can reach that address may read, write and delete every topic."
+    raise Failure(f"will not listen on {address}: it is beyond loopback, and nobody would need to log in", advice)
 
 
 def _prepare_process() -> None:
@@ -193,7 +208,28 @@ def _prepare_process() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-async def _run(config: "Config", seams: "Seams") -> None:
+async def _open_door(config: "Config", web: flags.HttpConfig | None) -> "tuple[Config, Door | None, str]":
+    """The broker's config less the gateway's share of descriptors, the door, and what to say of it at the start."""
+    from dataclasses import replace
+
+    from logbroker.server.network import Address, TcpNetwork
+    from logbroker.tools.http import door
+
+    if web is None:
+        return config, None, ""
+    try:
+        bound = await TcpNetwork().listen(address := Address(web.host, web.port))
+    except OSError as error:
+        cause = f"cannot serve HTTP on {address}: {(error.strerror or str(error)).lower()}"
+        if web.is_default:
+            return config, None, f", and {cause}; pass another --http, or --http off"
+        raise Failure(cause, "Stop whatever uses that address, or pass another --http, or --http off.") from None
+    limit = door.connection_limit(config.max_descriptors)
+    config = replace(config, max_descriptors=config.max_descriptors - limit * door.DESCRIPTORS_PER_CONNECTION)
+    return config, door.Door(web, bound.listeners, limit), f", and on http://{Address(web.host, bound.port)}"
+
+
+async def _run(config: "Config", seams: "Seams", web: flags.HttpConfig | None) -> None:
     import gc
     import signal
 
@@ -201,11 +237,13 @@ async def _run(config: "Config", seams: "Seams") -> None:
 
     from logbroker.broker import open_broker
     from logbroker.metadata.store import CannotServe
+    from logbroker.tools.http.door import LocalBroker
     from logbroker.wire import kernel
 
     if not kernel.COMPILED:
         _say("running on the slow path: there is no compiled kernel. Install a C compiler, then logbroker again.")
     started, told_to_stop = trio.Event(), trio.Event()
+    config, door, about_http = await _open_door(config, web)
 
     async def await_signal() -> None:
         await anext(signals)
@@ -216,14 +254,21 @@ async def _run(config: "Config", seams: "Seams") -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(await_signal)
+            if door:
+                nursery.start_soon(door.run)
             try:
                 async with open_broker(config, seams) as broker:
                     started.set()
                     gc.freeze()  # The collector need never walk what start-up built.
-                    _say(f"logbroker is listening on {broker.listening} with its data in {config.data_dir}")
+                    if door:
+                        door.admit(LocalBroker(broker.listening, broker.advertised))
+                    _say(f"logbroker is listening on {broker.listening} with its data in {config.data_dir}{about_http}")
                     await told_to_stop.wait()
+                    if door:
+                        await door.drain()
             except CannotServe as error:
                 raise Failure(str(error), error.advice) from None
+            nursery.cancel_scope.cancel()
     _say("stopped")
 
 

@@ -17,6 +17,7 @@ from tests.support.peers import ROOT, etcd_program
 from tests.support.process import BrokerProcess
 
 DEFAULT_PORT = 9092
+HTTP_PORT = 9292
 _HERE = Path(__file__).parent
 _SERVES = re.compile(r"^\s*lb serve\b(?!.*--help)", re.M)
 _UNTIL_STOPPED = re.compile(r"^(?=etcd |lb serve\b|lb consume\b.* (--follow|-f)\b)(?![^#\n]*([&|]| -n | --help))", re.M)
@@ -43,7 +44,7 @@ def run_examples(
     if any(re.search(r"^etcd ", block.code, re.M) for block in blocks):
         path.append(Path(etcd_program()).parent)
     with ExitStack() as stack:
-        ports = {port: _reserve(stack) for port in {DEFAULT_PORT}.union(*(block.ports for block in blocks))}
+        ports = {port: _reserve(stack) for port in {DEFAULT_PORT, HTTP_PORT}.union(*(block.ports for block in blocks))}
 
         def moved(text: str) -> str:
             text = re.sub(r"\b\d{4,5}\b", lambda found: str(ports.get(int(found[0]), found[0])), text)
@@ -53,7 +54,7 @@ def run_examples(
         steps += [_step(block, run / f"example_{block.line}", moved) for block in blocks]
         (run / "page.sh").write_text("\n".join([*steps, "close_terminals", ': >"$RUN/done"']))
         if not any(_SERVES.search(block.code) for block in blocks if block.language == "sh"):
-            stack.enter_context(BrokerProcess(folder / "broker", port=ports[DEFAULT_PORT]))
+            stack.enter_context(BrokerProcess(folder / "broker", port=ports[DEFAULT_PORT], http_port=ports[HTTP_PORT]))
         environment = {
             name: value
             for name, value in os.environ.items()
@@ -61,6 +62,7 @@ def run_examples(
         }
         environment |= {
             "EXAMPLES_DEFAULT_PORT": str(ports[DEFAULT_PORT]),
+            "EXAMPLES_HTTP_PORT": str(ports[HTTP_PORT]),
             "HOME": str(home),
             "PATH": os.pathsep.join(map(str, path)),
             "PYTHONPATH": str(_HERE / "startup"),

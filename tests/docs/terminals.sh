@@ -1,6 +1,6 @@
 # Read first by the shell that runs a page. $RUN is the folder for what the test keeps.
 set -e -o pipefail
-python -S -c 'import sitecustomize; sitecustomize.STAND_IN' # No example runs unless the default port is redirected.
+python -S -c 'import sitecustomize; sitecustomize.STAND_INS' # No example runs unless the default port is redirected.
 terminals=()
 
 # Starts a command that runs until it is stopped. Returns once a broker listens, or at once for anything else.

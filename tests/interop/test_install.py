@@ -29,7 +29,7 @@ def run(*command, **options):
 class InstalledBroker(ServerProcess):
     def __init__(self, lb, data_dir):
         super().__init__(0)
-        self._command = [lb, "serve", "--data-dir", data_dir, "--listen"]
+        self._command = [lb, "serve", "--http=127.0.0.1:0", "--data-dir", data_dir, "--listen"]
 
     def start(self):
         self.port = int(self._launch([*self._command, self.bootstrap], r"listening on \S+:(\d+)\D")[1])

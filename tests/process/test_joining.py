@@ -40,7 +40,7 @@ def stored_values(broker):
 
 
 def serve_command(folder, *flags):
-    return [*LB, "serve", "--listen", "127.0.0.1:0", "--data-dir", folder, *flags]
+    return [*LB, "serve", "--http=off", "--listen", "127.0.0.1:0", "--data-dir", folder, *flags]
 
 
 def error_in(log):

@@ -20,7 +20,17 @@ from tests.support.waiting import wait_until
 
 def refusal(*arguments, status=1, prefix=()):
     """The cause that a failing start gives. With its advice, that must be all that it says."""
-    command = [*prefix, sys.executable, "-m", "logbroker.tools", "serve", "--listen", "127.0.0.1:0", *arguments]
+    command = [
+        *prefix,
+        sys.executable,
+        "-m",
+        "logbroker.tools",
+        "serve",
+        "--http=off",
+        "--listen",
+        "127.0.0.1:0",
+        *arguments,
+    ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (result.returncode, result.stdout) == (status, "")
     assert len(result.stderr.splitlines()) <= 2, result.stderr

@@ -28,11 +28,13 @@ class ClusterProcess:
         prefix: str | None = None,
         racks: Sequence[str] = (),
         ports: Sequence[int] = (),
+        http_ports: Sequence[int] = (),
     ) -> None:
         self.folder = folder
         self.etcd = etcd or EtcdProcess(folder / "etcd")
         self.prefix = prefix or new_prefix()
         self.brokers: dict[int, BrokerProcess] = {}
+        self._http_ports = dict(enumerate(http_ports, 1))
         self._owns_etcd = etcd is None
         self._first = [
             (node, dict(enumerate(racks, 1)).get(node), dict(enumerate(ports, 1)).get(node, 0))
@@ -77,7 +79,8 @@ class ClusterProcess:
         """Starts one more broker, by default with the next node id."""
         node_id = max(self.brokers, default=0) + 1 if node_id is None else node_id
         arguments = self.flags(node_id) + (["--rack", rack] if rack else [])
-        broker = BrokerProcess(data_dir or self.folder / f"broker-{node_id}", port=port, arguments=arguments)
+        data_dir = data_dir or self.folder / f"broker-{node_id}"
+        broker = BrokerProcess(data_dir, port=port, http_port=self._http_ports.get(node_id), arguments=arguments)
         self.brokers[node_id] = self._running.enter_context(broker)
         return broker
 
@@ -91,7 +94,9 @@ def main() -> None:
         with (
             suppress(KeyboardInterrupt),
             EtcdProcess(folder / "etcd", ports=(9079, 9080)) as etcd,
-            ClusterProcess(folder, etcd=etcd, prefix="logbroker", ports=(9092, 9093, 9094)) as cluster,
+            ClusterProcess(
+                folder, etcd=etcd, prefix="logbroker", ports=(9092, 9093, 9094), http_ports=(9292, 9293, 9294)
+            ) as cluster,
         ):
             _show(cluster)
             with suppress(KeyboardInterrupt):
@@ -105,7 +110,7 @@ def main() -> None:
 def _show(cluster: ClusterProcess) -> None:
     print(f"etcd is on {cluster.etcd.url}, and all data is in {cluster.folder}")
     for node, broker in cluster.brokers.items():
-        print(f"broker {node} is on {broker.bootstrap} (pid {broker.pid})")
+        print(f"broker {node} is on {broker.bootstrap} (pid {broker.pid}), and on {broker.http}")
     print(
         "In another terminal, try:",
         f"source {Path(sys.executable).parent}/activate",

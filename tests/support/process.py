@@ -84,13 +84,17 @@ class ServerProcess:
 
 
 class BrokerProcess(ServerProcess):
-    """`lb serve` on loopback. Port 0 picks a free port, which later starts keep."""
+    """`lb serve` on loopback. Port 0 picks a free port, which later starts keep.
+
+    It serves HTTP only if given an `http_port`, and `.http` is then its base URL.
+    """
 
     def __init__(
         self,
         data_dir: Path,
         *,
         port: int = 0,
+        http_port: int | None = None,
         arguments: Sequence[str] = (),
         prefix: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
@@ -98,11 +102,19 @@ class BrokerProcess(ServerProcess):
     ) -> None:
         super().__init__(port)
         self.data_dir = data_dir
+        self.http_port = http_port
         limit = ["sh", "-c", f'ulimit -n {max_open_files} && exec "$@"', "sh"] if max_open_files else []
         self._command = [*limit, *prefix, sys.executable, "-m", "logbroker.tools", "serve", *arguments]
         # The developer's own LB_* variables must not configure a test's broker.
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("LB_")} | dict(env or {})
 
+    @property
+    def http(self) -> str:
+        assert self.http_port, "pass http_port=0 for a broker that serves HTTP"
+        return f"http://127.0.0.1:{self.http_port}"
+
     def start(self) -> None:
         command = [*self._command, "--data-dir", str(self.data_dir), "--listen", self.bootstrap]
-        self.port = int(self._launch(command, r"listening on \S+:(\d+)\D", self._env)[1])
+        command += ["--http", "off" if self.http_port is None else f"127.0.0.1:{self.http_port}"]
+        ready = self._launch(command, r"listening on \S+:(\d+) .*?(?:http://\S+:(\d+).*)?\n", self._env)
+        self.port, self.http_port = int(ready[1]), ready[2] and int(ready[2])

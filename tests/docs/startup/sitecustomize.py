@@ -4,24 +4,23 @@ import os
 import socket
 import sys
 
-DEFAULT_PORT = 9092
-STAND_IN = int(os.environ["EXAMPLES_DEFAULT_PORT"])
+STAND_INS = {9092: int(os.environ["EXAMPLES_DEFAULT_PORT"]), 9292: int(os.environ["EXAMPLES_HTTP_PORT"])}
 
 
 def _is_default(address):
-    return isinstance(address, tuple) and address[1] == DEFAULT_PORT
+    return isinstance(address, tuple) and address[1] in STAND_INS
 
 
 def _redirected(call):
     def method(self, address):
-        return call(self, (address[0], STAND_IN, *address[2:]) if _is_default(address) else address)
+        return call(self, (address[0], STAND_INS[address[1]], *address[2:]) if _is_default(address) else address)
 
     return method
 
 
 def _refuse_what_slips_past(event, arguments):
     if event in ("socket.bind", "socket.connect") and _is_default(arguments[1]):
-        raise RuntimeError(f"an example may not use this machine's port {DEFAULT_PORT}")
+        raise RuntimeError(f"an example may not use this machine's port {arguments[1][1]}")
 
 
 for name in ("bind", "connect", "connect_ex"):

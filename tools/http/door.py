@@ -1,0 +1,89 @@
+"""The HTTP port. Until somebody connects, this is all of the gateway that is loaded."""
+
+import importlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import trio
+
+from logbroker.tools.http.flags import HttpConfig
+
+if TYPE_CHECKING:
+    from logbroker.tools.http.server import Server
+
+logger = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 2048
+DESCRIPTORS_PER_CONNECTION = 2
+"""Its own, and one to a broker."""
+_DRAIN_S = 5
+_ACCEPT_PAUSE_S = 0.1
+
+
+@dataclass(frozen=True)
+class LocalBroker:
+    listening: tuple[str, int]
+    advertised: tuple[str, int]
+
+
+def connection_limit(descriptors: int) -> int:
+    return max(4, min(MAX_CONNECTIONS, descriptors // 16))
+
+
+class Door:
+    """It opens before the broker has started and closes after it has stopped, so that health checks see both."""
+
+    def __init__(self, config: HttpConfig, listeners: Sequence[trio.abc.Listener[trio.abc.Stream]], limit: int) -> None:
+        self._config = config
+        self._listeners = listeners
+        self._limit = limit
+        self._broker: LocalBroker | None = None
+        self._server: Server | None = None
+        self._is_stopping = False
+        self._loading = trio.Lock()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for listener in self._listeners:
+                nursery.start_soon(self._accept, listener, nursery)
+
+    def admit(self, broker: LocalBroker) -> None:
+        self._broker = broker
+        if self._server:
+            self._server.gateway.attach(broker)
+
+    async def drain(self) -> None:
+        """Ends the streams and long polls, refuses new requests, and gives the rest a moment to finish."""
+        self._is_stopping = True
+        if self._server:
+            with trio.move_on_after(_DRAIN_S):
+                await self._server.gateway.drain()
+
+    async def _accept(self, listener: trio.abc.Listener[trio.abc.Stream], nursery: trio.Nursery) -> None:
+        async with listener:
+            while True:
+                try:
+                    stream = await listener.accept()
+                except OSError:  # Out of descriptors or memory, for now.
+                    await trio.sleep(_ACCEPT_PAUSE_S)
+                    continue
+                assert isinstance(stream, trio.SocketStream)
+                try:
+                    (self._server or await self._load(nursery)).take(stream)
+                except Exception:
+                    logger.exception("cannot serve HTTP")
+                    await trio.aclose_forcefully(stream)
+
+    async def _load(self, nursery: trio.Nursery) -> "Server":
+        async with self._loading:
+            if self._server is None:
+                module = await trio.to_thread.run_sync(importlib.import_module, "logbroker.tools.http.server")
+                server: Server = module.Server(self._config, self._limit, nursery)
+                if self._is_stopping:
+                    server.gateway.stopping.set()
+                elif self._broker:
+                    server.gateway.attach(self._broker)
+                self._server = server
+            return self._server

@@ -1,0 +1,125 @@
+"""What every request passes before its route: the guard, the bounds on its body, and the headers of its reply."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import trio
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from logbroker.tools.http import limits
+from logbroker.tools.http.errors import HttpError, as_http_error, refused
+from logbroker.tools.http.gateway import Gateway
+from logbroker.tools.http.guard import Guard
+
+_REPLY_HEADERS = {
+    "cache-control": "no-store",
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "vary": "origin",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+}
+"""A route may set its own."""
+_PREFLIGHT_HEADERS = {
+    "access-control-allow-methods": "GET, POST",
+    "access-control-allow-headers": "content-type, client-id, last-event-id",
+    "access-control-max-age": "600",
+}
+_REPLY_STARTS = ("http.response.start", "websocket.http.response.start")
+
+
+class Front:
+    def __init__(self, app: ASGIApp, gateway: Gateway, guard: Guard) -> None:
+        self._app = app
+        self._gateway = gateway
+        self._guard = guard
+        self._free_bytes = limits.BODIES_BYTES
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, has_begun = Headers(scope=scope), False
+        is_allowed_site = headers.get("origin") in self._guard.origins
+
+        async def reply(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            if message["type"] in _REPLY_STARTS:
+                outgoing = MutableHeaders(scope=message)
+                for name, value in _REPLY_HEADERS.items():
+                    outgoing.setdefault(name, value)
+                if is_allowed_site:
+                    outgoing["access-control-allow-origin"] = headers["origin"]
+                    outgoing["access-control-expose-headers"] = "retry-after"
+            await send(message)
+
+        with self._gateway.serving(), self._body() as body:
+            try:
+                if objection := self._guard.objection(scope.get("method", "GET"), scope["path"], headers):
+                    raise HttpError(403, "forbidden", objection)
+                if scope["type"] == "http":
+                    await self._read(body, headers, receive)
+            except HttpError as error:
+                await _turn_away(error, scope, receive, reply)
+                return
+            try:
+                await self._gateway.settle()
+                is_preflight = is_allowed_site and scope.get("method") == "OPTIONS"
+                app = Response(None, 204, _PREFLIGHT_HEADERS) if is_preflight else self._app
+                await app(scope, _replaying(body, receive) if scope["type"] == "http" else receive, reply)
+            except Exception as error:
+                failure = as_http_error(error)
+                if not has_begun:
+                    await failure.reply()(scope, receive, reply)
+
+    @contextmanager
+    def _body(self) -> Iterator[bytearray]:
+        body = bytearray()
+        try:
+            yield body
+        finally:
+            self._free_bytes += len(body)
+
+    async def _read(self, body: bytearray, headers: Headers, receive: Receive) -> None:
+        too_large = HttpError(413, "too_large", f"a request's body may have at most {limits.BODY_BYTES:,} bytes")
+        if int(headers.get("content-length", 0)) > limits.BODY_BYTES:
+            raise too_large
+        if headers.get("content-encoding", "identity").lower() != "identity":
+            raise HttpError(415, "unsupported_media_type", "a request's body may not be compressed")
+        with trio.move_on_after(limits.BODY_S):
+            while (message := await receive())["type"] == "http.request":
+                if len(body) + len(piece := message["body"]) > limits.BODY_BYTES:
+                    raise too_large
+                if len(piece) > self._free_bytes:
+                    raise refused("overload", "this broker holds all the HTTP requests that it has memory for")
+                self._free_bytes -= len(piece)
+                body += piece
+                if not message["more_body"]:
+                    return
+        raise HttpError(408, "request_timeout", f"the request's body did not arrive within {limits.BODY_S} s")
+
+
+def _replaying(body: bytearray, receive: Receive) -> Receive:
+    unread = [body]
+
+    async def replay() -> Message:
+        return {"type": "http.request", "body": unread.pop(), "more_body": False} if unread else await receive()
+
+    return replay
+
+
+async def _turn_away(error: HttpError, scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] != "http":
+        await error.reply()(scope, receive, send)
+        return
+    response = error.reply({"connection": "close"})
+    await send({"type": "http.response.start", "status": error.status, "headers": response.raw_headers})
+    await send({"type": "http.response.body", "body": response.body, "more_body": True})
+    with trio.move_on_after(limits.LINGER_S):
+        while (await receive()).get("more_body"):
+            pass
+    await send({"type": "http.response.body"})

@@ -1,0 +1,62 @@
+"""One HTTP connection's socket. A send waits for the reader, so a slow one pauses whatever feeds it."""
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import trio
+
+from logbroker.tools.http import limits
+
+_PIECE_BYTES = 16 * 2**10
+
+
+class Unsent:
+    """The replies that wait for their readers. Past the budget, those that have waited longest lose their line."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        self._free_bytes = budget_bytes
+        self._waiting: dict[Callable[[], None], int] = {}
+
+    @contextmanager
+    def holding(self, size: int, drop: Callable[[], None]) -> Iterator[None]:
+        while self._waiting and size > self._free_bytes:
+            oldest = next(iter(self._waiting))
+            self._free_bytes += self._waiting.pop(oldest)
+            oldest()
+        self._waiting[drop] = size
+        self._free_bytes -= size
+        try:
+            yield
+        finally:
+            self._free_bytes += self._waiting.pop(drop, 0)
+
+
+class Line:
+    """What hypercorn needs of a stream. Closing it cancels `life`, and with that whatever serves the connection."""
+
+    def __init__(self, stream: trio.SocketStream, unsent: Unsent) -> None:
+        self.life = trio.CancelScope()
+        self.socket = stream.socket
+        self.receive_some = stream.receive_some
+        self.send_eof = stream.send_eof
+        self._stream = stream
+        self._unsent = unsent
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # For a peer that has vanished, and acknowledges no heartbeat.
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limits.STALL_S * 1000)
+
+    async def send_all(self, data: bytes) -> None:
+        with self._unsent.holding(len(data), self.drop):
+            for start in range(0, len(data), _PIECE_BYTES):
+                with trio.move_on_after(limits.STALL_S) as patience:
+                    await self._stream.send_all(memoryview(data)[start : start + _PIECE_BYTES])
+                if patience.cancelled_caught:
+                    self.drop()
+                    raise trio.BrokenResourceError("the reader has stopped reading")
+
+    def drop(self) -> None:
+        self.life.cancel()
+        self.socket.close()  # Hypercorn shields its sends from cancellation.
+
+    async def aclose(self) -> None:
+        self.drop()

@@ -1,0 +1,113 @@
+"""Hypercorn's HTTP/1.1 and WebSocket on each connection, less what it would buffer without bound."""
+
+import logging
+from contextlib import suppress
+from typing import Any, cast
+
+import h11
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.events import Event
+from hypercorn.protocol.h11 import H11Protocol
+from hypercorn.protocol.ws_stream import WSStream
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+
+from logbroker.tools.http import limits
+from logbroker.tools.http.app import build_app
+from logbroker.tools.http.flags import HttpConfig
+from logbroker.tools.http.gateway import Gateway
+from logbroker.tools.http.line import Line, Unsent
+
+logger = logging.getLogger(__name__)
+
+_FULL_BODY = b'{"error":"overload","message":"this broker has all the HTTP connections that it can take"}'
+_FULL = (
+    b"HTTP/1.1 503 \r\nconnection: close\r\nretry-after: 1\r\ncontent-type: application/json\r\n"
+    b"content-length: %d\r\n\r\n%b" % (len(_FULL_BODY), _FULL_BODY)
+)
+_MAX_TURNED_AWAY = 16
+
+
+class Server:
+    def __init__(self, config: HttpConfig, max_connections: int, nursery: trio.Nursery) -> None:
+        self.gateway = Gateway(nursery, max_connections)
+        self._nursery = nursery
+        self._app = ASGIWrapper(cast(Any, build_app(self.gateway, config)))
+        self._context = WorkerContext(None)
+        self._unsent = Unsent(limits.UNSENT_BYTES)
+        self._free, self._turned_away = max_connections, 0
+        hypercorn = self._config = Config()
+        hypercorn.errorlog = logger
+        hypercorn.include_server_header = False
+        hypercorn.keep_alive_timeout = limits.HEAD_S
+        hypercorn.keep_alive_max_requests = 2**62
+        hypercorn.h11_max_incomplete_size = limits.HEAD_BYTES
+        hypercorn.max_app_queue_size = 2
+        hypercorn.websocket_max_message_size = limits.WEBSOCKET_MESSAGE_BYTES
+
+    def take(self, stream: trio.SocketStream) -> None:
+        if self._free:
+            self._free -= 1
+            self._nursery.start_soon(self._serve, stream)
+        elif self._turned_away < _MAX_TURNED_AWAY:
+            self._turned_away += 1
+            self._nursery.start_soon(self._turn_away, stream)
+        else:
+            stream.socket.close()
+
+    async def _serve(self, stream: trio.SocketStream) -> None:
+        try:
+            line = Line(stream, self._unsent)
+            with line.life:
+                await _Connection(self._app, self._config, self._context, {}, cast(Any, line)).run()
+        except Exception as error:
+            if ExceptionGroup("", [error]).split((OSError, UnicodeError, h11.ProtocolError))[1]:
+                logger.exception("an HTTP connection failed")
+        finally:
+            self._free += 1
+            stream.socket.close()
+
+    async def _turn_away(self, stream: trio.SocketStream) -> None:
+        with stream.socket, trio.move_on_after(limits.LINGER_S), suppress(trio.BrokenResourceError):
+            await stream.send_all(_FULL)
+            await stream.send_eof()
+            while await stream.receive_some():  # To close with the request unread would reset the connection.
+                pass
+        self._turned_away -= 1
+
+
+class _Connection(TCPServer):
+    async def _read_data(self) -> None:
+        given, line = self.protocol, cast(Line, self.stream)
+        given.protocol = _Http1(
+            line, given.app, given.config, given.context, given.task_group, given.state, given.ssl, given.client,
+            given.server, given.send,
+        )  # fmt: skip
+        await super()._read_data()
+        line.drop()
+
+
+class _Http1(H11Protocol):
+    def __init__(self, line: Line, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._line = line
+
+    async def handle(self, event: Event) -> None:
+        await super().handle(event)
+        if isinstance(self.stream, WSStream) and self.stream.buffer.length > limits.WEBSOCKET_MESSAGE_BYTES:
+            self._line.drop()  # Hypercorn has said so, but would go on buffering.
+
+    async def _check_protocol(self, event: h11.Request) -> None:
+        """No upgrade to HTTP/2, whose streams would escape the limits on a connection."""
+
+    async def _create_stream(self, request: h11.Request) -> None:
+        await super()._create_stream(request)
+        if isinstance(self.stream, WSStream):
+            self.stream.handshake.extensions = None  # Compression would inflate a message before measuring it.
+
+    async def _maybe_recycle(self) -> None:
+        if self.connection.their_state is h11.SEND_BODY:
+            self._line.drop()  # Else hypercorn waits for ever to hand over a body that nobody reads.
+        await super()._maybe_recycle()
