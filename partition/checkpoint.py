@@ -10,6 +10,7 @@ from logbroker.partition.folder import FORMAT_VERSION
 from logbroker.partition.index import Point
 from logbroker.partition.producers import ProducerState
 from logbroker.partition.sealed import read_sealed, write_sealed
+from logbroker.partition.transactions import TransactionState
 
 _NAME = "checkpoint"
 
@@ -25,6 +26,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     producers: dict[int, ProducerState]
     committed_offset: int = 0
     """The high watermark was at least this."""
+    transactions: TransactionState = msgspec.field(default_factory=TransactionState)
 
 
 def read_checkpoint(disk: Disk, folder: Path) -> Checkpoint | None:

@@ -12,7 +12,7 @@ from crc32c import crc32c
 
 from logbroker.partition.disk import File
 
-_FIELDS = struct.Struct(">qIqq")
+_FIELDS = struct.Struct(">qIqqq")
 SLOT_BYTES = _FIELDS.size + 4
 BEFORE_ALL_TIMESTAMPS = -(2**63)
 
@@ -26,6 +26,8 @@ class Point(NamedTuple):
     """The greatest timestamp in the segment before this point."""
     arrival_ms: int
     """When the batch after this point arrived; at the segment's end, the batch before it."""
+    vacant: int = 0
+    """How many of the segment's offsets before this point hold a marker, or nothing."""
 
 
 def _pack(point: Point) -> bytes:

@@ -9,7 +9,7 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
-from logbroker.partition import retention
+from logbroker.partition import aborts, retention
 from logbroker.partition.checkpoint import Checkpoint, write_checkpoint
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.reading import ColdReader, Era, HotReader, Tail
@@ -20,8 +20,9 @@ from logbroker.partition.segment import Segment, SegmentView
 from logbroker.partition.settings import LogSettings
 from logbroker.partition.syncer import Syncer
 from logbroker.partition.writer import SyncJob, UnknownContents, Writer
-from logbroker.wire.batch import BatchHeader, place
+from logbroker.wire.batch import TRANSACTIONAL, BatchHeader, place
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.markers import read_marker
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Log:
         self.folder = folder
         self.settings = settings
         self.producers = state.producers
+        self.transactions = state.transactions
         self.epochs = state.epochs
         self.start_offset = self.stored_start_offset = state.log_start_offset
         self.end_offset = self.synced_offset = state.segments[-1].end.offset
@@ -111,7 +113,7 @@ class Log:
         now_ms = self._wall_clock()
         place(header, batch, self.end_offset, leader_epoch)
         self._write(batch, retention.should_roll(self._segments[-1], len(batch), self.settings, now_ms))
-        self._note(header, now_ms)
+        self._note(header, batch, now_ms)
 
     def append_copies(
         self, batches: memoryview, leader_epoch: int, arrivals: Sequence[tuple[int, int]], starts_segment: bool
@@ -121,7 +123,8 @@ class Log:
         self._write(batches, roll=starts_segment and self._segments[-1].size > 0)
         for header in headers:
             at = bisect_right(arrivals, header.next_offset - 1, key=lambda arrival: arrival[0])
-            self._note(header, arrivals[max(0, at - 1)][1])
+            self._note(header, batches, arrivals[max(0, at - 1)][1])
+            batches = batches[header.size :]
 
     def prefix(self, offset: int) -> Prefix:
         return Prefix(offset, self.epochs.before(offset), self.producers.before(offset))
@@ -237,10 +240,12 @@ class Log:
             raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, self.failure) from error
         self._bytes_since_checkpoint += len(batches)
 
-    def _note(self, header: BatchHeader, arrival_ms: int) -> None:
-        active = self._segments[-1]
+    def _note(self, header: BatchHeader, batch: memoryview, arrival_ms: int) -> None:
+        active, marker = self._segments[-1], None
         active.note(header, arrival_ms)
-        self.producers.note(header, arrival_ms)
+        if header.attributes & TRANSACTIONAL:
+            self.transactions.note(header, marker := read_marker(header, batch))
+        self.producers.note(header, arrival_ms, marker)
         self.epochs = self.epochs.noting(header.leader_epoch, header.base_offset)
         self.end_offset = header.next_offset
         self._tail.note(active.end)
@@ -289,7 +294,18 @@ class Log:
             await self._files.disk.offload(partial(remove_segment, self._files, self._dropped[0]))
             del self._dropped[0]
 
+    async def _shelve_aborts(self) -> None:
+        """Only those that no truncation should reach."""
+        self.transactions.settle(self.committed_offset)
+        self.transactions.forget_before(self.start_offset)
+        while len(recent := self.transactions.aborts.recent[: aborts.ABORTS_PER_SHELF]) == aborts.ABORTS_PER_SHELF:
+            if recent[-1].marker_offset >= self.committed_offset:
+                break
+            disk = self._files.disk
+            self.transactions.note_shelved(await disk.offload(partial(aborts.write_shelf, disk, self.folder, recent)))
+
     async def _checkpoint(self) -> None:
+        await self._shelve_aborts()
         active = self._segments[-1]
         checkpoint = Checkpoint(
             self.start_offset,
@@ -298,6 +314,7 @@ class Log:
             active.view().entry_count,
             self.epochs.starts,
             self.producers.snapshot(),
+            transactions=self.transactions.snapshot(),
         )
         changed = self._segments[self._segment_number(self._checkpoint_offset - 1) :]
         indexes = [segment.index_path for segment in changed if segment.size]
@@ -312,6 +329,8 @@ class Log:
                 with self._files.lease(path) as index_file:
                     index_file.sync()
             write_checkpoint(self._files.disk, self.folder, checkpoint)
+            if checkpoint.log_start_offset > self.stored_start_offset:
+                aborts.remove_other_shelves(self._files.disk, self.folder, checkpoint.transactions.shelves)
 
         await self._files.disk.offload(store)
         self._checkpoint_offset, self.stored_start_offset = checkpoint.point.offset, checkpoint.log_start_offset

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 from logbroker.wire.batch import BatchHeader
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.markers import NO_SERIAL, Marker, is_later
 
 REMEMBERED_BATCHES = 5
 MAX_PRODUCERS = 100_000
 EXPIRY_MS = 24 * 3600 * 1000
 _SEQUENCES = 2**31
+_ANY_SEQUENCE = -1
 
 
 class StoredBatch(NamedTuple):
@@ -22,6 +24,9 @@ class ProducerState(NamedTuple):
     epoch: int
     last_arrival_ms: int
     batches: tuple[StoredBatch, ...]
+    serial: int = NO_SERIAL
+    """Of its last transaction to have ended here."""
+    marker_offset: int = -1
 
     @property
     def has_no_batch(self) -> bool:
@@ -29,7 +34,7 @@ class ProducerState(NamedTuple):
 
     def expecting(self, epoch: int, sequence: int) -> "ProducerState":
         """The state of a producer whose remembered batches were all cut off."""
-        return ProducerState(epoch, self.last_arrival_ms, (StoredBatch(sequence, 0, -1, -1),))
+        return self._replace(epoch=epoch, batches=(StoredBatch(sequence, 0, -1, -1),))
 
 
 class Producers:
@@ -47,11 +52,21 @@ class Producers:
         """
         states = self.snapshot()
         for producer_id, state in states.items():
+            if state.marker_offset >= offset:  # So that it is written again, and still no earlier one is.
+                state = states[producer_id] = state._replace(serial=state.serial - 1, marker_offset=-1)
             if state.batches[-1].base_offset >= offset:
                 kept = tuple(batch for batch in state.batches if batch.base_offset < offset)
                 emptied = state.expecting(state.epoch, state.batches[0].base_sequence)
                 states[producer_id] = state._replace(batches=kept) if kept else emptied
         return states
+
+    def get(self, producer_id: int) -> ProducerState | None:
+        return self._states.get(producer_id)
+
+    def has_ended(self, producer_id: int, serial: int) -> bool:
+        """Whether that transaction's marker, or a later one, is in the log."""
+        state = self._states.get(producer_id)
+        return state is not None and not is_later(serial, state.serial)
 
     def find_duplicate(self, header: BatchHeader) -> StoredBatch | None:
         state = self._states.get(header.producer_id)
@@ -68,7 +83,7 @@ class Producers:
         has refused one of its batches, at `refused_sequence`, those sent behind that one must not overtake it.
         """
         state = self._states.get(header.producer_id)
-        if state is None:
+        if state is None or (state.epoch == header.producer_epoch and state.batches[-1].base_sequence == _ANY_SEQUENCE):
             if refused_sequence is None or (refused_sequence - header.base_sequence) % _SEQUENCES < _SEQUENCES // 2:
                 return
             expected = refused_sequence
@@ -83,13 +98,22 @@ class Producers:
             message = f"producer {header.producer_id} sent sequence {header.base_sequence} where {expected} is next"
             raise KafkaError(ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, message)
 
-    def note(self, header: BatchHeader, arrival_ms: int) -> None:
+    def note(self, header: BatchHeader, arrival_ms: int, marker: Marker | None = None) -> None:
         if header.producer_id < 0:
             return
-        state = self._states.pop(header.producer_id, None)
-        earlier = state.batches[1 - REMEMBERED_BATCHES :] if state and state.epoch == header.producer_epoch else ()
-        batch = StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
-        self._states[header.producer_id] = ProducerState(header.producer_epoch, arrival_ms, (*earlier, batch))
+        state, epoch = self._states.pop(header.producer_id, None), header.producer_epoch
+        if marker:
+            if state is None or state.epoch < epoch:
+                # With no batch to go by, only a new epoch says which sequence is next.
+                batches: tuple[StoredBatch, ...] = (StoredBatch(0 if state else _ANY_SEQUENCE, 0, -1, -1),)
+            else:
+                epoch, batches = state.epoch, state.batches
+            state = ProducerState(epoch, arrival_ms, batches, marker.serial, header.base_offset)
+        else:
+            earlier = state.batches[1 - REMEMBERED_BATCHES :] if state and state.epoch == epoch else ()
+            batch = StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
+            state = ProducerState(epoch, arrival_ms, (*earlier, batch), *(state[3:] if state else ()))
+        self._states[header.producer_id] = state
         if len(self._states) > MAX_PRODUCERS:
             del self._states[next(iter(self._states))]
 

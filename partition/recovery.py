@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logbroker.partition import index
+from logbroker.partition.aborts import remove_other_shelves
 from logbroker.partition.checkpoint import Checkpoint, read_checkpoint
 from logbroker.partition.disk import File
 from logbroker.partition.epochs import Epochs
@@ -15,7 +16,9 @@ from logbroker.partition.index import Point
 from logbroker.partition.producers import Producers
 from logbroker.partition.scanning import CHUNK_BYTES, Damage, intact_batches
 from logbroker.partition.segment import Segment
+from logbroker.partition.transactions import Transactions
 from logbroker.wire.batch import BatchHeader
+from logbroker.wire.markers import read_marker
 
 logger = logging.getLogger(__name__)
 _SEGMENT_FILE = re.compile(r"([0-9]{20})\.(log|index)")
@@ -31,6 +34,7 @@ class LogState:
     epochs: Epochs
     checkpoint_offset: int
     committed_offset: int
+    transactions: Transactions
 
 
 def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, now_ms: int) -> LogState:
@@ -67,6 +71,7 @@ def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, no
         with files.lease(recovery.state.segments[-1].path) as file:
             file.sync()
         files.disk.sync_folder(folder)
+        remove_other_shelves(files.disk, folder, checkpoint.transactions.shelves)
     return recovery.state
 
 
@@ -112,7 +117,13 @@ class _Recovery:
         self._now_ms = now_ms
         producers, epochs = Producers(checkpoint.producers), Epochs(checkpoint.epochs)
         self.state = LogState(
-            [], checkpoint.log_start_offset, producers, epochs, checkpoint.point.offset, checkpoint.committed_offset
+            [],
+            checkpoint.log_start_offset,
+            producers,
+            epochs,
+            checkpoint.point.offset,
+            checkpoint.committed_offset,
+            Transactions(checkpoint.transactions),
         )
 
     def run(self, folder: Path, segments: list[Segment]) -> None:
@@ -166,14 +177,14 @@ class _Recovery:
     def _scan(self, segment: Segment, file: File, size: int, mark: Point | None) -> None:
         arrivals = self._surviving_arrivals(segment)
         last_indexed = max(arrivals, default=-1)
-        for header, _ in intact_batches(file, segment.size, segment.end.offset, size):
+        for header, batch in intact_batches(file, segment.size, segment.end.offset, size):
             # An arrival that was not recorded is taken as late as it can have been, so that nothing expires early.
             position = segment.size
             if position <= last_indexed and (position or position in arrivals):
                 arrival_ms = arrivals.get(position, segment.end.arrival_ms)
             else:
                 arrival_ms = mark.arrival_ms if mark and position < mark.position else self._now_ms
-            if not self._replay(header, arrival_ms):
+            if not self._replay(header, batch, arrival_ms):
                 break
             segment.note(header, arrival_ms)
 
@@ -184,14 +195,15 @@ class _Recovery:
             return {entry.position: entry.arrival_ms for entry in entries if entry}
         return {}
 
-    def _replay(self, header: BatchHeader, arrival_ms: int) -> bool:
+    def _replay(self, header: BatchHeader, batch: memoryview, arrival_ms: int) -> bool:
         """False if the batch's epoch, which its CRC leaves out, cannot be right."""
         if header.base_offset < self._checkpoint.point.offset:
             return True
         if not max(0, self.state.epochs.latest) <= header.leader_epoch <= self._latest_epoch:
             return False
         self.state.epochs = self.state.epochs.noting(header.leader_epoch, header.base_offset)
-        self.state.producers.note(header, arrival_ms)
+        self.state.producers.note(header, arrival_ms, marker := read_marker(header, batch))
+        self.state.transactions.note(header, marker)
         return True
 
     def _is_unsettled(self, segment: Segment) -> bool:

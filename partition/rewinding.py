@@ -3,7 +3,7 @@
 A crash at any step leaves a log that is whole: the old one, a prefix of it, or the new one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -16,6 +16,9 @@ from logbroker.partition.index import Point
 from logbroker.partition.producers import ProducerState
 from logbroker.partition.scanning import Damage, intact_batches
 from logbroker.partition.segment import Segment, SegmentView
+from logbroker.partition.transactions import Transactions, TransactionState, cut_off
+from logbroker.wire.batch import CONTROL, BatchHeader
+from logbroker.wire.markers import read_marker
 
 
 class Prefix(msgspec.Struct, frozen=True):
@@ -26,17 +29,32 @@ class Prefix(msgspec.Struct, frozen=True):
     producers: dict[int, ProducerState]
 
 
-def truncate(files: OpenFiles, segments: Sequence[SegmentView], kept: Prefix, start: int, committed: int) -> None:
+def truncate(
+    files: OpenFiles,
+    segments: Sequence[SegmentView],
+    kept: Prefix,
+    start: int,
+    committed: int,
+    transactions: TransactionState,
+) -> None:
     """Cuts off all from `kept.offset`, a boundary between batches. The segments must be synced."""
     folder, offset = segments[0].path.parent, kept.offset
     count = max(1, sum(segment.start.offset < offset for segment in segments))
     last = segments[count - 1]
     point = _point_at(files, last, offset)
     producers = _with_next_sequences(files, segments[count - 1 :], point, kept.producers)
+    transactions = _transactions_at(files, segments, offset, committed, transactions)
     with files.lease(last.index_path, create=True) as index_file:
         entries, _ = index.search(index_file, last.stored_entries, lambda entry: entry.offset < offset)
         checkpoint = Checkpoint(
-            min(start, offset), last.start.offset, point, entries, kept.epochs, producers, min(committed, offset)
+            min(start, offset),
+            last.start.offset,
+            point,
+            entries,
+            kept.epochs,
+            producers,
+            min(committed, offset),
+            transactions,
         )
         write_checkpoint(files.disk, folder, checkpoint)
         for segment in reversed(segments[count:]):
@@ -86,9 +104,39 @@ def _with_next_sequences(
             for header, _ in intact_batches(file, start.position, start.offset, segment.end.position):
                 if not emptied:
                     break
-                if state := emptied.pop(header.producer_id, None):
+                if not header.attributes & CONTROL and (state := emptied.pop(header.producer_id, None)):
                     found[header.producer_id] = state.expecting(header.producer_epoch, header.base_sequence)
     return producers | found
+
+
+def _transactions_at(
+    files: OpenFiles, segments: Sequence[SegmentView], offset: int, committed: int, state: TransactionState
+) -> TransactionState:
+    """Those that were open at `offset` are found by reading from where the oldest of them can have begun."""
+    # Of the transactions whose markers were committed, nothing is remembered. Only an election with loss cuts those.
+    start = Transactions(state).stable_offset(offset) if offset >= committed else 0
+    replayed = Transactions()
+    for header, batch in _batches_between(files, segments, start, offset):
+        replayed.note(header, read_marker(header, batch))
+    return cut_off(state, offset, replayed.open)
+
+
+def _batches_between(
+    files: OpenFiles, segments: Sequence[SegmentView], offset: int, stop_offset: int
+) -> Iterator[tuple[BatchHeader, memoryview]]:
+    for segment in segments:
+        if max(offset, segment.start.offset) >= (stop := min(stop_offset, segment.end.offset)):
+            continue
+        point = segment.search(files, lambda entry: entry.offset <= offset)
+        reached = point.offset
+        with files.lease(segment.path) as file:
+            for header, batch in intact_batches(file, point.position, point.offset, segment.end.position):
+                if header.base_offset >= stop:
+                    break
+                if (reached := header.next_offset) > offset:
+                    yield header, batch
+        if reached < stop:
+            raise Damage(segment.path, reached)
 
 
 def _point_at(files: OpenFiles, segment: SegmentView, offset: int) -> Point:
@@ -98,7 +146,13 @@ def _point_at(files: OpenFiles, segment: SegmentView, offset: int) -> Point:
             if header.next_offset > offset:
                 break
             max_timestamp = max(point.max_timestamp, header.max_timestamp)
-            point = Point(header.next_offset, point.position + header.size, max_timestamp, point.arrival_ms)
+            point = Point(
+                header.next_offset,
+                point.position + header.size,
+                max_timestamp,
+                point.arrival_ms,
+                point.vacant + header.vacant,
+            )
     if point.offset != offset:
         raise Damage(segment.path, point.offset)
     return point

@@ -34,7 +34,7 @@ class Segment:
 
     def note(self, header: BatchHeader, arrival_ms: int) -> None:
         """Accounts for a batch that was written at the end."""
-        _, position, max_timestamp, last_arrival_ms = self.end
+        _, position, max_timestamp, last_arrival_ms, vacant = self.end
         arrival_ms = max(arrival_ms, last_arrival_ms)  # The wall clock may step back; the index may not.
         last = self.last_entry
         if (
@@ -42,12 +42,12 @@ class Segment:
             or position - last.position >= INDEX_EVERY_BYTES
             or arrival_ms - last.arrival_ms >= INDEX_EVERY_MS
         ):
-            self.last_entry = Point(header.base_offset, position, max_timestamp, arrival_ms)
+            self.last_entry = Point(header.base_offset, position, max_timestamp, arrival_ms, vacant)
             self.unstored_entries.append(self.last_entry)
         if position == 0:
             self.first_arrival_ms = arrival_ms
         max_timestamp = max(max_timestamp, header.max_timestamp)
-        self.end = Point(header.next_offset, position + header.size, max_timestamp, arrival_ms)
+        self.end = Point(header.next_offset, position + header.size, max_timestamp, arrival_ms, vacant + header.vacant)
 
     def view(self) -> "SegmentView":
         entries = tuple(self.unstored_entries)

@@ -91,9 +91,11 @@ class Storage:
             )
             return
         await self._close_for_change(partition)
-        segments, kept = log.segments(), log.prefix(offset)
+        segments, kept, transactions = log.segments(), log.prefix(offset), log.transactions.snapshot()
         await self.disk.offload(
-            partial(rewinding.truncate, self.files, segments, kept, log.start_offset, log.committed_offset)
+            partial(
+                rewinding.truncate, self.files, segments, kept, log.start_offset, log.committed_offset, transactions
+            )
         )
 
     async def skip_to(self, partition: PartitionId, skipped: Prefix) -> None:

@@ -76,10 +76,11 @@ def check_batch(header: BatchHeader, batch: memoryview, settings: LogSettings, n
         if header.record_count > _MAX_ITEMISED_RECORDS or len(records) > _MAX_ITEMISED_BYTES:
             raise fault
         _check_each(records, header.base_timestamp, settings, now_ms)
+    attributes = header.codec | header.attributes & TRANSACTIONAL
     if settings.log_append_time:
-        truth = header.codec | LOG_APPEND_TIME, now_ms
+        truth = attributes | LOG_APPEND_TIME, now_ms
     else:
-        truth = header.codec, max(greatest, NO_TIMESTAMP)
+        truth = attributes, max(greatest, NO_TIMESTAMP)
     if (header.attributes, header.max_timestamp) != truth:
         header.attributes, header.max_timestamp = truth
         rewrite_header(header, batch)
@@ -95,8 +96,8 @@ def _check_header(header: BatchHeader, settings: LogSettings) -> None:
         raise _invalid(f"the batch counts {header.record_count} records over {header.last_offset_delta + 1} offsets")
     if header.attributes & CONTROL:
         raise _invalid("only a broker may write a control batch")
-    if header.attributes & TRANSACTIONAL:
-        raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "this broker has no transactions")
+    if header.attributes & TRANSACTIONAL and header.producer_id <= NO_PRODUCER:
+        raise _invalid("a batch in a transaction needs a producer id")
     if header.producer_id > NO_PRODUCER:
         if header.base_sequence < 0:
             raise _invalid("a batch with a producer id needs a sequence")

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import TypeAlias
 
 import trio
 
+from logbroker.partition.aborts import Abort, Aborts
 from logbroker.partition.reading import ColdReader, HotReader, Slice
 from logbroker.partition.scanning import Damage
 from logbroker.partition.storage import Storage
@@ -24,10 +26,21 @@ class Wanted:
     replica: Leader
     offset: int
     max_bytes: int
+    stable_only: bool = False
     high_watermark: int = -1
+    stable_offset: int = -1
     records: Slice | None = None
     error: KafkaError | None = None
     read_error: OSError | Damage | None = None
+    aborts: Sequence[Abort] = ()
+    """With `stable_only`, those that reach into `records`."""
+
+    @property
+    def stop_offset(self) -> int:
+        return self.stable_offset if self.stable_only else self.high_watermark
+
+
+_Read: TypeAlias = tuple[Wanted, HotReader | ColdReader, Aborts | None]
 
 
 class Fetcher:
@@ -63,24 +76,24 @@ class Fetcher:
         """Whether the answers are worth sending."""
         behind = []
         for part in wanted:
-            part.high_watermark = part.replica.high_watermark
-            if _in_range(part) and part.offset < part.high_watermark:
+            part.high_watermark, part.stable_offset = part.replica.high_watermark, part.replica.stable_offset
+            if _in_range(part) and part.offset < part.stop_offset:
                 behind.append(part)
         behind.sort(key=self._turn_of)
-        readers = [part.replica.log.reader(part.offset, part.high_watermark) for part in behind]
-        if any(reader.blocks for reader in readers):
-            await self._storage.read(partial(_share_out, behind, readers, max_bytes))
+        reads = [_plan_read(part) for part in behind]
+        if any(reader.blocks or (aborts and aborts.shelves) for _, reader, aborts in reads):
+            await self._storage.read(partial(_share_out, reads, max_bytes))
             for part in behind:
                 # Retention may have passed it meanwhile.
                 if _in_range(part) and part.read_error:
                     part.error = part.replica.report_read_error(part.read_error)
         else:
-            _share_out(behind, readers, max_bytes)
+            _share_out(reads, max_bytes)
         return (
             sum(part.records.size for part in behind if part.records) >= min_bytes
             or any(part.error for part in wanted)
             # More is there than one reply can take, so waiting would add nothing.
-            or any(not part.records or part.records.next_offset < part.high_watermark for part in behind)
+            or any(not part.records or part.records.next_offset < part.stop_offset for part in behind)
         )
 
     async def _wait(self, wanted: Sequence[Wanted], deadline: float) -> bool:
@@ -113,14 +126,23 @@ def _in_range(part: Wanted) -> bool:
     return True
 
 
-def _share_out(parts: Sequence[Wanted], readers: Sequence[HotReader | ColdReader], max_bytes: int) -> None:
+def _plan_read(part: Wanted) -> _Read:
+    log = part.replica.log
+    aborts = log.transactions.aborts.since(part.offset) if part.stable_only else None
+    return part, log.reader(part.offset, part.stop_offset), aborts
+
+
+def _share_out(reads: Sequence[_Read], max_bytes: int) -> None:
     nothing_yet = True  # The first batch goes out whole whatever the limits, or its consumer could never pass it.
-    for part, reader in zip(parts, readers, strict=True):
+    for part, reader, aborts in reads:
         part.records = None
         budget = max(0, min(part.max_bytes, max_bytes))
         try:
-            if budget or nothing_yet:
-                part.records = reader.find(budget, nothing_yet)
+            if (budget or nothing_yet) and (found := reader.find(budget, nothing_yet)):
+                if aborts:
+                    folder = part.replica.log.folder
+                    part.aborts = aborts.within(reader.files.disk, folder, part.offset, found.next_offset)
+                part.records = found
         except (OSError, Damage) as error:
             part.read_error = error
         if part.records:

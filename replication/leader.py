@@ -22,6 +22,7 @@ from logbroker.replication.progress import Followers, Progress
 from logbroker.replication.read_errors import ReadErrors
 from logbroker.wire.batch import BatchHeader, read_header
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.markers import Marker, build_marker
 
 HANDOVER_PAUSE_S = 1.5
 _FOLLOWERS_TIMEOUT_S = 20
@@ -80,6 +81,11 @@ class Leader:
     @property
     def log_end_offset(self) -> int:
         return self.log.end_offset
+
+    @property
+    def stable_offset(self) -> int:
+        """The last stable offset: a reader of committed transactions stops before it."""
+        return max(self.log.start_offset, self.log.transactions.stable_offset(self.high_watermark))
 
     def update(self, state: PartitionState, minimum: int) -> None:
         """Call at each write to the partition's state within this epoch."""
@@ -151,9 +157,17 @@ class Leader:
             raise KafkaError(ErrorCode.FENCED_LEADER_EPOCH if behind else ErrorCode.UNKNOWN_LEADER_EPOCH)
 
     async def append(
-        self, header: BatchHeader, batch: memoryview, refused_sequence: int | None, acks_all: bool = True
+        self,
+        header: BatchHeader,
+        batch: memoryview,
+        refused_sequence: int | None,
+        acks_all: bool = True,
+        serial: int | None = None,
     ) -> StoredBatch:
-        """Checks and stores a client's batch, or finds the copy that is stored. Wait for `committed` either way."""
+        """Checks and stores a client's batch, or finds the copy that is stored. Wait for `committed` either way.
+
+        A transaction's first batch needs the `serial` under which its coordinator has listed this partition.
+        """
         # Before any limit: refusing the retry of a stored batch would tell the producer that it was not stored.
         if duplicate := self.log.producers.find_duplicate(header):
             validation.check_crc(header, batch)
@@ -168,6 +182,8 @@ class Leader:
         self._check_takes_writes(acks_all)
         if header.producer_id >= 0:
             self.log.producers.check_order(header, refused_sequence)
+            may_begin = serial is not None and not self.log.producers.has_ended(header.producer_id, serial)
+            self.log.transactions.check(header, may_begin)
         self._write(header, batch, may_use_reserve=False)
         return StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
 
@@ -176,6 +192,12 @@ class Leader:
         self._check_takes_writes(acks_all=True)
         self._write(read_header(batch), memoryview(batch), may_use_reserve)
         return self.log.end_offset
+
+    def append_marker(self, marker: Marker) -> int:
+        """As `append_own`. It is written once, however often and however late it is asked for."""
+        if self.log.producers.has_ended(marker.producer_id, marker.serial) and not self.closed:
+            return self.log.end_offset
+        return self.append_own(build_marker(marker, self._storage.wall_clock()))
 
     async def committed(self, next_offset: int) -> None:
         """Waits until all before `next_offset` is committed. On KafkaError it may or may not be stored."""

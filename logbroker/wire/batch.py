@@ -55,6 +55,11 @@ class BatchHeader(msgspec.Struct, gc=False):
         return self.base_offset + self.last_offset_delta + 1
 
     @property
+    def vacant(self) -> int:
+        """How many of its offsets hold no record for a reader."""
+        return self.last_offset_delta + 1 - (0 if self.attributes & CONTROL else self.record_count)
+
+    @property
     def codec(self) -> int:
         return self.attributes & CODEC_BITS
 
@@ -87,6 +92,7 @@ def build_batch(
     producer_id: int = NO_PRODUCER,
     producer_epoch: int = -1,
     base_sequence: int = -1,
+    flags: int = 0,
 ) -> bytearray:
     """A batch of at least one record, as a producer sends it."""
     base_timestamp = records[0][0]
@@ -97,7 +103,7 @@ def build_batch(
         leader_epoch=-1,
         magic=MAGIC,
         crc=0,
-        attributes=codec,
+        attributes=codec | flags,
         last_offset_delta=len(records) - 1,
         base_timestamp=base_timestamp,
         max_timestamp=max(map(itemgetter(0), records)),

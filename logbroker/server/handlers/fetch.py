@@ -48,7 +48,7 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
     response = FetchResponse()
     parts: dict[Leader, tuple[Wanted, FetchResponse.Partition]] = {}
     max_wait_s = min(request.max_wait_ms / 1000, MAX_FETCH_WAIT_S)
-    by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
+    by_id, stable_only = call.version >= _TOPIC_IDS_SINCE_VERSION, request.isolation_level == _READ_COMMITTED
     for asked in request.topics:
         answers: list[FetchResponse.Partition] = []
         for partition in asked.partitions:
@@ -61,7 +61,7 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
                 answer.error_code, max_wait_s = error.code, 0
                 answer.aborted_transactions = [] if error.code in _NOT_FOUND else None
             else:
-                wanted = Wanted(replica, partition.fetch_offset, partition.partition_max_bytes)
+                wanted = Wanted(replica, partition.fetch_offset, partition.partition_max_bytes, stable_only)
                 if replica in parts:  # Named twice: the last naming counts.
                     parts[replica] = wanted, parts[replica][1]
                     continue
@@ -76,9 +76,11 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
         if wanted.error:
             answer.error_code = wanted.error.code
             continue
-        answer.high_watermark = answer.last_stable_offset = wanted.high_watermark
+        answer.high_watermark, answer.last_stable_offset = wanted.high_watermark, wanted.stable_offset
         answer.log_start_offset = wanted.replica.log_start_offset
-        answer.aborted_transactions = [] if request.isolation_level == _READ_COMMITTED else None
+        if stable_only:
+            aborts = wanted.aborts
+            answer.aborted_transactions = [response.AbortedTransaction(a.producer_id, a.first_offset) for a in aborts]
         answer.records = wanted.records or b""
     if call.version >= _HINTS_SINCE_VERSION:
         _add_hints(call, response)
@@ -111,7 +113,7 @@ async def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsRe
                     raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
                 replica = call.replicas.leader(call.cluster.topic(topic.name), partition.partition_index)
                 replica.check_epoch(partition.current_leader_epoch)
-                await _find_offset(replica, partition.timestamp, answer)
+                await _find_offset(replica, partition.timestamp, request.isolation_level == _READ_COMMITTED, answer)
             except KafkaError as error:
                 unheard_of = (
                     error.code == ErrorCode.OFFSET_NOT_AVAILABLE and call.version < _NOT_AVAILABLE_SINCE_VERSION
@@ -120,16 +122,19 @@ async def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsRe
     return response
 
 
-async def _find_offset(replica: Leader, timestamp: int, answer: ListOffsetsResponse.Partition) -> None:
+async def _find_offset(
+    replica: Leader, timestamp: int, stable_only: bool, answer: ListOffsetsResponse.Partition
+) -> None:
     if timestamp == _LATEST:
         replica.check_caught_up()
-        answer.offset, answer.leader_epoch = replica.high_watermark, replica.leader_epoch
+        answer.offset = replica.stable_offset if stable_only else replica.high_watermark
+        answer.leader_epoch = replica.leader_epoch
         return
     if timestamp in (_EARLIEST, _EARLIEST_LOCAL):
         answer.offset = replica.log_start_offset
     elif timestamp not in (_LATEST_TIERED, _EARLIEST_PENDING_UPLOAD):
         found = await replica.find_by_time(None if timestamp == _MAX_TIMESTAMP else timestamp)
-        if found and found.timestamp >= 0:
+        if found and found.timestamp >= 0 and not (stable_only and found.offset >= replica.stable_offset):
             answer.offset, answer.timestamp = found
     if answer.offset >= 0:
         written = answer.offset < replica.log_end_offset
