@@ -48,7 +48,7 @@ class Crew:
         self._leaders: dict[Address, None] = {}
         self._lanes: dict[str, int] = {}
         self._waiting: dict[Lock, float] = {}
-        """The jobs that have no slot yet, each with when it is given back."""
+        """The jobs that have no slot yet, highest lane first, each with when it is given back."""
         self._running: dict[Lock, trio.CancelScope] = {}
         self._taking = self._full_takes = self._ended_in_tick = 0
         self._changed = trio.lowlevel.ParkingLot()
@@ -162,9 +162,11 @@ class Crew:
         if not wait_s:
             self._sizing.note_take(trio.current_time() - asked_at)
         self._full_takes = self._full_takes + 1 if seat.has_backlog else 0
+        give_back_at = trio.current_time() + WAIT_FOR_SLOT_S
         for lock in locks:
             self._locks.add(lock, asked_at)
-            self._waiting[lock] = trio.current_time() + WAIT_FOR_SLOT_S
+            self._waiting[lock] = give_back_at
+        self._waiting = {lock: self._waiting[lock] for lock in sorted(self._waiting, key=self._lane_of)}
         self._sizing.note_arrival(self._busy, has_backlog=self._full_takes > 1)
         self._advance()
         if not locks and trio.current_time() < asked_at + wait_s / 2:
@@ -182,15 +184,26 @@ class Crew:
         """Starts what can start, and tells whoever waits that something has changed."""
         if self._turns.is_closed:
             self._give_back(list(self._waiting))
-        for lock in sorted(self._waiting, key=self._lane_of) if len(self._running) < self._sizing.size else ():
-            if lock.is_over:
-                del self._waiting[lock]
-            elif lock.is_sure and len(self._running) < self._sizing.size:
-                del self._waiting[lock]
-                self._running[lock] = trio.CancelScope()
-                self._nursery.start_soon(self._handle, lock)
+        if self._waiting:
+            self._fill_slots()
         self._turns.wake()
-        self._changed.unpark_all()
+        if self._changed:
+            self._changed.unpark_all()
+
+    def _fill_slots(self) -> None:
+        """It runs as each job ends, so it looks no further than it must."""
+        leaving = []
+        for lock in self._waiting:
+            if len(self._running) >= self._sizing.size:
+                break
+            if lock.is_over:
+                leaving.append(lock)
+            elif lock.is_sure:
+                leaving.append(lock)
+                self._running[lock] = self._handling.scope_for(lock)
+                self._nursery.start_soon(self._handle, lock, name="job")
+        for lock in leaving:
+            del self._waiting[lock]
 
     def _lane_of(self, lock: Lock) -> int:
         return self._lanes.get(lock.job.topic, len(self._lanes))

@@ -3,8 +3,8 @@
 import inspect
 import math
 import traceback
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias, cast
 
 import trio
 
@@ -35,6 +35,10 @@ class Handling:
         self._queue = queue
         self._replies = replies
         self._encoding = encoding
+
+    def scope_for(self, lock: Lock) -> trio.CancelScope:
+        """For around `run`. Scopes are a good part of a job's cost, so an async handler makes do with its lock's."""
+        return lock.scope if self._is_async else trio.CancelScope()
 
     async def run(self, lock: Lock) -> tuple[Verdict, str]:
         """Raises only a cancellation, which leaves a thread to run on, or the handler's wish to end the program."""
@@ -75,6 +79,8 @@ class Handling:
             )
         if lock.is_over and inspect.iscoroutine(result):
             result.close()
+        elif self._is_async:
+            return await cast("Awaitable[object]", result)
         elif inspect.isawaitable(result):
             with lock.scope:
                 return await result

@@ -44,6 +44,8 @@ class Lock:
     is_renewing: bool = False
     sends: int = 0
     """Of the final verdict."""
+    goes_alone: bool = False
+    """It was in a range that was refused, perhaps for another's sake."""
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     """Cancelled when it is lost."""
 
@@ -68,6 +70,28 @@ class _Outbox(Lane):
     @property
     def has_work(self) -> bool:
         return bool(self.locks)
+
+
+def _in_ranges(locks: list[Lock]) -> list[list[Lock]]:
+    """Neighbours that are done go as one range, which costs the broker as much as one job does.
+
+    A repeat goes alone: a range is taken whole or not at all, and some of its jobs may have been settled already.
+    """
+    ranges: list[list[Lock]] = []
+    follows = None
+    for lock in sorted(locks, key=lambda lock: lock.job.offset):
+        job, may_join = lock.job, lock.verdict == Verdict.ACCEPT and lock.sends == 1 and not lock.goes_alone
+        if may_join and follows == (job.offset, job.attempt):
+            ranges[-1].append(lock)
+        else:
+            ranges.append([lock])
+        follows = (job.offset + 1, job.attempt) if may_join else None
+    return ranges
+
+
+def _verdict_on(locks: list[Lock]) -> Acknowledgement:
+    first = locks[0]
+    return Acknowledgement(first.job.offset, locks[-1].job.offset, first.verdict, first.error, first.job.attempt)
 
 
 class Locks:
@@ -133,7 +157,8 @@ class Locks:
         return again
 
     def _set_alarm(self, lock: Lock) -> None:
-        self._alarm.deadline = min(self._alarm.deadline, lock.renew_at)
+        if lock.renew_at < self._alarm.deadline:
+            self._alarm.deadline = lock.renew_at
 
     def _queue_up(self, lock: Lock) -> None:
         if (outbox := self._outboxes.get(lock.key[:2])) is None:
@@ -159,16 +184,17 @@ class Locks:
     async def _send(self, leader: Address, outboxes: list[_Outbox]) -> dict[_Outbox, LogbrokerError]:
         sent, size = [], 0
         for outbox in outboxes:
+            fitting = []
             for lock in list(outbox.locks):
                 if (size := size + _ENTRY_BYTES + 4 * len(lock.error)) > MAX_CALL_BYTES // 2:
                     break
                 del outbox.locks[lock]
                 lock.sends += lock.verdict != Verdict.RENEW
-                offset = lock.job.offset
-                sent.append((outbox, lock, Acknowledgement(offset, offset, lock.verdict, lock.error, lock.job.attempt)))
+                fitting.append(lock)
+            sent += [(outbox, locks, _verdict_on(locks)) for locks in _in_ranges(fitting)]
         if not sent:
             return {}
-        call = SettleJobs(self._queue, self._worker, [(*lock.key[:2], said) for _, lock, said in sent])
+        call = SettleJobs(self._queue, self._worker, [(*locks[0].key[:2], said) for _, locks, said in sent])
         sent_at, partitions = trio.current_time(), [outbox.partition for outbox in outboxes]
         errors: list[LogbrokerError | None]
         try:
@@ -179,25 +205,28 @@ class Locks:
         except LogbrokerError as error:
             errors = [error] * len(sent)
         failed = {}
-        for (outbox, lock, said), outcome in zip(sent, errors, strict=True):
-            if said.verdict == Verdict.RETURN and lock.sends > 1:
-                self._returned_again_at = trio.current_time()
-            if lock.is_over:
-                continue
-            if has_code(outcome, ErrorCode.INVALID_RECORD_STATE):
-                if lock.sends > 1:
+        for (outbox, locks, said), outcome in zip(sent, errors, strict=True):
+            is_not_held = has_code(outcome, ErrorCode.INVALID_RECORD_STATE)
+            for lock in locks:
+                if said.verdict == Verdict.RETURN and lock.sends > 1:
+                    self._returned_again_at = trio.current_time()
+                if lock.is_over:
+                    continue
+                if is_not_held and len(locks) > 1:
+                    lock.sends, lock.goes_alone, outbox.locks[lock] = 0, True, None
+                elif is_not_held and lock.sends > 1:
                     self._end(lock)  # Most likely an earlier try got through.
-                else:
+                elif is_not_held:
                     self._lose(lock, "the broker has taken it back")
-            elif outcome:
-                outbox.locks[lock], failed[outbox] = None, outcome
-            elif said.verdict != Verdict.RENEW:
-                self._end(lock)
-            else:
-                lock.renewed_at, lock.is_renewing = sent_at, lock in outbox.locks
-                lock.is_sure |= not lock.is_renewing
-                self._set_alarm(lock)
-                self._on_change()
+                elif outcome:
+                    outbox.locks[lock], failed[outbox] = None, outcome
+                elif said.verdict != Verdict.RENEW:
+                    self._end(lock)
+                else:
+                    lock.renewed_at, lock.is_renewing = sent_at, lock in outbox.locks
+                    lock.is_sure |= not lock.is_renewing
+                    self._set_alarm(lock)
+                    self._on_change()
         return failed
 
     def _give_up(self, outbox: _Outbox, error: LogbrokerError) -> None:

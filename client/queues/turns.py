@@ -41,7 +41,8 @@ class Turns:
 
     def wake(self) -> None:
         """Call when there may be more room, and a few times a second."""
-        self._changed.unpark_all()
+        if self._changed:
+            self._changed.unpark_all()
 
     async def next_ask(self, seat: Seat, is_needed: Callable[[], bool]) -> tuple[int, float] | None:
         """How many jobs to ask for and how long to wait for them, or None once the broker is not needed."""

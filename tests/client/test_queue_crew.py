@@ -7,7 +7,9 @@ import logbroker
 from logbroker.client.connection import Connection
 from logbroker.client.errors import UnavailableError
 from logbroker.server import connection
-from logbroker.wire.queue_calls import SettleJobs
+from logbroker.wire.jobs import Verdict
+from logbroker.wire.own import read_body
+from logbroker.wire.queue_calls import Acknowledgement, SettleJobs
 from tests.client.queue_steps import counts, letters, put_all, worked, working
 from tests.simulation.world import simulate, simulated
 
@@ -284,3 +286,36 @@ def test_the_same_seed_gives_the_same_story():
             return events
 
     assert simulate(1, story) == simulate(1, story) != []
+
+
+@simulated(seeds=1, brokers=1)
+async def test_neighbours_are_settled_as_one_range_and_a_lost_lock_in_it_spoils_no_other(world, monkeypatch):
+    call, ranges = Connection.call, []
+
+    async def taking_one_back_first(self, request):
+        if getattr(request, "name", None) == SettleJobs.name:
+            body = read_body(request.body, SettleJobs)
+            ranges.append([(said.first, said.last) for _, _, said in body.entries])
+            if len(ranges) == 1:
+                entry = (*body.entries[0][:2], Acknowledgement(2, 2, Verdict.RELEASE))
+                await call(self, SettleJobs("q", body.worker, [entry]).request())
+        return await call(self, request)
+
+    monkeypatch.setattr(Connection, "call", taking_one_back_first)
+    async with world.client() as lb:
+        await lb.create_queue("q")
+        await put_all(lb.queue("q"), range(5))
+        ran, together = [], trio.Event()
+
+        async def handler(job):
+            ran.append((job.offset, job.attempt))
+            if len(ran) == 5:
+                together.set()
+                await trio.lowlevel.checkpoint()
+            else:
+                await together.wait()
+
+        await lb.queue("q").work(handler, workers=5, until_empty=True)
+        assert ranges[:2] == [[(0, 4)], [(offset, offset) for offset in range(5)]]
+        assert sorted(ran) == [(0, 1), (1, 1), (2, 1), (2, 2), (3, 1), (4, 1)]
+        assert sum("lost the lock" in line for line in world.journal) == 1

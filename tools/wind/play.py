@@ -1,5 +1,6 @@
 """The story, and what is measured of it."""
 
+import gc
 import math
 import time
 from collections.abc import Callable
@@ -23,6 +24,8 @@ _CALM_S = 5
 _LOOK_EVERY_S = 0.5
 _TELL_EVERY_S = 10
 _STUCK_S = 60
+_GC_EVERY_OBJECTS = 50_000
+"""At the default of 700, the collector would walk each job in hand several times."""
 
 
 class Figures(msgspec.Struct):
@@ -48,6 +51,8 @@ async def play(bootstrap: str, scale: float, tell: Callable[[str], None]) -> Fig
         await client.create_queue(QUEUE, topics=[LIVE, BACKFILL])
         async with open_child("farms", "live farms", bootstrap) as farms, plain_nursery() as nursery:
             await farms.line()
+            gc.freeze()
+            gc.set_threshold(_GC_EVERY_OBJECTS)
             writer, replayed = Writer(), math.ceil(REPLAYED * scale)
             watch = _Watch(client, writer, tell)
             nursery.start_soon(writer.commit_steadily)
