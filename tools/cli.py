@@ -13,6 +13,7 @@ from logbroker.tools import cluster, group, queue, topic
 from logbroker.tools.completion import scripts
 from logbroker.tools.completion.answer import answer
 from logbroker.tools.consume import consume
+from logbroker.tools.demo import demo
 from logbroker.tools.export import export
 from logbroker.tools.failure import Failure
 from logbroker.tools.produce import produce
@@ -53,6 +54,7 @@ app.command()(produce)
 app.command()(consume)
 app.command()(export)
 app.command(cls=WorkCommand)(work)
+app.command()(demo)
 app.add_typer(topic.app, name="topic")
 app.add_typer(group.app, name="group")
 app.add_typer(queue.app, name="queue")
