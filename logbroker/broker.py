@@ -16,6 +16,7 @@ import trio
 
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
 from logbroker.coordinators.queues.service import Queues
+from logbroker.coordinators.transactions.service import TransactionCoordinator
 from logbroker.metadata import model
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.ids import ProducerIdSource, new_uuid
@@ -165,7 +166,12 @@ class _Parts:
         groups = GroupCoordinator(cluster, self._replicas, switchboard, seams.wall_clock, seams.random)
         queues = Queues(cluster, self._replicas, switchboard, seams.wall_clock)
         producer_ids = ProducerIdSource(cluster, seams.wall_clock)
-        self._services = Services(cluster, self._replicas, switchboard, groups, queues, producer_ids, table.ROUTES)
+        transactions = TransactionCoordinator(
+            cluster, self._replicas, switchboard, groups, producer_ids, seams.wall_clock
+        )
+        self._services = Services(
+            cluster, self._replicas, switchboard, groups, queues, transactions, producer_ids, table.ROUTES
+        )
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()
 
@@ -180,6 +186,7 @@ class _Parts:
         await nursery.start(self._take_part)
         await nursery.start(self._services.groups.run)
         await nursery.start(self._services.queues.run)
+        await nursery.start(self._services.transactions.run)
         nursery.start_soon(self._services.producer_ids.run)
         nursery.start_soon(self._server.run, self._bound.listeners)
         services = self._services

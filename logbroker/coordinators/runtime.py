@@ -38,10 +38,12 @@ class Service(Generic[MachineT]):
     """For a topic that does not exist yet."""
     kinds: Mapping[str, type[Stored]]
     restore: Restore[MachineT]
-    loaded: Callable[[], None]
+    loaded: Callable[[], None] = lambda: None
     """Called whenever a partition starts to take writes."""
     placed_by: Callable[[str], str] = str
     """The part of a name that picks its partition."""
+    kept: Callable[[str, MachineT], None] = lambda name, machine: None
+    """Called after each turn of a machine that exists, and when it is restored. Its records may not be committed."""
 
 
 @dataclass
@@ -182,7 +184,7 @@ class Runtime(Generic[MachineT]):
         """Serves what is committed: if writable until a write is in doubt, and otherwise until none is."""
         log = StateLog(term.replica, self._wall_clock)
         await log.load(self._service.kinds)
-        shard = Shard(term.replica, log, self._service.restore, self._wall_clock, writable)
+        shard = Shard(term.replica, log, self._service.restore, self._service.kept, self._wall_clock, writable)
         await shard.restore_all()
         term.shard = shard
         term.tried_loading.set()

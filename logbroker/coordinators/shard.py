@@ -31,11 +31,18 @@ class _Hosted(Generic[MachineT]):
 
 class Shard(Generic[MachineT]):
     def __init__(
-        self, replica: Leader, log: StateLog, restore: Restore[MachineT], wall_clock: Callable[[], int], writable: bool
+        self,
+        replica: Leader,
+        log: StateLog,
+        restore: Restore[MachineT],
+        kept: Callable[[str, MachineT], None],
+        wall_clock: Callable[[], int],
+        writable: bool,
     ) -> None:
         self._replica = replica
         self._log = log
         self._restore = restore
+        self._kept = kept
         self._wall_clock = wall_clock
         self._writable = writable
         self._hosted: dict[str, _Hosted[MachineT]] = {}
@@ -165,6 +172,7 @@ class Shard(Generic[MachineT]):
         if hosted.machine.exists:
             self._hosted[name] = hosted
             self._deadlines.bring_forward(name, max(hosted.machine.deadline_s, not_before_s))
+            self._kept(name, hosted.machine)
         else:
             self._hosted.pop(name, None)
             self._deadlines.forget(name)

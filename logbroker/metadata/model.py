@@ -10,7 +10,8 @@ MODEL_VERSION = 1
 NOBODY = -1
 GROUPS_TOPIC = "__consumer_offsets"
 QUEUES_TOPIC = "__share_group_state"
-INTERNAL_TOPICS = frozenset({GROUPS_TOPIC, QUEUES_TOPIC, "__transaction_state"})
+TRANSACTIONS_TOPIC = "__transaction_state"
+INTERNAL_TOPICS = frozenset({GROUPS_TOPIC, QUEUES_TOPIC, TRANSACTIONS_TOPIC})
 
 
 class Broker(msgspec.Struct, frozen=True):

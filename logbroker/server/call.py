@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
 from logbroker.coordinators.queues.service import Queues
 from logbroker.coordinators.queues.workers import Presence
+from logbroker.coordinators.transactions.service import TransactionCoordinator
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.ids import ProducerIdSource
 from logbroker.replication.fetching import Fetcher
@@ -34,6 +35,7 @@ class Services(NamedTuple):
     switchboard: Switchboard
     groups: GroupCoordinator
     queues: Queues
+    transactions: TransactionCoordinator
     producer_ids: ProducerIdSource
     routes: Sequence["Route"]
 
@@ -46,6 +48,7 @@ class Call:
     switchboard: Switchboard
     groups: GroupCoordinator
     queues: Queues
+    transactions: TransactionCoordinator
     producer_ids: ProducerIdSource
     routes: Sequence["Route"]
     # Of the connection:

@@ -16,6 +16,9 @@ from logbroker.server.handlers import (
     share_groups,
     share_offsets,
     topics,
+    transaction_admin,
+    transaction_offsets,
+    transactions,
 )
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.frames import RequestHeader
@@ -24,7 +27,7 @@ from logbroker.wire.schema import Message, response_type
 
 _MODULES = (
     cluster, configs, consumer_groups, fetch, groups, metadata, moves, offsets, own, produce, share_fetch, share_groups,
-    share_offsets, topics,
+    share_offsets, topics, transaction_admin, transaction_offsets, transactions,
 )  # fmt: skip
 ROUTES: list[Route] = sorted((r for module in _MODULES for r in module.ROUTES), key=lambda r: r.request_type.api.key)
 _BY_KEY = {route.request_type.api.key: route for route in ROUTES}

@@ -1,6 +1,7 @@
 """The groups that this broker coordinates."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from random import Random
 
@@ -12,11 +13,13 @@ from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.peer_calls import Bookmarks, FindBookmarks
 from logbroker.coordinators.groups.stored import KINDS
 from logbroker.coordinators.machine import Turn
+from logbroker.coordinators.replies import Reply
 from logbroker.coordinators.runtime import Runtime, Service, partition_for
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import GROUPS_TOPIC, topic_key
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
+from logbroker.wire.markers import Marker
 
 PARTITIONS = 16
 
@@ -35,12 +38,13 @@ class GroupCoordinator:
         self._cluster = cluster
         self._replicas = replicas
         self._cleaning_due = trio.Event()
+        self._watched: dict[trio.Event, tuple[str, int]] = {}
         self.random = random
         self._catalog = Catalog()
         self._update_catalog(map(topic_key, cluster.topics))
         cluster.observers.append(self._update_catalog)
         restore = partial(Group, catalog=self._catalog)
-        service = Service(GROUPS_TOPIC, PARTITIONS, KINDS, restore, loaded=lambda: self._cleaning_due.set())
+        service = Service(GROUPS_TOPIC, PARTITIONS, KINDS, restore, loaded=self._note_load)
         self.runtime = Runtime(service, cluster, replicas, wall_clock)
         switchboard.answers[FindBookmarks] = self._find_bookmarks
 
@@ -57,6 +61,26 @@ class GroupCoordinator:
         leaders = [self._replicas.who_leads(topic, index)[0] for index in range(topic.partitions)]
         here = self._cluster.node_id
         return [name for name in self._cluster.queues if leaders[partition_for(name, topic.partitions)] == here]
+
+    def end_transaction(self, name: str, marker: Marker) -> Reply[None]:
+        for passed, watched in self._watched.items():
+            if watched == (name, marker.producer_id):
+                passed.set()
+        return self.runtime.submit(name, partial(Group.end_transaction, marker=marker))
+
+    @contextmanager
+    def watch_for_marker(self, name: str, producer_id: int) -> Iterator[trio.Event]:
+        """The event is set if the producer's marker may have reached the group, here or while it was elsewhere."""
+        self._watched[passed := trio.Event()] = name, producer_id
+        try:
+            yield passed
+        finally:
+            del self._watched[passed]
+
+    def _note_load(self) -> None:
+        self._cleaning_due.set()
+        for passed in self._watched:
+            passed.set()
 
     async def _find_bookmarks(self, call: FindBookmarks) -> list[Bookmarks]:
         def view(name: str, group: Group) -> list[Bookmarks]:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Container, Iterable, Mapping
 
+from msgspec.structs import replace
+
 from logbroker.coordinators.groups.catalog import Catalog
 from logbroker.coordinators.groups.classic import Classic
 from logbroker.coordinators.groups.consumer.beats import Beat
@@ -12,10 +14,12 @@ from logbroker.coordinators.groups.consumer.migration import can_downgrade, down
 from logbroker.coordinators.groups.joining import CONSUMER_PROTOCOL_TYPE, Join
 from logbroker.coordinators.groups.limits import SWEEP_DELAY_S
 from logbroker.coordinators.groups.offsets import Offsets, Partition
+from logbroker.coordinators.groups.pending import PendingOffsets
 from logbroker.coordinators.groups.share import Share, ShareBeat
 from logbroker.coordinators.groups.stored import EPOCHS_KEY, GENERATION_KEY, Committed, Generation
 from logbroker.coordinators.machine import Key, Stored, Ticket, Turn
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.markers import Marker
 from logbroker.wire.messages.consumer_groups import JOIN_EPOCH, ConsumerGroupHeartbeatResponse
 from logbroker.wire.messages.groups import JoinGroupResponse
 from logbroker.wire.messages.share_groups import ShareGroupHeartbeatResponse
@@ -31,6 +35,7 @@ class Group:
             stored = records.get(GENERATION_KEY)
             self.membership = Classic(stored if isinstance(stored, Generation) else None, now_s)
         self.offsets = Offsets(records)
+        self.pending = PendingOffsets(records)
         self.share = Share(records, now_s, catalog)
         """While this has members, the rest is blank."""
         self.is_consumer_group = bool(records) and not self.share.members
@@ -115,7 +120,37 @@ class Group:
             self.membership.admit_commit(member_id, generation, version, offsets)
         for (topic_id, index), committed in offsets.items():
             self.offsets.put(turn, topic_id, index, committed)
+            self.pending.supersede(turn, (topic_id, index))
             self.is_consumer_group = True
+        self._sweep_soon(turn)
+
+    def commit_in_transaction(
+        self,
+        turn: Turn,
+        member_id: str,
+        instance_id: str | None,
+        generation: int,
+        offsets: Mapping[Partition, Committed],
+        producer_id: int,
+        serial: int,
+    ) -> None:
+        """A producer that names no member is fenced by its own epoch alone."""
+        if generation >= 0:
+            self.must_exist()
+        if generation < 0 and not member_id and instance_id is None:
+            pass
+        elif isinstance(self.membership, Classic):
+            self.membership.identify(member_id, instance_id, generation)
+        else:
+            self.membership.admit_commit(member_id, generation, None, offsets)
+        for partition, position in offsets.items():
+            self.pending.put(turn, partition, producer_id, serial, position)
+            self.is_consumer_group = True
+        self._sweep_soon(turn)
+
+    def end_transaction(self, turn: Turn, marker: Marker) -> None:
+        for partition, position in self.pending.end(turn, marker).items():
+            self.offsets.put(turn, *partition, replace(position, committed_ms=turn.wall_ms))
         self._sweep_soon(turn)
 
     def fetch(self, member_id: str | None, epoch: int) -> Mapping[Uuid, Mapping[int, Committed]]:
@@ -141,11 +176,13 @@ class Group:
                 continue
             for index in indexes:
                 self.offsets.delete(turn, topic_id, index)
+                self.pending.supersede(turn, (topic_id, index))
         self._sweep_soon(turn)
         return refused
 
     def keep_topics(self, turn: Turn, topic_ids: Container[Uuid]) -> None:
         self.offsets.keep_topics(turn, topic_ids)
+        self.pending.keep_topics(turn, topic_ids)
         if not self.offsets.by_topic:
             self._sweep_soon(turn)
 
@@ -155,6 +192,7 @@ class Group:
         if self.membership.members:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
         self.offsets.keep_topics(turn, ())
+        self.pending.keep_topics(turn, ())
         if isinstance(self.membership, Classic):
             self.membership.dissolve(turn)
         else:
@@ -192,7 +230,9 @@ class Group:
 
     def _sweep(self, turn: Turn) -> None:
         next_ms = self.offsets.expire(turn, self.membership.stored_ms)
-        if next_ms is None:
+        if self.pending.by_partition:
+            self._sweep_s = turn.now_s + SWEEP_DELAY_S
+        elif next_ms is None:
             self.delete(turn)
         else:
             self._sweep_s = turn.now_s + max((next_ms - turn.wall_ms) / 1000, SWEEP_DELAY_S)

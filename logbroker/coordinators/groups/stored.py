@@ -130,9 +130,21 @@ class Committed(Stored, frozen=True):
     """Only old versions of OffsetCommit can choose their own."""
 
 
+class Pending(Stored, frozen=True):
+    """A position that is committed only if its producer's transaction is."""
+
+    kind = "pending"
+    version = 1
+
+    serial: int
+    order: int
+    """Of two for the same partition, the later has the greater."""
+    position: Committed
+
+
 GENERATION_KEY: Key = (Generation.kind,)
 EPOCHS_KEY: Key = (Epochs.kind,)
-_ALL: tuple[type[Stored], ...] = (Generation, Epochs, ConsumerMember, Target, Holding, ShareMember, Committed)
+_ALL: tuple[type[Stored], ...] = (Generation, Epochs, ConsumerMember, Target, Holding, ShareMember, Committed, Pending)
 KINDS = {each.kind: each for each in _ALL}
 
 

@@ -24,7 +24,7 @@ class Home:
     def __init__(self, cluster: Cluster, replicas: Replicas, wall_clock: Callable[[], int]) -> None:
         self._cluster = cluster
         self._paces: dict[Uuid, Pace] = {}
-        service = Service(QUEUES_TOPIC, PARTITIONS, KINDS, Ledger, loaded=lambda: None, placed_by=home_of)
+        service = Service(QUEUES_TOPIC, PARTITIONS, KINDS, Ledger, placed_by=home_of)
         self._runtime = Runtime(service, cluster, replicas, wall_clock)
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:

@@ -13,6 +13,7 @@ from logbroker.wire.messages.cluster import (
     DescribeLogDirsRequest,
     DescribeLogDirsResponse,
 )
+from logbroker.wire.messages.transactions import BUMPING_LEVEL, TRANSACTION_FEATURE
 from logbroker.wire.schema import NO_OPERATIONS
 
 ALL_CLUSTER_OPERATIONS = 0b1_1111_1010_0000
@@ -40,7 +41,14 @@ async def api_versions(call: Call, request: ApiVersionsRequest) -> ApiVersionsRe
         call.cluster.node_id,
     ):
         raise KafkaError(ErrorCode.REBOOTSTRAP_REQUIRED)
-    return ApiVersionsResponse(api_keys=advertise(call.routes))
+    return ApiVersionsResponse(
+        api_keys=advertise(call.routes),
+        # Version 3 has no way to say that a feature may be off.
+        supported_features=[ApiVersionsResponse.SupportedFeature(TRANSACTION_FEATURE, 0, BUMPING_LEVEL)]
+        * (call.version > 3),
+        finalized_features_epoch=0,
+        finalized_features=[ApiVersionsResponse.FinalizedFeature(TRANSACTION_FEATURE, BUMPING_LEVEL, BUMPING_LEVEL)],
+    )
 
 
 async def describe_cluster(call: Call, request: DescribeClusterRequest) -> DescribeClusterResponse:

@@ -39,15 +39,13 @@ async def find_coordinator(call: Call, request: FindCoordinatorRequest) -> Later
 
     async def answer() -> FindCoordinatorResponse:
         brokers: list[Broker | None] = [None] * len(keys)
-        code, message = ErrorCode.COORDINATOR_NOT_AVAILABLE, "no broker leads this group's partition"
-        if request.key_type == _GROUP_KEY:
+        code, message = ErrorCode.COORDINATOR_NOT_AVAILABLE, "no broker leads the partition for this name"
+        if request.key_type in (_GROUP_KEY, _TRANSACTION_KEY):
             try:
-                brokers = await call.groups.runtime.locate(keys)
+                coordinator = call.groups if request.key_type == _GROUP_KEY else call.transactions
+                brokers = await coordinator.runtime.locate(keys)
             except KafkaError as error:
                 message = error.message
-        elif request.key_type == _TRANSACTION_KEY:
-            # The one code at which every client gives up at once. They retry others until their time is up.
-            code, message = ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "this broker has no transactions"
         else:
             code, message = ErrorCode.INVALID_REQUEST, f"this broker has no coordinator of type {request.key_type}"
         found = [

@@ -1,6 +1,7 @@
 """Committing, fetching and deleting a group's offsets."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
 from functools import partial
 
 from msgspec.structs import astuple
@@ -83,7 +84,7 @@ async def offset_fetch(call: Call, request: OffsetFetchRequest) -> Later[OffsetF
     if call.version < 8:
         topics = [OffsetFetchRequest.GroupTopic(t.name, NO_UUID, t.partition_indexes) for t in request.topics or ()]
         asked = {request.group_id: OffsetFetchRequest.Group(topics=None if request.topics is None else topics)}
-    events = ((group_id, partial(_fetched, call, each)) for group_id, each in asked.items())
+    events = ((group_id, partial(_fetched, call, each, request.require_stable)) for group_id, each in asked.items())
     replies = await call.groups.runtime.submit_each(events)
 
     async def answer() -> OffsetFetchResponse:
@@ -140,13 +141,22 @@ def _commit_error(error: KafkaError, version: int, generation: int) -> int:
 
 
 def _fetched(
-    call: Call, asked: OffsetFetchRequest.Group, group: Group, _: Turn
+    call: Call, asked: OffsetFetchRequest.Group, stable_only: bool, group: Group, _: Turn
 ) -> list[OffsetFetchResponse.GroupTopic]:
     stored = group.fetch(asked.member_id, asked.member_epoch)
+    unstable: dict[Uuid, set[int]] = defaultdict(set)
+    for topic_id, index in group.pending.by_partition if stable_only else ():
+        unstable[topic_id].add(index)
     if asked.topics is None:
+        # Also those with no offset but a pending one: to leave them out would say that the group starts afresh there.
+        known = {topic_id: stored.get(topic_id, {}) for topic_id in (*stored, *unstable)}
         return [
-            OffsetFetchResponse.GroupTopic(topic.name, topic.id, _partitions(offsets, sorted(offsets)))
-            for topic_id, offsets in stored.items()
+            OffsetFetchResponse.GroupTopic(
+                topic.name,
+                topic.id,
+                _partitions(offsets, sorted({*offsets, *unstable[topic_id]}), 0, unstable[topic_id]),
+            )
+            for topic_id, offsets in known.items()
             if (topic := call.cluster.topics_by_id.get(topic_id))
         ]
     wanted: dict[tuple[str, Uuid], dict[int, None]] = {}
@@ -157,17 +167,23 @@ def _fetched(
         topic = _find(call, name, topic_id)
         code = ErrorCode.UNKNOWN_TOPIC_ID if topic is None and call.version >= _BY_ID_SINCE else ErrorCode.NONE
         offsets = stored.get(topic.id, {}) if topic else {}
-        topics.append(OffsetFetchResponse.GroupTopic(name, topic_id, _partitions(offsets, indexes, code)))
+        topics.append(
+            OffsetFetchResponse.GroupTopic(
+                name, topic_id, _partitions(offsets, indexes, code, unstable[topic.id] if topic else ())
+            )
+        )
     return topics
 
 
 def _partitions(
-    offsets: Mapping[int, Committed], indexes: Iterable[int], code: int = ErrorCode.NONE
+    offsets: Mapping[int, Committed], indexes: Iterable[int], code: int = ErrorCode.NONE, unstable: Container[int] = ()
 ) -> list[OffsetFetchResponse.GroupPartition]:
-    found = ((index, offsets.get(index, _NOT_COMMITTED)) for index in indexes)
-    return [
-        OffsetFetchResponse.GroupPartition(index, at.offset, at.leader_epoch, at.metadata, code) for index, at in found
-    ]
+    partitions = []
+    for index in indexes:
+        at = _NOT_COMMITTED if index in unstable else offsets.get(index, _NOT_COMMITTED)
+        own_code = ErrorCode.UNSTABLE_OFFSET_COMMIT if index in unstable else code
+        partitions.append(OffsetFetchResponse.GroupPartition(index, at.offset, at.leader_epoch, at.metadata, own_code))
+    return partitions
 
 
 def _alone(request: OffsetFetchRequest, version: int, group: OffsetFetchResponse.Group) -> OffsetFetchResponse:

@@ -1,6 +1,7 @@
 """Calls from other brokers."""
 
 from logbroker.coordinators.groups.peer_calls import FindBookmarks
+from logbroker.coordinators.transactions.peer_calls import PEER_CALLS
 from logbroker.replication.peer_calls import Hello, Nudge, Prove, Replicate
 from logbroker.server.call import Call, Later, OwnRoute, switchboard_routes
 from logbroker.wire.own import OwnResponse, respond
@@ -37,5 +38,5 @@ OWN_ROUTES = [
     OwnRoute(Prove, prove),
     OwnRoute(Replicate, replicate, max_body_bytes=2**20),
     OwnRoute(Nudge, nudge),
-    *switchboard_routes(FindBookmarks),
+    *switchboard_routes(FindBookmarks, *PEER_CALLS),
 ]

@@ -1,21 +1,24 @@
 """Writing records."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import trio
 
+from logbroker.coordinators.transactions.stored import Partition
+from logbroker.metadata.model import Topic
 from logbroker.metadata.topics import refuse_internal
 from logbroker.partition.validation import RecordsRefused, read_sole_header
 from logbroker.replication.leader import Leader
 from logbroker.server.call import Call, Disconnect, Later, Route
+from logbroker.server.handlers.enlisting import Enlistment
 from logbroker.server.handlers.hints import leader_hint
+from logbroker.wire.batch import TRANSACTIONAL, BatchHeader
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.produce import (
-    InitProducerIdRequest,
-    InitProducerIdResponse,
     ProduceRequest,
     ProduceResponse,
 )
@@ -42,13 +45,16 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
     uncommitted: list[_Uncommitted] = []
     refusal = None
     batches = 0
+    enlistment = None
+    if request.transactional_id is not None:
+        await (enlistment := Enlistment()).ask(call, request.transactional_id, _sound_batches(call, request))
     for topic in request.topic_data:
         answers: list[ProduceResponse.Partition] = []
         response.responses.append(ProduceResponse.Topic(topic.name, topic.topic_id, answers))
         for partition in topic.partition_data:
             answers.append(answer := ProduceResponse.Partition(partition.index))
             try:
-                replica, next_offset = await _append(call, request, topic, partition, answer)
+                replica, next_offset = await _append(call, request, topic, partition, answer, enlistment)
             except KafkaError as error:
                 _refuse(answer, refusal := error)
                 _hint(call, topic, answer, response)
@@ -77,6 +83,7 @@ async def _append(
     asked: ProduceRequest.Topic,
     partition: ProduceRequest.Partition,
     answer: ProduceResponse.Partition,
+    enlistment: Enlistment | None,
 ) -> tuple[Leader, int]:
     batch = memoryview(partition.records or b"")
     destination = asked.name, asked.topic_id, partition.index
@@ -86,8 +93,11 @@ async def _append(
         if header.codec == Codec.ZSTD and call.version < _ZSTD_SINCE_VERSION:
             raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce")
         answer.log_start_offset = replica.log_start_offset
+        if enlistment is None and header.attributes & TRANSACTIONAL:
+            raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "the request has no transactional id")
+        serial = enlistment.serial_for(replica, header) if enlistment else None
         stored = await replica.append(
-            header, batch, call.refusals.first_refused(destination, header), request.acks == -1
+            header, batch, call.refusals.first_refused(destination, header), request.acks == -1, serial
         )
     except KafkaError as error:
         raise call.refusals.note_refused(destination, batch, error) from None
@@ -98,9 +108,21 @@ async def _append(
     return replica, stored.base_offset + stored.record_count
 
 
-def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> Leader:
+def _sound_batches(call: Call, request: ProduceRequest) -> Iterator[tuple[Partition, Leader, BatchHeader]]:
+    for asked in request.topic_data:
+        for partition in asked.partition_data:
+            with suppress(KafkaError):
+                header = read_sole_header(memoryview(partition.records or b""))
+                yield (_topic(call, asked).id, partition.index), _replica(call, request, asked, partition.index), header
+
+
+def _topic(call: Call, asked: ProduceRequest.Topic) -> Topic:
     by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
-    topic = call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.name)
+    return call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.name)
+
+
+def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> Leader:
+    topic = _topic(call, asked)
     replica = call.replicas.leader(topic, index)
     if request.acks not in (-1, 0, 1):
         raise KafkaError(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {request.acks}")
@@ -148,20 +170,7 @@ def _refuse(answer: ProduceResponse.Partition, error: KafkaError) -> None:
         answer.record_errors = [ProduceResponse.RecordError(at, fault.message) for at, fault in error.faults.items()]
 
 
-async def init_producer_id(call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse:
-    try:
-        if request.transactional_id == "" or (request.producer_id == -1) != (request.producer_epoch == -1):
-            raise KafkaError(ErrorCode.INVALID_REQUEST)
-        if request.transactional_id is not None:
-            raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)  # The refusal that no client retries.
-        return InitProducerIdResponse(producer_id=await call.producer_ids.take())
-    except KafkaError as error:
-        code = ErrorCode.COORDINATOR_LOAD_IN_PROGRESS if error.retriable else error.code
-        return InitProducerIdResponse(error_code=code, producer_epoch=-1)
-
-
 ROUTES = [
     # Older librdkafka stops compressing unless the range starts at 0, so Kafka too advertises versions it refuses.
     Route(ProduceRequest, produce, overlaps=True, advertised_oldest=0),
-    Route(InitProducerIdRequest, init_producer_id),
 ]

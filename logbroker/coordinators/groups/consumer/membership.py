@@ -127,12 +127,15 @@ class Consumer:
         self._remove(turn, gone)
         return codes
 
-    def admit_commit(self, member_id: str, epoch: int, version: int, partitions: Iterable[Partition]) -> None:
-        """Raises unless the sender may commit. An older epoch will do for partitions that it has held since then."""
+    def admit_commit(self, member_id: str, epoch: int, version: int | None, partitions: Iterable[Partition]) -> None:
+        """Raises unless the sender may commit. An older epoch will do for partitions that it has held since then.
+
+        `version` is OffsetCommit's, and None in a transaction.
+        """
         if epoch < 0 and not self.members:
             return
         member = self.members.identify(member_id, None)
-        if version < _COMMIT_BY_EPOCH_SINCE and not member.is_classic:
+        if version is not None and version < _COMMIT_BY_EPOCH_SINCE and not member.is_classic:
             raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
         holding = self.ledger.holdings[member_id]
         if epoch > holding.epoch:
