@@ -22,6 +22,7 @@ from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
 from logbroker.wire.messages.consumer_groups import ConsumerGroupHeartbeatRequest
 from logbroker.wire.messages.groups import DeleteGroupsRequest, DeleteGroupsResponse, HeartbeatRequest
 from logbroker.wire.messages.produce import ProduceRequest
+from logbroker.wire.messages.transactions import TxnOffsetCommitRequest, TxnOffsetCommitResponse
 from logbroker.wire.schema import Request, response_type
 
 for module in pkgutil.iter_modules(messages.__path__, f"{messages.__name__}."):
@@ -37,6 +38,8 @@ EVERY_VERSION = [
 # kio has no definition of these yet. The differential test sends them to real Kafka.
 NEWER_THAN_KIO = {(ApiVersionsRequest, 5), (response_type(ApiVersionsRequest), 5)}
 NEWER_THAN_KIO |= {(DeleteGroupsRequest, 3), (DeleteGroupsResponse, 3)}
+NEWER_THAN_KIO |= {(TxnOffsetCommitRequest, 6), (TxnOffsetCommitResponse, 6)}
+RENAMED_SINCE_KIO = {(TxnOffsetCommitRequest, "generation_id_or_member_epoch"): "generation_id"}
 
 
 def case_id(value):
@@ -84,8 +87,9 @@ def fixed_values(format, name):
     # kio reads these two kinds into richer types, which cannot hold every number.
     if name.endswith("error_code"):
         return st.sampled_from([int(code) for code in ErrorCode if code < 120])
-    if name == "log_append_time_ms":
-        return st.just(-1) | st.integers(0, 2**31).map(lambda seconds: seconds * 1000)
+    if name in ("log_append_time_ms", "transaction_start_time_ms"):
+        times = st.integers(0, 2**31).map(lambda seconds: seconds * 1000)
+        return st.just(-1) | times if name == "log_append_time_ms" else times
     bound = 2 ** ({"b": 8, "h": 16, "i": 32, "q": 32 if name.endswith("_ms") else 64}[format] - 1)
     return st.integers(-bound, bound - 1)
 
@@ -104,9 +108,10 @@ def assert_same(ours, theirs, version):
     if isinstance(ours, msgspec.Struct):
         present = kafkas_slots(type(ours), version)
         their_names = {field.name.rstrip("_").removesuffix("_ms"): field.name for field in dataclasses.fields(theirs)}
-        assert [slot.name.removesuffix("_ms") for slot in present] == list(their_names)
-        for slot in present:
-            mine, other = getattr(ours, slot.name), getattr(theirs, their_names[slot.name.removesuffix("_ms")])
+        names = [RENAMED_SINCE_KIO.get((type(ours), slot.name), slot.name.removesuffix("_ms")) for slot in present]
+        assert names == list(their_names)
+        for slot, name in zip(present, names, strict=True):
+            mine, other = getattr(ours, slot.name), getattr(theirs, their_names[name])
             if not (slot.tag is not None and mine is None):  # Absent; the comparison of bytes covers it.
                 assert_same(mine, other, version)
     elif isinstance(ours, list):
