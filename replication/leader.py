@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import trio
 
@@ -23,6 +23,8 @@ from logbroker.replication.read_errors import ReadErrors
 from logbroker.wire.batch import BatchHeader, read_header
 from logbroker.wire.errors import ErrorCode, KafkaError
 
+T = TypeVar("T")
+
 HANDOVER_PAUSE_S = 1.5
 _FOLLOWERS_TIMEOUT_S = 20
 _INLINE_READ_BYTES = 2**20
@@ -38,6 +40,7 @@ class Surroundings(NamedTuple):
     """Whether that broker has just now been following this one."""
     is_damaged: Callable[[Exception], None]
     is_deposed: Callable[[], None]
+    is_trimmed: Callable[[], None]
 
 
 class Leader:
@@ -70,7 +73,7 @@ class Leader:
         self._storage = storage
         self._minimum = minimum
         self._around = around
-        log.on_sync, log.on_trim, log.applies_retention = self._advance, around.has_news, True
+        log.on_sync, log.on_trim, log.applies_retention = self._advance, around.is_trimmed, True
         self._advance()
 
     @property
@@ -214,10 +217,16 @@ class Leader:
             raise self.report_read_error(error) from error
 
     async def arrival_of(self, offset: int) -> int:
-        return await self._search_index(arrivals.arrival_of, offset)
+        return await self.search_index(partial(arrivals.arrival_of, offset=offset))
 
     async def offset_at_arrival(self, time_ms: int) -> int:
-        return await self._search_index(arrivals.offset_at_arrival, time_ms)
+        return await self.search_index(partial(arrivals.offset_at_arrival, time_ms=time_ms))
+
+    async def search_index(self, search: Callable[[OpenFiles, list[SegmentView]], T]) -> T:
+        try:
+            return await self._storage.read(partial(search, self._storage.files, self.log.segments()))
+        except OSError as error:
+            raise self.report_read_error(error) from error
 
     def check_in_range(self, offset: int) -> None:
         if self.closed:
@@ -260,12 +269,6 @@ class Leader:
                 await self._wait(self.watchers)
             return self._check_all_candidates_in_sync(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the trim has not reached every in-sync replica")
-
-    async def _search_index(self, search: Callable[[OpenFiles, list[SegmentView], int], int], target: int) -> int:
-        try:
-            return await self._storage.read(partial(search, self._storage.files, self.log.segments(), target))
-        except OSError as error:
-            raise self.report_read_error(error) from error
 
     async def _once_committed(self, found: Found | None) -> Found | None:
         with trio.move_on_after(1), suppress(KafkaError):

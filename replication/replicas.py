@@ -38,6 +38,8 @@ class Replicas:
         self.has_chores = trio.Event()
         self.limit_retention: Callable[[PartitionId, int], int] = lambda _, offset: offset
         """As `Log.limit_retention`."""
+        self.on_trim: Callable[[PartitionId, int], None] = lambda *_: None
+        """Given the new log start offset of a partition that is led here."""
         self.peers = Peers(
             cluster, lambda node: Follower(node, cluster, dial, storage.space, self._rewind, self.attention.wake)
         )
@@ -193,4 +195,9 @@ class Replicas:
             replica.damage = damage
             self.ask_for(replica.partition, damage)
 
-        return Surroundings(has_news, partial(self.attention.now, replica), is_heard, is_damaged, self.announce)
+        def is_trimmed() -> None:
+            has_news()
+            self.on_trim(replica.partition, replica.log.start_offset)
+
+        needs_review = partial(self.attention.now, replica)
+        return Surroundings(has_news, needs_review, is_heard, is_damaged, self.announce, is_trimmed)

@@ -5,6 +5,7 @@ from typing import TypeAlias, cast
 
 from logbroker.coordinators.groups.limits import OFFSET_RETENTION_MS
 from logbroker.coordinators.groups.stored import Committed, offset_key
+from logbroker.coordinators.lag.bookmarks import after_commit, after_trim
 from logbroker.coordinators.machine import Key, Stored, Turn
 from logbroker.wire.schema import Uuid
 
@@ -24,7 +25,12 @@ class Offsets:
         return self._by_topic
 
     def put(self, turn: Turn, topic_id: Uuid, index: int, committed: Committed) -> None:
-        turn.records[offset_key(topic_id, index)] = self._by_topic.setdefault(topic_id, {})[index] = committed
+        partitions = self._by_topic.setdefault(topic_id, {})
+        turn.records[offset_key(topic_id, index)] = partitions[index] = after_commit(partitions.get(index), committed)
+
+    def note_trim(self, turn: Turn, topic_id: Uuid, index: int, log_start_offset: int) -> None:
+        if (old := self._by_topic.get(topic_id, {}).get(index)) and (new := after_trim(old, log_start_offset)):
+            turn.records[offset_key(topic_id, index)] = self._by_topic[topic_id][index] = new
 
     def delete(self, turn: Turn, topic_id: Uuid, index: int) -> None:
         if self._by_topic.get(topic_id, {}).pop(index, None) is not None:

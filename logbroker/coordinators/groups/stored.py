@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from logbroker.coordinators.lag.trail import Trail
 from logbroker.coordinators.machine import Key, Stored
 from logbroker.wire.schema import Uuid
 
@@ -128,6 +129,11 @@ class Committed(Stored, frozen=True):
     metadata: str = ""
     retention_ms: int | None = None
     """Only old versions of OffsetCommit can choose their own."""
+    trail: Trail = ()
+    lost: int = 0
+    """Records that were trimmed while the offset was before them."""
+    lost_before: int = 0
+    """The log start offset up to which `lost` has counted."""
 
 
 GENERATION_KEY: Key = (Generation.kind,)

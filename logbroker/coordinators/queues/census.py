@@ -9,6 +9,7 @@ from logbroker.coordinators.queues.chunks import READ_AHEAD_BYTES, Chunk, Chunks
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import State
 from logbroker.coordinators.queues.source import Source
+from logbroker.partition.counting import records_between
 from logbroker.wire.queue_calls import PartitionLoad, Place
 
 _BLOCK_OFFSETS = 4096
@@ -34,7 +35,7 @@ class Census:
             counts[State.FRESH] = sum(
                 max(0, min(run.last + 1, before) - run.first) for run in jobs.runs.in_state(State.FRESH)
             )
-        unread = await self._count(source, jobs.policy, jobs.next_offset, before, deadline_s)
+        unread = await self.count(source, jobs.policy, jobs.next_offset, before, deadline_s)
         waiting, delayed = due + counts[State.FRESH] + unread, counts[State.TIMED] - due
         return PartitionLoad(
             source.topic.name, source.leader.index, start, waiting, delayed, counts[State.HELD], counts[State.DYING]
@@ -54,10 +55,11 @@ class Census:
             return Place("delayed", 0, (run.time_ms - now_ms) / 1000)
         return Place("waiting", jobs.runs.count_timed(run.time_ms - 1))
 
-    async def _count(self, source: Source, policy: Policy, first: int, stop: int, deadline_s: float) -> int:
+    async def count(self, source: Source, policy: Policy, first: int, stop: int, deadline_s: float) -> int:
+        """The records between two offsets that are jobs for the queue. Raises KafkaError."""
         first, stop = max(first, source.leader.log_start_offset), min(stop, source.leader.high_watermark)
         if not policy.match or first >= stop:
-            return max(0, stop - first)
+            return records_between(first, stop)
         pattern, blocks = self._blocks.get(source, ("", {}))
         blocks = {start: count for start, count in blocks.items() if start >= first and pattern == policy.match}
         self._blocks[source] = policy.match, blocks
@@ -68,7 +70,7 @@ class Census:
             if is_whole and start in blocks:
                 count = blocks[start]
             elif trio.current_time() > deadline_s:
-                count = end - start
+                count = records_between(start, end)
             else:
                 while first < end:
                     if not chunk.first <= first < chunk.stop:

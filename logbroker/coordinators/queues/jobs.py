@@ -8,6 +8,7 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
+from logbroker.coordinators.lag.trail import Trail, extended
 from logbroker.coordinators.queues.ledger import Change
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import Run, Runs, State
@@ -52,6 +53,9 @@ class Jobs:
         self.runs = Runs()
         self.carried: dict[int, bytes] = {}
         """The records of revived jobs that the log no longer has."""
+        self.trail: Trail = ()
+        """Of the records whose jobs have been accepted or given up on."""
+        self.lost = 0
         self._random = random
         self._stored_offset: int | None = None
         self._carried_changes: dict[int, bytes | None] = {}
@@ -79,7 +83,7 @@ class Jobs:
 
     def take_changes(self) -> Change:
         carried, self._carried_changes, self._stored_offset = self._carried_changes, {}, self.next_offset
-        return Change(self.next_offset, dict(self.runs.take_changes()), carried)
+        return Change(self.next_offset, dict(self.runs.take_changes()), carried, self.trail, self.lost)
 
     @property
     def start_offset(self) -> int:
@@ -249,6 +253,7 @@ class Jobs:
         def judge(run: Run) -> Run | None:
             match acknowledgement.verdict:
                 case Verdict.ACCEPT | Verdict.GAP:
+                    self._note_finished(run, now_ms)
                     return self._settled(run)
                 case Verdict.RENEW:
                     return run._replace(time_ms=now_ms + self.policy.lock_ms)
@@ -270,7 +275,11 @@ class Jobs:
             return self._dying(run, error, now_ms)
         return run._replace(state=State.TIMED, time_ms=due_ms, note=b"")
 
+    def _note_finished(self, run: Run, now_ms: int) -> None:
+        self.trail = extended(self.trail, run.size * (run.writes or 1), now_ms)
+
     def _dying(self, run: Run, error: str, now_ms: int) -> Run:
+        self._note_finished(run, now_ms)
         has_room = self.runs.errors_bytes < MAX_STATE_BYTES // 3  # Only while the dead-letter topic is away is it not.
         note = error[:MAX_ERROR_CHARS].encode(errors="replace") if has_room else b""
         return run._replace(state=State.DYING, time_ms=now_ms, note=note)

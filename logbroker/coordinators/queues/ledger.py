@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from logbroker.coordinators.lag.trail import Trail
 from logbroker.coordinators.machine import Key, Stored, Turn
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
@@ -32,6 +33,9 @@ class Head(Stored, frozen=True):
     next_offset: int | None = None
     read_by: Term = Term()
     """Whose log it was that was read up to `next_offset`."""
+    trail: Trail = ()
+    lost: int = 0
+    """Jobs that were trimmed before they were settled."""
 
 
 class Page(Stored, frozen=True):
@@ -55,6 +59,8 @@ class Change(msgspec.Struct, array_like=True):
     next_offset: int
     pages: dict[int, bytes | None]
     carried: dict[int, bytes | None]
+    trail: Trail = ()
+    lost: int = 0
 
     @property
     def size_bytes(self) -> int:
@@ -123,7 +129,7 @@ class Ledger:
         if sequence <= head.sequence:
             return
         head = replace(head, sequence=sequence, next_offset=change.next_offset, read_by=head.claimed_by)
-        self._put(turn, (Head.kind,), head)
+        self._put(turn, (Head.kind,), replace(head, trail=change.trail, lost=change.lost))
         for page, runs in change.pages.items():
             self._put(turn, (Page.kind, page), None if runs is None else Page(runs))
         for offset, batch in change.carried.items():

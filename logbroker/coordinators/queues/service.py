@@ -46,7 +46,7 @@ class Queues:
         self._wall_clock = wall_clock
         self._switchboard = switchboard
         self._around = Surroundings(cluster, replicas, self, Chunks(replicas.storage), wall_clock)
-        self._census = Census(self._around.chunks)
+        self.census = Census(self._around.chunks)
         self._desks: dict[Uuid, Desk] = {}
         self._homes: dict[Uuid, int] = {}
         self._nursery: trio.Nursery
@@ -156,7 +156,7 @@ class Queues:
                 continue
             with suppress(KafkaError):
                 before = await source.leader.offset_at_arrival(call.arrived_ms) if source.lane == call.lane else None
-                report.partitions.append(await self._census.load(source, before, self._wall_clock(), deadline_s))
+                report.partitions.append(await self.census.load(source, before, self._wall_clock(), deadline_s))
         return report
 
     async def _locate(self, call: peer_calls.Locate) -> tuple[Place, int]:
@@ -165,12 +165,13 @@ class Queues:
         source.leader.check_caught_up()
         if not 0 <= call.offset < source.leader.log_end_offset:
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, f"{source.title} has no offset {call.offset}")
-        place = await self._census.place(source, call.offset, self._wall_clock(), trio.current_time() + _COUNT_FOR_S)
+        place = await self.census.place(source, call.offset, self._wall_clock(), trio.current_time() + _COUNT_FOR_S)
         shares_lane = self._cluster.topic_by_id(call.topic_id).partitions > 1 or desk.queue.subscribed
         return place, await source.leader.arrival_of(call.offset) if place.state == "waiting" and shares_lane else 0
 
     async def _reset(self, call: peer_calls.Reset) -> None:
         source = self.desk(call.queue).source((call.topic_id, call.partition))
         jobs = await source.loaded()
+        source.notice_trim()
         jobs.reset(min(max(call.offset, source.leader.log_start_offset), source.leader.high_watermark))
         await source.stored(source.mark())

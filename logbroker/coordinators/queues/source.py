@@ -16,6 +16,7 @@ from logbroker.coordinators.queues.peer_calls import Entry
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import Run, State
 from logbroker.metadata.model import Queue, Topic
+from logbroker.partition.counting import records_between
 from logbroker.replication.leader import Leader
 from logbroker.wire.errors import ErrorCode, KafkaError
 
@@ -78,6 +79,7 @@ class Source:
                 await trio.lowlevel.checkpoint()
         for offset, batch in contents.carried.items():
             jobs.load_carried(offset, batch)
+        jobs.trail, jobs.lost = head.trail or ((now_ms, 0),), head.lost
         self._stored_start = jobs.start_offset
         if head.next_offset is not None and head.read_by != head.claimed_by:
             # After a loss of acknowledged records, new ones take their offsets and must not pass for settled.
@@ -217,9 +219,17 @@ class Source:
             return None
         return chunk if self.jobs is jobs else None
 
+    def notice_trim(self) -> None:
+        """Drops the trimmed jobs now, and not only once a worker asks for one of them. Raises KafkaError."""
+        jobs, start = self.current(), self.leader.log_start_offset
+        if jobs.start_offset < start:
+            heads = [run.first for state in (State.FRESH, State.TIMED) if (run := jobs.runs.head(state))]
+            if any(offset < start and offset not in jobs.carried for offset in (*heads, jobs.next_offset)):
+                self._pass_over_trimmed(jobs, start)
+
     def _pass_over_trimmed(self, jobs: Jobs, start: int) -> None:
-        count = jobs.forget(0, start - 1) + max(0, start - jobs.next_offset)
-        jobs.next_offset = max(jobs.next_offset, start)
+        count = jobs.forget(0, start - 1) + records_between(jobs.next_offset, start)
+        jobs.next_offset, jobs.lost = max(jobs.next_offset, start), jobs.lost + count
         logger.warning(
             "%s: %d records before offset %d were trimmed before they were settled", self.title, count, start
         )
