@@ -28,6 +28,7 @@ from logbroker.client.topics import Setting, TopicInfo, TopicSummary
 from logbroker.client.values import Encoding
 from logbroker.wire.admin_calls import ClusterStatus, Drain, Election, ElectStale, Move, Rebalance, Status, Undrain
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.lag_calls import Lag, MeasureLag
 from logbroker.wire.queue_calls import AlterQueue, CreateQueue
 
 
@@ -166,6 +167,10 @@ class Client:
     async def delete_group(self, name: str) -> None:
         """Forgets a group that has no members, and its offsets."""
         await groups.delete(self._cluster, name)
+
+    async def lag(self, group: str | None = None) -> list[Lag]:
+        """How far behind each group and queue is, or just the one named: a row for each topic that it reads."""
+        return await brokers.ask(self._cluster, MeasureLag(None if group is None else checked_name(group, "group")))
 
     def queue(self, name: str, *, encoding: Encoding = "cbor") -> Queue:
         """This asks the broker nothing. `encoding` is for the values that are put, and for the results of calls."""

@@ -25,6 +25,7 @@ __all__ = [
     "GroupSummary",
     "Job",
     "JobError",
+    "Lag",
     "LogbrokerError",
     "MemberInfo",
     "Move",
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from logbroker.client.topics import PartitionInfo, TopicInfo, TopicSummary
     from logbroker.in_process import embedded
     from logbroker.wire.admin_calls import BrokerStatus, ClusterStatus, Election, Move, PartitionStatus
+    from logbroker.wire.lag_calls import Lag
     from logbroker.wire.queue_calls import PartitionLoad, Place
 
     __all__ += ["blocking"]  # Else type checkers call the module private.

@@ -161,6 +161,7 @@ class Client(Twin[client.Client]):
     describe_group = waited(client.Client.describe_group)
     reset_group = waited(client.Client.reset_group)
     delete_group = waited(client.Client.delete_group)
+    lag = waited(client.Client.lag)
     queue = giving(on_the_loop(client.Client.queue), Queue)
     create_queue = waited(client.Client.create_queue)
     configure_queue = waited(client.Client.configure_queue)

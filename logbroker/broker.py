@@ -15,6 +15,7 @@ from random import Random, SystemRandom
 import trio
 
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
+from logbroker.coordinators.lag.service import LagService
 from logbroker.coordinators.queues.service import Queues
 from logbroker.metadata import model
 from logbroker.metadata.cluster import Cluster
@@ -164,6 +165,7 @@ class _Parts:
         switchboard = Switchboard(config.node_id, self.caller)
         groups = GroupCoordinator(cluster, self._replicas, switchboard, seams.wall_clock, seams.random)
         queues = Queues(cluster, self._replicas, switchboard, seams.wall_clock)
+        self._lag = LagService(cluster, self._replicas, switchboard, groups, queues, seams.wall_clock)
         producer_ids = ProducerIdSource(cluster, seams.wall_clock)
         self._services = Services(cluster, self._replicas, switchboard, groups, queues, producer_ids, table.ROUTES)
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
@@ -180,6 +182,7 @@ class _Parts:
         await nursery.start(self._take_part)
         await nursery.start(self._services.groups.run)
         await nursery.start(self._services.queues.run)
+        nursery.start_soon(self._lag.run)
         nursery.start_soon(self._services.producer_ids.run)
         nursery.start_soon(self._server.run, self._bound.listeners)
         services = self._services
