@@ -16,6 +16,7 @@ from logbroker.tools.consume import consume
 from logbroker.tools.demo import demo
 from logbroker.tools.export import export
 from logbroker.tools.failure import Failure
+from logbroker.tools.lag import lag, top
 from logbroker.tools.produce import produce
 from logbroker.tools.serve import serve
 from logbroker.tools.terminal import printable, say
@@ -55,6 +56,8 @@ app.command()(consume)
 app.command()(export)
 app.command(cls=WorkCommand)(work)
 app.command()(demo)
+app.command()(lag)
+app.command()(top)
 app.add_typer(topic.app, name="topic")
 app.add_typer(group.app, name="group")
 app.add_typer(queue.app, name="queue")

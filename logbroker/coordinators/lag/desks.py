@@ -17,6 +17,7 @@ from logbroker.coordinators.queues.runs import State
 from logbroker.coordinators.queues.service import Queues
 from logbroker.coordinators.queues.source import Source
 from logbroker.metadata.cluster import Cluster
+from logbroker.partition.counting import records_between
 from logbroker.replication.replicas import Replicas
 from logbroker.wire.errors import KafkaError
 
@@ -64,10 +65,12 @@ class Desks:
         jobs, leader, logs = await source.loaded(), source.leader, self._logs
         source.notice_trim()
         recent, span_s = await logs.inflow(leader)
-        arrived = await self._newcomers.count(source, jobs.policy, recent, leader.high_watermark, deadline_s)
+        arrived = records_between(recent, leader.high_watermark)
+        if jobs.policy.match:
+            arrived = await self._newcomers.count(source, jobs.policy, recent, leader.high_watermark, deadline_s)
         load = await self._queues.census.load(source, None, self._wall_clock(), deadline_s)
         out = motion(jobs.trail, self._wall_clock())
-        standing = Standing(load.waiting + load.running, 0, 0, arrived / span_s, out, jobs.lost)
+        standing = Standing(load.waiting + load.running, 0, 0, arrived / span_s, out, jobs.lost, jobs.is_overtaken)
         if load.waiting and (oldest := await self._oldest(source, jobs)):
             standing.age_s = logs.age_s(oldest[0])
             standing.event_age_s = await logs.event_age_s(source.topic.id, leader, oldest[1], deadline_s)

@@ -123,8 +123,10 @@ class LagService:
             return None
         if untold := newly_lost(position.offset, position.lost_before, behind.log_start_offset):
             self._losses.note(partition, behind.log_start_offset)  # Its leader may have died before it could tell.
-        lost = position.lost + untold
-        return Standing(behind.depth, behind.age_s, behind.event_age_s, behind.in_per_s, position.out, lost)
+        lost, is_overtaken = position.lost + untold, 0 <= position.offset < behind.log_start_offset
+        return Standing(
+            behind.depth, behind.age_s, behind.event_age_s, behind.in_per_s, position.out, lost, is_overtaken
+        )
 
     async def _readers(self, name: str | None) -> list[Reader]:
         """All or an error: of a coordinator that does not answer, not even the names of its groups are known."""

@@ -23,6 +23,8 @@ class Standing(msgspec.Struct, array_like=True, gc=False):
     in_per_s: float
     out: Motion
     lost: int = 0
+    is_overtaken: bool = False
+    """Records have been lost since it last moved, so the age of those that are left flatters it."""
 
 
 def state_of(partitions: Sequence[Standing]) -> LagState:
@@ -30,10 +32,11 @@ def state_of(partitions: Sequence[Standing]) -> LagState:
     in_per_s, out_per_s = _rates(partitions)
     if not waiting and not in_per_s and not out_per_s:
         return "idle"
-    # Both, as a position that had nothing to move on to was not stuck.
-    if any(min(each.age_s, each.out.unmoved_s) > STALLED_AFTER_MS / 1000 for each in waiting):
+    limit_s = STALLED_AFTER_MS / 1000
+    # A position that had nothing to move on to was not stuck.
+    if any(each.out.unmoved_s > limit_s and (each.age_s > limit_s or each.is_overtaken) for each in waiting):
         return "stalled"
-    if all(each.age_s - each.out.excused_s <= PROMPT_S for each in waiting):
+    if all(each.age_s - each.out.excused_s <= PROMPT_S and not each.is_overtaken for each in waiting):
         return "keeping-up"
     return "draining" if out_per_s > _CLEAR_LEAD * in_per_s else "falling-behind"
 

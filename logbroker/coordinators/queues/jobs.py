@@ -56,6 +56,8 @@ class Jobs:
         self.trail: Trail = ()
         """Of the records whose jobs have been accepted or given up on."""
         self.lost = 0
+        self.is_overtaken = False
+        """Whether jobs have been lost since the last was finished."""
         self._random = random
         self._stored_offset: int | None = None
         self._carried_changes: dict[int, bytes | None] = {}
@@ -277,6 +279,7 @@ class Jobs:
 
     def _note_finished(self, run: Run, now_ms: int) -> None:
         self.trail = extended(self.trail, run.size * (run.writes or 1), now_ms)
+        self.is_overtaken = False
 
     def _dying(self, run: Run, error: str, now_ms: int) -> Run:
         self._note_finished(run, now_ms)

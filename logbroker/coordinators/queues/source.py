@@ -230,6 +230,7 @@ class Source:
     def _pass_over_trimmed(self, jobs: Jobs, start: int) -> None:
         count = jobs.forget(0, start - 1) + records_between(jobs.next_offset, start)
         jobs.next_offset, jobs.lost = max(jobs.next_offset, start), jobs.lost + count
+        jobs.is_overtaken |= count > 0
         logger.warning(
             "%s: %d records before offset %d were trimmed before they were settled", self.title, count, start
         )
