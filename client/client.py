@@ -266,6 +266,11 @@ class Client:
         return await brokers.ask(self._cluster, call)
 
 
+def cluster_of(client: Client) -> Cluster:
+    """For our own tools. This is no method, as those are public."""
+    return client._cluster
+
+
 def connect(
     bootstrap: str = "127.0.0.1:9092", *, client_id: str = "logbroker", timeout: float = 60
 ) -> AbstractAsyncContextManager[Client]:

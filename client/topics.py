@@ -1,6 +1,7 @@
 """The admin calls about topics."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import TypeAlias
 
 import msgspec
@@ -26,6 +27,7 @@ _TOPIC_RESOURCE = 2
 _SET_ON_TOPIC = 1
 _SET, _DELETE = 0, 1
 _BROKER_DEFAULT = -1
+_DESCRIBED_AT_ONCE = 100
 
 
 class TopicSummary(msgspec.Struct, frozen=True):
@@ -179,6 +181,19 @@ async def describe(cluster: Cluster, name: str) -> TopicInfo:
         return info
 
     return await cluster.retry(with_settings)
+
+
+async def own_settings(cluster: Cluster, names: list[str], keys: list[str]) -> dict[str, dict[str, str | None]]:
+    """Those of `keys` that are set on each topic. One that has been deleted has none."""
+    found: dict[str, dict[str, str | None]] = {name: {} for name in names}
+    for start in range(0, len(names), _DESCRIBED_AT_ONCE):
+        asked = names[start : start + _DESCRIBED_AT_ONCE]
+        request = DescribeConfigsRequest([DescribeConfigsRequest.Resource(_TOPIC_RESOURCE, t, keys) for t in asked])
+        for result in (await cluster.retry(partial(cluster.call_any, request))).results:
+            if result.error_code not in MISSING_TOPIC:
+                check(result.error_code, f"topic {result.resource_name}", result.error_message)
+            found[result.resource_name] = {c.name: c.value for c in result.configs if c.config_source == _SET_ON_TOPIC}
+    return found
 
 
 async def _change(cluster: Cluster, name: str, ask: Callable[[Address], Awaitable[tuple[int, str | None]]]) -> None:

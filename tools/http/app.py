@@ -6,7 +6,7 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
-from logbroker.tools.http import health, topics
+from logbroker.tools.http import console, health, topics
 from logbroker.tools.http.errors import as_http_error
 from logbroker.tools.http.flags import HttpConfig
 from logbroker.tools.http.front import Front
@@ -16,6 +16,7 @@ from logbroker.tools.http.guard import Guard
 MODULES = (
     health,
     topics,
+    console,
 )
 
 

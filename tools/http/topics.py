@@ -1,15 +1,27 @@
 """Describing topics."""
 
+from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from logbroker.client.client import cluster_of
+from logbroker.client.topics import own_settings
 from logbroker.tools.http.gateway import client_of
 from logbroker.tools.http.replies import json_reply
 
+_MAX_SETTINGS = 16
+
 
 async def list_topics(request: Request) -> Response:
-    return json_reply(await client_of(request).list_topics())
+    lb = client_of(request)
+    topics = await lb.list_topics()
+    if not (asked := request.query_params.get("settings")):
+        return json_reply(topics)
+    if len(keys := asked.split(",")) > _MAX_SETTINGS or len(asked) > _MAX_SETTINGS * 64:
+        raise ValueError(f"`settings` takes the names of at most {_MAX_SETTINGS} settings, with commas between")
+    settings = await own_settings(cluster_of(lb), [topic.name for topic in topics], keys)
+    return json_reply([{**asdict(topic), "settings": settings[topic.name]} for topic in topics])
 
 
 async def describe_topic(request: Request) -> Response:
@@ -17,7 +29,8 @@ async def describe_topic(request: Request) -> Response:
 
 
 async def list_queues(request: Request) -> Response:
-    return json_reply(await client_of(request).list_queues())
+    lb, name = client_of(request), request.query_params.get("queue")
+    return json_reply(await lb.list_queues() if name is None else [await lb.describe_queue(name)])
 
 
 ROUTES = [

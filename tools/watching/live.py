@@ -59,7 +59,7 @@ async def _draw(screen: Screen) -> None:
 async def _until_quit() -> None:
     while True:
         await trio.lowlevel.wait_readable(sys.stdin)
-        keys = os.read(sys.stdin.fileno(), 1024)  # noqa: ASYNC232 - it is readable.
+        keys = os.read(sys.stdin.fileno(), 1024)
         if not keys or b"q" in keys.lower():
             return
 
