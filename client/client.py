@@ -1,5 +1,6 @@
 """The client's front door: `connect`, and the object that it gives."""
 
+import os
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
@@ -14,6 +15,7 @@ from logbroker.client.cluster import Cluster, TopicPartition, checked_name
 from logbroker.client.connection import Dial, parse_addresses
 from logbroker.client.consumer import Consumer, GroupProtocol, Joining, Picking, open_consumer
 from logbroker.client.errors import BrokerError
+from logbroker.client.fallback.plan import make_plan
 from logbroker.client.groups import GroupInfo, GroupSummary, OffsetChange
 from logbroker.client.membership.contract import Timeouts
 from logbroker.client.pool import Pool
@@ -48,10 +50,24 @@ class Client:
         return ",".join(map(str, self._cluster.bootstrap))
 
     def producer(
-        self, *, encoding: Encoding = "cbor", compression: Compression = "lz4", buffer_bytes: int = 32 * 2**20
+        self,
+        *,
+        encoding: Encoding = "cbor",
+        compression: Compression = "lz4",
+        buffer_bytes: int = 32 * 2**20,
+        standby: str | None = None,
+        spool: str | os.PathLike[str] | None = None,
+        spool_bytes: int = 2**30,
+        backfill: str | Mapping[str, str] | None = None,
+        fall_back_after: Duration = 2,
     ) -> AbstractAsyncContextManager[Producer]:
-        """Leaving the block waits for every record, and raises DeliveryError if any was not stored."""
-        return open_producer(self._cluster, encoding, compression, buffer_bytes)
+        """Leaving the block waits for every record, and raises DeliveryError if any was not stored.
+
+        While the cluster is full, or has been away for `fall_back_after`, records go to the `standby` cluster, or else
+        to the folder `spool`. From there they are sent later, to their own topic or to the `backfill` topic.
+        """
+        plan = make_plan(self._cluster, standby, spool, spool_bytes, backfill, fall_back_after)
+        return open_producer(self._cluster, encoding, compression, buffer_bytes, plan)
 
     def consumer(
         self,
@@ -272,23 +288,27 @@ def cluster_of(client: Client) -> Cluster:
 
 
 def connect(
-    bootstrap: str = "127.0.0.1:9092", *, client_id: str = "logbroker", timeout: float = 60
+    bootstrap: str = "127.0.0.1:9092", *, client_id: str = "logbroker", timeout: float = 60, offline_ok: bool = False
 ) -> AbstractAsyncContextManager[Client]:
     """Finds the cluster through `host:port[,host:port...]`, and raises UnavailableError at once if none answers.
 
-    From then on, a call that meets trouble keeps trying for `timeout` seconds.
+    From then on, a call that meets trouble keeps trying for `timeout` seconds. With `offline_ok` it asks nothing
+    yet, so that a producer with a spool or a standby can start while the cluster is away.
     """
-    return open_client(bootstrap, trio.open_tcp_stream, client_id, timeout)
+    return open_client(bootstrap, trio.open_tcp_stream, client_id, timeout, offline_ok)
 
 
 @asynccontextmanager
-async def open_client(bootstrap: str, dial: Dial, client_id: str, timeout_s: float) -> AsyncIterator[Client]:
+async def open_client(
+    bootstrap: str, dial: Dial, client_id: str, timeout_s: float, offline_ok: bool = False
+) -> AsyncIterator[Client]:
     """`connect`, over any network."""
     if not timeout_s > 0:
         raise ValueError(f"the time-out must be above 0, not {timeout_s}")
     cluster = Cluster(parse_addresses(bootstrap), dial, checked_name(client_id, "client"), timeout_s)
     try:
-        await cluster.refresh([])
+        if not offline_ok:
+            await cluster.refresh([])
         async with plain_nursery() as nursery:
             with closing(Backstage(nursery)) as backstage:
                 yield Client(cluster, Shared(cluster, Pool(dial, client_id, timeout_s), backstage))

@@ -55,6 +55,8 @@ class Cluster:
 
     def __init__(self, bootstrap: Sequence[Address], dial: Dial, client_id: str, timeout_s: float) -> None:
         self.timeout_s = timeout_s
+        self._dial = dial
+        self._client_id = client_id
         self._pool = Pool(dial, client_id, timeout_s)
         self.call = self._pool.call
         self.sit_out_throttle = self._pool.sit_out_throttle
@@ -82,6 +84,10 @@ class Cluster:
     def broker_timeout_ms(self) -> int:
         """For a request's own time-out: short enough that the broker's verdict arrives before we hang up."""
         return int(self._pool.request_timeout_s * 800)
+
+    def another(self, bootstrap: Sequence[Address]) -> "Cluster":
+        """As this client would see it. The caller closes it."""
+        return Cluster(bootstrap, self._dial, self._client_id, self.timeout_s)
 
     async def retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         return await retry(attempt, self.timeout_s, self.change_informant)

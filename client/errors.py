@@ -48,6 +48,10 @@ class RefusedError(DeliveryError):
         self.retry_after = retry_after
 
 
+class SpoolError(LogbrokerError):
+    """The spool is in use, full, damaged or of a newer format, or its disk has failed."""
+
+
 class TurnedAwayError(BrokerError):
     """A broker's answer to one attempt, and so the cause of a RefusedError."""
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import deque
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 import trio
@@ -16,7 +16,9 @@ from logbroker.wire.schema import NewRecord
 
 MAX_BATCH_BYTES = 1_000_000
 """Before compression; just under a topic's default `max.message.bytes`."""
-_SEQUENCES = 2**31
+SEQUENCES = 2**31
+
+Where: TypeAlias = Literal["cluster", "standby", "spool"]
 
 
 class Identity(NamedTuple):
@@ -25,11 +27,21 @@ class Identity(NamedTuple):
 
 
 class Stored(msgspec.Struct, frozen=True):
-    """Where a record is."""
+    """Where a record is. In the spool it has no partition or offset yet, and both are -1."""
 
     topic: str
     partition: int
     offset: int
+    where: Where = "cluster"
+
+
+class Settling(Protocol):
+    """Records that were queued together."""
+
+    watched: bool
+    settled: trio.Event
+
+    def outcome(self, index: int) -> Stored | DeliveryError: ...
 
 
 class Batch:
@@ -44,11 +56,17 @@ class Batch:
         self.parts: list[tuple[int, int | DeliveryError]] = []
         """For each settled part, the index of its first record, and that record's offset or why it has none."""
 
+    def outcome(self, index: int) -> Stored | DeliveryError:
+        first, outcome = self.parts[bisect_right(self.parts, index, key=lambda part: part[0]) - 1]
+        if isinstance(outcome, DeliveryError):
+            return outcome
+        return Stored(*self.partition, outcome + index - first if outcome >= 0 else -1)
+
 
 class Receipt(msgspec.Struct, gc=False, eq=False):
     """The promise of an answer about one record."""
 
-    _batch: Batch
+    _batch: Settling
     _index: int
 
     async def wait(self) -> Stored:
@@ -58,11 +76,9 @@ class Receipt(msgspec.Struct, gc=False, eq=False):
         return self._outcome()
 
     def _outcome(self) -> Stored:
-        batch = self._batch
-        first, outcome = batch.parts[bisect_right(batch.parts, self._index, key=lambda part: part[0]) - 1]
-        if isinstance(outcome, DeliveryError):
+        if isinstance(outcome := self._batch.outcome(self._index), DeliveryError):
             raise undelivered(str(outcome), outcome.in_doubt, outcome.__cause__)
-        return Stored(*batch.partition, outcome + self._index - first if outcome >= 0 else -1)
+        return outcome
 
 
 def outcome_at_hand(receipt: Receipt) -> Stored | None:
@@ -87,7 +103,7 @@ class Outbox(Lane):
         """Whether an earlier attempt may have stored the part in flight."""
         self._sequence = 0
         self._start = 0
-        self._max_records = _SEQUENCES
+        self._max_records = SEQUENCES
         self._encoded: bytearray | None = None
 
     @property
@@ -124,19 +140,19 @@ class Outbox(Lane):
     def settle(self, outcome: int | DeliveryError) -> tuple[int, int]:
         """Ends the oldest part with its offset or error. Returns its record count, and the buffer bytes now free."""
         if self.in_doubt and isinstance(outcome, DeliveryError):
-            self._max_records = _SEQUENCES  # The attempt in doubt may have been a larger part than this.
+            self._max_records = SEQUENCES  # The attempt in doubt may have been a larger part than this.
         batch, count = self.batches[0], self._part_count
         batch.parts.append((self._start, outcome))
         if isinstance(outcome, int):
-            self._sequence = (self._sequence + count) % _SEQUENCES
+            self._sequence = (self._sequence + count) % SEQUENCES
         self._start += count
-        self._max_records = min(2 * self._max_records, _SEQUENCES)
+        self._max_records = min(2 * self._max_records, SEQUENCES)
         self._encoded, self.in_doubt = None, False
         if self._start < len(batch.records):
             return count, 0
         if self.batches.popleft() is self.open:
             self.open = None
-        self._start, self._max_records = 0, _SEQUENCES
+        self._start, self._max_records = 0, SEQUENCES
         batch.records = []  # Receipts may outlive it by far.
         batch.settled.set()
         return count, batch.size_bytes

@@ -1,37 +1,30 @@
 """Writing records."""
 
-import random
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+import math
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime
-from functools import partial
-from time import time_ns
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import trio
 from trio import current_time
 
 from logbroker.client import values
-from logbroker.client.background import YIELD_EVERY_S, finishing, in_background, report_beside
+from logbroker.client.background import YIELD_EVERY_S, finishing, report_beside
 from logbroker.client.cluster import Cluster
-from logbroker.client.errors import undelivered
-from logbroker.client.outbox import MAX_BATCH_BYTES, Batch, Outbox, Receipt
+from logbroker.client.fallback.plan import Plan
+from logbroker.client.intake import DirectIntake, GivenHeaders, Intake
+from logbroker.client.outbox import Receipt
+from logbroker.client.record import SetAside
 from logbroker.client.sender import Sender
-from logbroker.client.times import to_epoch_ms
+from logbroker.client.tally import Tally
+from logbroker.client.times import Duration, to_seconds
 from logbroker.wire.compression import Codec
-from logbroker.wire.kernel import murmur2
-from logbroker.wire.schema import Headers, NewRecord
+
+if TYPE_CHECKING:
+    from logbroker.client.fallback.relay import Relay
 
 Compression: TypeAlias = Literal["none", "gzip", "snappy", "lz4", "zstd"]
-HeaderValue: TypeAlias = str | bytes | None
-GivenHeaders: TypeAlias = Mapping[str, HeaderValue] | Iterable[tuple[str, HeaderValue]]
-Defer: TypeAlias = Callable[[Callable[[], object]], None]
-
-MAX_RECORD_BYTES = 64 * 2**20
-"""A broker hangs up on a far larger request without saying why."""
-_RECORD_OVERHEAD_BYTES = 64
-"""Covers a record's framing and our own `content-type` header."""
-_STICKY_BYTES = 16 * 2**10
 
 
 class Producer:
@@ -40,15 +33,26 @@ class Producer:
     A record leaves as soon as its broker has answered the request before, so batches grow with the load.
     """
 
-    def __init__(self, sender: Sender, encoding: values.Encoding, buffer_bytes: int) -> None:
-        self._sender = sender
-        self._intake = Intake(sender, encoding, buffer_bytes)
+    def __init__(self, tally: Tally, intake: Intake, relay: "Relay | None") -> None:
+        self._tally = tally
+        self._intake = intake
+        self._relay = relay
         self._yield_at = 0.0
 
     @property
     def stored(self) -> int:
         """How many records the broker has acknowledged."""
-        return self._sender.stored
+        return self._tally.stored
+
+    @property
+    def spooled(self) -> int:
+        """How many records wait in the spool, those of earlier runs included."""
+        return self._relay.spooled if self._relay else 0
+
+    @property
+    def set_aside(self) -> int:
+        """How many more the spool keeps because the broker will not store them."""
+        return self._relay.set_aside if self._relay else 0
 
     @trio.lowlevel.enable_ki_protection  # Ctrl-C must not leave a batch half opened.
     async def send(
@@ -74,145 +78,61 @@ class Producer:
         return receipt
 
     async def flush(self) -> None:
-        """Waits for every record sent so far. Raises DeliveryError if any has failed since the last flush."""
-        await trio.lowlevel.checkpoint()
-        await self._sender.drain()
-        if failure := self._sender.take_failure():
-            raise failure
+        """Waits until every record sent so far is stored or spooled.
 
+        Raises DeliveryError if any has failed since the last flush.
+        """
+        await self._tally.flush()
 
-class Intake:
-    """The steps of `send`, kept apart so that a blocking caller can take all but the waiting in its own thread."""
+    async def drain(self, timeout: Duration | None = None) -> None:
+        """Flushes, and waits until the spool is empty. Raises UnavailableError if that outlasts `timeout`.
 
-    def __init__(self, sender: Sender, encoding: values.Encoding, buffer_bytes: int) -> None:
-        self._sender = sender
-        self._encoding = encoding
-        self._buffer_bytes = buffer_bytes
-        self._keyless_bytes: dict[str, int] = {}
+        Raises DeliveryError if the spool holds records that were set aside.
+        """
+        deadline = math.inf if timeout is None else current_time() + to_seconds(timeout, "timeout")
+        await self._tally.flush()
+        if self._relay:
+            await self._relay.until_spool_is_empty(deadline)
 
-    def prepare(
-        self, value: object, key: str | bytes | None, headers: GivenHeaders | None, timestamp: datetime | int | None
-    ) -> tuple[NewRecord, int]:
-        """The record, and the bytes that it takes in the buffer. This changes nothing."""
-        raw, described = (value, ()) if type(value) is bytes else values.encode(value, self._encoding)
-        size = _RECORD_OVERHEAD_BYTES + (len(raw) if raw else 0)
-        if key is not None:
-            key = key.encode() if type(key) is str else _as_bytes(key, "a key")
-            size += len(key)
-        if headers:
-            described = _with_headers(described, headers)
-            size += sum(4 * len(name) + len(content or b"") + 8 for name, content in described)
-        if size > MAX_RECORD_BYTES:
-            raise ValueError(f"a record of {size:,} bytes is over the client's limit of {MAX_RECORD_BYTES:,}")
-        timestamp_ms = time_ns() // 1_000_000 if timestamp is None else _as_epoch_ms(timestamp)
-        return (timestamp_ms, key, raw, described), size
+    async def take_set_aside(self) -> AsyncIterator[SetAside]:
+        """The spooled records that the broker will not store, oldest first, to send again or to drop.
 
-    def try_queue(
-        self, topic: str, record: NewRecord, size: int, partition: int | None, defer: Defer | None = None
-    ) -> Receipt | None:
-        """None if it would have to wait or report. With `defer`, it leaves to that whatever needs the event loop."""
-        sender = self._sender
-        outboxes = sender.outboxes.get(topic)
-        is_full = sender.buffered_bytes + size > self._buffer_bytes and sender.buffered_bytes
-        if outboxes is None or is_full or sender.unheard or sender.closed:
-            return None
-        if partition is None and (key := record[1]) is not None:
-            outbox = outboxes[(murmur2(key) & 0x7FFFFFFF) % len(outboxes)]
-        else:
-            outbox = self._place(topic, outboxes, partition, size)
-        batch = outbox.open
-        if batch is None or batch.size_bytes + size > MAX_BATCH_BYTES:
-            if defer:
-                return self._begin_batch(outbox, record, size, defer)
-            batch = sender.open_batch(outbox)
-        batch.size_bytes += size
-        sender.buffered_bytes += size
-        batch.records.append(record)
-        return Receipt(batch, len(batch.records) - 1)
-
-    async def queue(self, topic: str, record: NewRecord, size: int, partition: int | None) -> Receipt:
-        sender = self._sender
-        await trio.lowlevel.checkpoint()
-        while (receipt := self.try_queue(topic, record, size, partition)) is None:
-            if sender.closed:
-                raise trio.ClosedResourceError("the producer's block has ended")
-            if earlier := sender.unheard:
-                sender.unheard = None
-                raise undelivered(str(earlier), earlier.in_doubt, earlier.__cause__)
-            await (sender.room.park() if topic in sender.outboxes else sender.learn(topic))
-        return receipt
-
-    def _begin_batch(self, outbox: Outbox, record: NewRecord, size: int, defer: Defer) -> Receipt:
-        # Ctrl-C can strike after any call. In this order, it leaves no batch that is empty or never sent.
-        defer(partial(self._sender.offer, outbox))
-        batch = Batch(outbox.partition)
-        batch.records, batch.size_bytes = [record], size
-        self._sender.buffered_bytes += size
-        outbox.open = batch
-        outbox.batches.append(batch)
-        return Receipt(batch, 0)
-
-    def _place(self, topic: str, outboxes: list[Outbox], partition: int | None, size: int) -> Outbox:
-        if partition is not None:
-            if not 0 <= partition < len(outboxes):
-                raise ValueError(f"topic {topic} has partitions 0 to {len(outboxes) - 1}, not {partition}")
-            return outboxes[partition]
-        # Records with no key stay with a partition for a while, which makes for fewer and larger batches.
-        sent = self._keyless_bytes.get(topic) or random.randrange(len(outboxes)) * _STICKY_BYTES
-        self._keyless_bytes[topic] = sent + min(size, _STICKY_BYTES)
-        return outboxes[sent // _STICKY_BYTES % len(outboxes)]
+        They leave the spool a batch at a time, after a flush, once the loop has gone past the batch.
+        """
+        if self._relay:
+            async for record in self._relay.take_set_aside():
+                yield record
 
 
 @asynccontextmanager
 async def open_producer(
-    cluster: Cluster, encoding: values.Encoding, compression: Compression, buffer_bytes: int
+    cluster: Cluster, encoding: values.Encoding, compression: Compression, buffer_bytes: int, plan: Plan | None
 ) -> AsyncIterator[Producer]:
     if encoding not in values.ENCODERS:
         raise ValueError(f"the encoding is cbor or json, not {encoding!r}")
     if compression.upper() not in Codec.__members__:
         raise ValueError(f"the compression is none, gzip, snappy, lz4 or zstd, not {compression!r}")
-    sender = Sender(cluster, Codec[compression.upper()])
+    codec = Codec[compression.upper()]
+    tally: Tally
+    if plan:
+        from logbroker.client.fallback.relay import Relay, RelayIntake  # Late, as it brings SQLite.
+
+        tally = relay = Relay(cluster, codec, plan)
+        producer = Producer(relay, RelayIntake(relay, encoding, buffer_bytes), relay)
+    else:
+        tally = sender = Sender(cluster, codec)
+        producer = Producer(sender, DirectIntake(sender, encoding, buffer_bytes), None)
 
     async def close() -> None:
-        sender.closed = True
-        await sender.drain()
+        tally.closed = True
+        await tally.drain()
 
     try:
-        async with in_background(sender.run), finishing(close):
-            yield Producer(sender, encoding, buffer_bytes)
+        async with tally.running(), finishing(close):
+            yield producer
     except BaseException as error:
-        if failure := sender.abandon():
+        if failure := tally.abandon():
             report_beside(error, failure)
         raise
-    if failure := sender.abandon():
+    if failure := tally.abandon():
         raise failure
-
-
-def _as_bytes(given: object, what: str) -> bytes:
-    if isinstance(given, str):
-        return given.encode()
-    if isinstance(given, bytes | bytearray | memoryview):
-        return bytes(given)
-    raise TypeError(f"{what} is str or bytes, not {type(given).__name__}")
-
-
-def _as_epoch_ms(timestamp: datetime | int) -> int:
-    timestamp_ms = to_epoch_ms(timestamp) if isinstance(timestamp, datetime) else timestamp
-    if not isinstance(timestamp_ms, int):
-        raise TypeError(f"a timestamp is a datetime, or an int of milliseconds, not {type(timestamp).__name__}")
-    if not 0 <= timestamp_ms < 2**63:
-        raise ValueError(f"the timestamp {timestamp} is out of range: Kafka's begin in 1970")
-    return timestamp_ms
-
-
-def _with_headers(described: Headers, given: GivenHeaders) -> Headers:
-    """The caller's headers, and ours unless the caller has named a content type."""
-    headers = []
-    for name, content in given.items() if isinstance(given, Mapping) else given:
-        if not isinstance(name, str):
-            raise TypeError(f"a header's name is a str, not {type(name).__name__}")
-        name.encode()  # A lone surrogate must fail here, not in the batch that it would share with others.
-        if name.lower() == values.CONTENT_TYPE:
-            described = ()
-        headers.append((name, None if content is None else _as_bytes(content, "a header's value")))
-    return (*described, *headers)

@@ -42,3 +42,9 @@ class Record(msgspec.Struct, dict=True):
             return values.decode(self.raw_value, self.headers)
         except ValueError as error:
             raise DecodeError(self.topic, self.partition, self.offset, str(error)) from error
+
+
+class SetAside(Record):
+    """A spooled record that the broker will not store. `offset` is -1, as is `partition` unless one was named."""
+
+    reason: str

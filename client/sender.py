@@ -1,9 +1,10 @@
-"""The producer's background half: it empties the outboxes, and keeps count of what became of each record."""
+"""The producer's background half: it empties the outboxes."""
 
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 
 import trio
 
+from logbroker.client.background import in_background
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic
 from logbroker.client.connection import Address, NotSentError
 from logbroker.client.dispatch import Dispatcher
@@ -16,9 +17,9 @@ from logbroker.client.errors import (
     check,
     has_code,
     refusal,
-    undelivered,
 )
 from logbroker.client.outbox import Batch, Identity, Outbox
+from logbroker.client.tally import Tally, not_stored
 from logbroker.client.topics import await_topic
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode
@@ -27,21 +28,16 @@ from logbroker.wire.refusal import read_refusal
 
 MAX_REQUEST_BYTES = 4 * 2**20
 METADATA_MAX_AGE_S = 30.0
-_ACKS_ALL = -1
-_ABOUT_SOME_RECORDS = (ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE)
-_SEQUENCE_UNKNOWN = (ErrorCode.UNKNOWN_PRODUCER_ID, ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER)
+ACKS_ALL = -1
+ABOUT_SOME_RECORDS = (ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE)
+SEQUENCE_UNKNOWN = (ErrorCode.UNKNOWN_PRODUCER_ID, ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER)
 
 
-class Sender:
+class Sender(Tally):
     def __init__(self, cluster: Cluster, codec: Codec, topics_apart: bool = False, retry_refusals: bool = True) -> None:
+        super().__init__()
         self.outboxes: dict[str, list[Outbox]] = {}
         """Where new records go: each known topic's, by partition."""
-        self.buffered_bytes = 0
-        self.room = trio.lowlevel.ParkingLot()
-        self.closed = False
-        self.stored = 0
-        self.unheard: DeliveryError | None = None
-        """A failure for which no receipt was waiting."""
         self._every_outbox: dict[TopicPartition, Outbox] = {}
         self._cluster = cluster
         self._codec = codec
@@ -49,9 +45,9 @@ class Sender:
         self._dispatcher = Dispatcher(cluster, self._produce, self._give_up, topics_apart)
         self.offer = self._dispatcher.offer
         self._identity: Identity | None = None
-        self._first_failure: DeliveryError | None = None
-        self._failed = 0
-        self._any_in_doubt = False
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return in_background(self.run)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -74,27 +70,13 @@ class Sender:
         return batch
 
     async def drain(self) -> None:
-        """Waits until each record queued so far is stored or has failed."""
         for batch in [box.batches[-1] for box in self._every_outbox.values() if box.batches]:
             await batch.settled.wait()
 
     def abandon(self) -> DeliveryError | None:
-        """Fails all that is left, once `run` has ended, and returns what `take_failure` would."""
         for outbox in self._every_outbox.values():
             self._give_up(outbox, UnavailableError("the producer was closed first"))
         return self.take_failure()
-
-    def take_failure(self) -> DeliveryError | None:
-        """One error for all the records that have failed since the last call."""
-        if (first := self._first_failure) is None:
-            return None
-        count = self._failed
-        verdict = "may not have been stored" if self._any_in_doubt else f"{'was' if count == 1 else 'were'} not stored"
-        message = f"{count:,} record{'s' * (count > 1)} {verdict}: {first.__cause__}"
-        error = undelivered(message, self._any_in_doubt, first.__cause__)
-        self._first_failure = self.unheard = None
-        self._failed, self._any_in_doubt = 0, False
-        return error
 
     def _add_outboxes(self, topic: str, count: int) -> None:
         outboxes = self.outboxes.setdefault(topic, [])
@@ -113,7 +95,7 @@ class Sender:
             if (size := size + len(records)) >= MAX_REQUEST_BYTES:
                 break
         topics = [ProduceRequest.Topic(name, partition_data=data) for name, data in by_topic(parts)]
-        request = ProduceRequest(acks=_ACKS_ALL, timeout_ms=self._cluster.broker_timeout_ms, topic_data=topics)
+        request = ProduceRequest(acks=ACKS_ALL, timeout_ms=self._cluster.broker_timeout_ms, topic_data=topics)
         try:
             reply = await self._cluster.call_leader(leader, sent, request)
         except BaseException as error:
@@ -137,7 +119,7 @@ class Sender:
         """Acts on the leader's answer. Returns an error that is for the dispatcher to retry."""
         code = answer.error_code
         if code in (ErrorCode.NONE, ErrorCode.DUPLICATE_SEQUENCE_NUMBER):
-            self._settle(outbox, -1 if code else answer.base_offset)
+            self.stored += self._settle(outbox, -1 if code else answer.base_offset)
             return None
         if said := read_refusal(code, answer.error_message):
             turned_away = TurnedAwayError(str(outbox.partition), said)
@@ -149,11 +131,11 @@ class Sender:
         if error.retriable:
             outbox.in_doubt |= not has_code(error, *MISSING_TOPIC)
             return error
-        if code in _SEQUENCE_UNKNOWN and not outbox.in_doubt:
+        if code in SEQUENCE_UNKNOWN and not outbox.in_doubt:
             # The broker has forgotten us, as it does after a long silence. A new identity cannot duplicate this part.
             self._retire_identity(outbox)
             return UnavailableError(str(error))
-        if not ((code in _ABOUT_SOME_RECORDS or answer.record_errors) and outbox.split()):
+        if not ((code in ABOUT_SOME_RECORDS or answer.record_errors) and outbox.split()):
             outbox.in_doubt |= code == ErrorCode.UNKNOWN_SERVER_ERROR
             self._fail(outbox, error)
         return None
@@ -165,27 +147,18 @@ class Sender:
             self._fail(outbox, cause)
 
     def _fail(self, outbox: Outbox, cause: LogbrokerError) -> None:
-        verdict = "may not have been stored" if outbox.in_doubt else "was not stored"
-        error = undelivered(f"a record {verdict}: {cause}", outbox.in_doubt, cause)
-        self._first_failure = self._first_failure or error
-        if not outbox.batches[0].watched:
-            self.unheard = self.unheard or error
+        error, watched = not_stored(cause, outbox.in_doubt), outbox.batches[0].watched
         if outbox.in_doubt:
             # Were the sequence used again, the broker could take the next part for a repeat of this one.
-            self._any_in_doubt = True
             self._retire_identity(outbox)
-        self._settle(outbox, error)
+        self.note_failure(error, self._settle(outbox, error), watched)
 
     def _retire_identity(self, outbox: Outbox) -> None:
         if outbox.identity == self._identity:
             self._identity = None
         outbox.forget_identity()
 
-    def _settle(self, outbox: Outbox, outcome: int | DeliveryError) -> None:
+    def _settle(self, outbox: Outbox, outcome: int | DeliveryError) -> int:
         count, freed_bytes = outbox.settle(outcome)
-        if isinstance(outcome, int):
-            self.stored += count
-        else:
-            self._failed += count
-        self.buffered_bytes -= freed_bytes
-        self.room.unpark_all()
+        self.free(freed_bytes)
+        return count

@@ -44,6 +44,8 @@ __all__ = [
     "RefusedError",
     "Reject",
     "Replay",
+    "SetAside",
+    "SpoolError",
     "Stored",
     "Ticket",
     "TopicInfo",
@@ -67,6 +69,7 @@ if TYPE_CHECKING:
         OffsetOutOfRangeError,
         RefusedError,
         Reject,
+        SpoolError,
         UnavailableError,
     )
     from logbroker.client.groups import GroupInfo, GroupOffset, GroupSummary, MemberInfo, OffsetChange
@@ -76,7 +79,7 @@ if TYPE_CHECKING:
     from logbroker.client.queues.dead import DeadLetter, Origin
     from logbroker.client.queues.job import Job
     from logbroker.client.queues.queue import Queue, Ticket
-    from logbroker.client.record import Record
+    from logbroker.client.record import Record, SetAside
     from logbroker.client.replay import Replay
     from logbroker.client.topics import PartitionInfo, TopicInfo, TopicSummary
     from logbroker.in_process import embedded

@@ -11,8 +11,8 @@ from typing import Self, TypeVar
 
 from logbroker import in_process
 from logbroker.client import client, consumer, inbox, outbox, producer, replay
+from logbroker.client.intake import GivenHeaders
 from logbroker.client.outbox import Stored
-from logbroker.client.producer import GivenHeaders
 from logbroker.client.queues import queue
 from logbroker.client.queues.fan_out import in_chunks
 from logbroker.client.record import Record
@@ -39,7 +39,11 @@ class Producer(Twin[producer.Producer]):
     """Stores each record once, and in order within its partition. Any number of threads may share it."""
 
     stored = Shown[int]()
+    spooled = Shown[int]()
+    set_aside = Shown[int]()
     flush = waited(producer.Producer.flush)
+    drain = waited(producer.Producer.drain)
+    take_set_aside = iterated(producer.Producer.take_set_aside)
 
     def send(
         self,

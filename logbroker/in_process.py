@@ -30,6 +30,7 @@ def embedded(
     no_auth: bool = False,
     client_id: str = "logbroker",
     timeout: float = 60,
+    offline_ok: bool = False,
 ) -> AbstractAsyncContextManager[Client]:
     """`connect`, to a broker that runs in this process for the length of the block and keeps its data in `path`.
 
@@ -43,12 +44,12 @@ def embedded(
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise ValueError(f"{os.fspath(path)!r} cannot be the path of a data folder")
     # Absolute, as the program may change its working folder.
-    return _open_embedded(Path(path).absolute(), address, no_auth, client_id, timeout)
+    return _open_embedded(Path(path).absolute(), address, no_auth, client_id, timeout, offline_ok)
 
 
 @asynccontextmanager
 async def _open_embedded(
-    folder: Path, listen: Address, no_auth: bool, client_id: str, timeout_s: float
+    folder: Path, listen: Address, no_auth: bool, client_id: str, timeout_s: float, offline_ok: bool
 ) -> AsyncIterator[Client]:
     from logbroker import guest_seams  # Late, as `blocking.connect` needs no broker.
     from logbroker.broker_thread import BrokerThread
@@ -61,12 +62,14 @@ async def _open_embedded(
             await trio.sleep_forever()  # Its failure is on the way.
         host, port = broker.listening
 
-        async def dial(*_: object) -> trio.abc.Stream:
+        async def dial(to_host: str, to_port: int) -> trio.abc.Stream:
+            if (to_host, to_port) != tuple(broker.advertised):  # A producer's standby.
+                return await trio.open_tcp_stream(to_host, to_port)
             if thread.stopped.done() and (failure := thread.stopped.result()):
                 raise LogbrokerError(str(failure))  # Unlike a refused connection, this is not tried again.
             return await trio.open_tcp_stream(_LOOPBACK_OF.get(host, host), port)
 
-        async with open_client(str(broker.advertised), dial, client_id, timeout_s) as client:
+        async with open_client(str(broker.advertised), dial, client_id, timeout_s, offline_ok) as client:
             yield client
 
 

@@ -7,8 +7,8 @@ import trio
 from logbroker.client import values
 from logbroker.client.background import Backstage
 from logbroker.client.cluster import Cluster
+from logbroker.client.intake import DirectIntake, GivenHeaders
 from logbroker.client.outbox import Receipt, outcome_at_hand
-from logbroker.client.producer import GivenHeaders, Intake
 from logbroker.client.queues.errands import Errands
 from logbroker.client.sender import Sender
 from logbroker.client.times import now_ms
@@ -28,7 +28,7 @@ class Post:
 
     def __init__(self, cluster: Cluster, backstage: Backstage, retry_refusals: bool = True) -> None:
         self._sender = Sender(cluster, Codec.LZ4, topics_apart=True, retry_refusals=retry_refusals)
-        self._intakes = {encoding: Intake(self._sender, encoding, _BUFFER_BYTES) for encoding in values.ENCODERS}
+        self._intakes = {encoding: DirectIntake(self._sender, encoding, _BUFFER_BYTES) for encoding in values.ENCODERS}
         self._backstage = backstage
         self._errands = Errands()
         self._is_started = False

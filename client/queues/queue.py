@@ -11,8 +11,8 @@ import trio
 from logbroker.client import values
 from logbroker.client.cluster import Cluster
 from logbroker.client.errors import CallTimeoutError
+from logbroker.client.intake import GivenHeaders
 from logbroker.client.outbox import Stored
-from logbroker.client.producer import GivenHeaders
 from logbroker.client.queues import dead
 from logbroker.client.queues.calling import replies_topic
 from logbroker.client.queues.crew import Crew
