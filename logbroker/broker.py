@@ -37,6 +37,7 @@ from logbroker.server import table
 from logbroker.server.admin import internal_topics
 from logbroker.server.call import Services
 from logbroker.server.listener import Server
+from logbroker.server.meters import Meters
 from logbroker.server.network import Address, Bound, Network, TcpNetwork
 from logbroker.wire.errors import KafkaError
 
@@ -167,7 +168,9 @@ class _Parts:
         queues = Queues(cluster, self._replicas, switchboard, seams.wall_clock)
         self._lag = LagService(cluster, self._replicas, switchboard, groups, queues, seams.wall_clock)
         producer_ids = ProducerIdSource(cluster, seams.wall_clock)
-        self._services = Services(cluster, self._replicas, switchboard, groups, queues, producer_ids, table.ROUTES)
+        self._services = Services(
+            cluster, self._replicas, switchboard, groups, queues, producer_ids, table.ROUTES, Meters()
+        )
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()
 

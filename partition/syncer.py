@@ -7,6 +7,7 @@ import trio
 
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.writer import SyncJob
+from logbroker.wire.figures import Latencies
 
 _MAX_LEASED_SHARE = 0.75
 
@@ -32,6 +33,8 @@ class Syncer:
     """Logs whose replies wait for the sync have a lane of their own, free of the others' long flushes."""
 
     def __init__(self, files: OpenFiles) -> None:
+        self.latencies = Latencies()
+        """Of the rounds that replies wait for."""
         self._files = files
         self._awaited, self._background = self._lanes = _Lane(), _Lane()
         self._round_ended = trio.lowlevel.ParkingLot()
@@ -77,8 +80,11 @@ class Syncer:
             for job in jobs.values():
                 job.run()
 
+        began = trio.current_time()
         with trio.CancelScope(shield=True):
             await self._files.disk.offload(run_jobs)
+        if lane is self._awaited:
+            self.latencies.note(trio.current_time() - began)
         lane.running = {}
         for log, job in jobs.items():
             log.finish_sync(job)

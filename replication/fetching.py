@@ -54,6 +54,8 @@ class Fetcher:
         if len(self._last_turn) > _REMEMBERED_TURNS:
             self._last_turn.clear()
         for part in sorted((part for part in wanted if part.records), key=self._turn_of):
+            assert part.records
+            part.replica.counts.note_out(part.records.next_offset - part.offset, part.records.size)
             self._last_turn[part.replica.log.folder] = next(self._turns)
 
     def _turn_of(self, part: Wanted) -> int:

@@ -22,6 +22,7 @@ from logbroker.replication.progress import Followers, Progress
 from logbroker.replication.read_errors import ReadErrors
 from logbroker.wire.batch import BatchHeader, read_header
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.figures import TopicCounts
 
 T = TypeVar("T")
 
@@ -64,6 +65,8 @@ class Leader:
         self.began = trio.current_time()
         self.cannot_write = False
         """Its disk refused the last write."""
+        self.counts = TopicCounts()
+        """`Replicas` puts the whole topic's here."""
         self.deposed_by: tuple[int, int] | None = None
         self.closed = False
         self.watchers: dict[Callable[[], None], None] = {}
@@ -321,6 +324,7 @@ class Leader:
             self._around.needs_review()
             raise
         self.cannot_write = False
+        self.counts.note_in(header.record_count, len(batch))
         if self.followers.progress:
             self._around.has_news()
         if not self.log.settings.sync_always:

@@ -1,5 +1,6 @@
 """The replicas on this broker. Each takes its role in the same step as the view of the metadata changes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -20,6 +21,7 @@ from logbroker.replication.peer_connection import Dial
 from logbroker.replication.peers import Peers
 from logbroker.replication.replica import Replica
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.figures import TopicCounts
 from logbroker.wire.schema import Uuid
 
 _SETTLE_TIMEOUT_S = 30
@@ -44,6 +46,7 @@ class Replicas:
             cluster, lambda node: Follower(node, cluster, dial, storage.space, self._rewind, self.attention.wake)
         )
         self._cluster = cluster
+        self._counts: defaultdict[Uuid, TopicCounts] = defaultdict(TopicCounts)
         self._feeds: dict[int, Feed] = {}
         self._throttle = Throttle(lambda: int(settings.layers(cluster).value(settings.MOVE_RATE)))
         self._revision = -1
@@ -79,6 +82,10 @@ class Replicas:
 
     def led(self, topic: Topic) -> list[Leader]:
         return [replica.leader for replica in self.of_topic(topic) if replica.leader and not replica.leader.closed]
+
+    def counts_of(self, topic_id: Uuid) -> TopicCounts:
+        """They last as long as the topic, through every change of leader."""
+        return self._counts[topic_id]
 
     def is_offline(self, topic: Topic, index: int) -> bool:
         return (topic.id, index) in self.offline
@@ -148,6 +155,8 @@ class Replicas:
 
     def _observe_partition(self, partition: PartitionId, state: PartitionState | None) -> None:
         replica = self.hosted.get(partition)
+        if state is None and partition.number == 0:
+            self._counts.pop(partition[0], None)
         if replica and state and self._cluster.node_id in state.replicas:
             self._take_role(replica, state)
             if replica.damage:
@@ -168,6 +177,7 @@ class Replicas:
         elif leads:
             around = self._surroundings(replica)
             replica.leader = Leader(self.storage, replica.log, replica.partition.number, state, replica.minimum, around)
+            replica.leader.counts = self.counts_of(replica.partition[0])
             around.has_news()
         # A damaged copy is about to be set aside, and must not be taken into the in-sync set again before that.
         elif replica.following == NOBODY and not replica.damage and state.leader not in (NOBODY, self._cluster.node_id):

@@ -28,6 +28,10 @@ class EtcdStore:
         self._writers = trio.Semaphore(_MAX_WRITERS)
         self._lease: str | None = None
 
+    @property
+    def is_reachable(self) -> bool:
+        return not self._watch.is_away
+
     async def load(self) -> Changes:
         return await self._watch.load()
 

@@ -24,6 +24,7 @@ _MAX_LINE_BYTES = 64 * 2**20
 class Watch:
     def __init__(self, gateway: Gateway, prefix: bytes) -> None:
         self.revision = 0
+        self.is_away = False
         self._gateway = gateway
         self._prefix = prefix
         self._range = {"key": prefix, "range_end": prefix[:-1] + bytes([prefix[-1] + 1])}
@@ -41,22 +42,21 @@ class Watch:
         return listing
 
     async def next_changes(self) -> Changes:
-        warned = False
         while True:
             try:
                 changes = await (self._catch_up() if self._broken else self._listen())
             except StoreError as error:
                 if self._gateway.verdict:
                     raise self._gateway.verdict from None
-                if self._broken and not warned:
+                if self._broken and not self.is_away:
                     logger.warning("etcd is away, so nothing can be elected or created: %s", error)
-                    warned = True
+                    self.is_away = True
                 self._broken = True
                 await trio.sleep(_RETRY_S)
                 continue
-            if warned:
+            if self.is_away:
                 logger.info("etcd is back")
-            warned = self._broken = False
+            self.is_away = self._broken = False
             if changes.revision > self.revision:
                 self._note(changes)
                 return changes

@@ -40,6 +40,8 @@ def _checksum(rows: Iterable[tuple[str, bytes, int]]) -> int:
 class SqliteStore:
     """Held keys live only in memory, so that a broker can start on a full disk."""
 
+    is_reachable = True
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database: sqlite3.Connection | None = None

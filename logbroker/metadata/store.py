@@ -42,6 +42,10 @@ class CannotServe(Exception):
 class Store(Protocol):
     """Every call but `next_changes` and `keep_held` ends within a few seconds, if need be with StoreError."""
 
+    @property
+    def is_reachable(self) -> bool:
+        """As far as `next_changes` has found."""
+
     async def load(self) -> Changes:
         """Everything that the store holds, as of now. Call it before anything else."""
 

@@ -14,6 +14,7 @@ from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
+from logbroker.server.meters import Meters
 from logbroker.server.refusals import Refusals
 from logbroker.wire.batch import MAX_BATCH_BYTES
 from logbroker.wire.own import OwnCall, OwnResponse, respond
@@ -36,6 +37,7 @@ class Services(NamedTuple):
     queues: Queues
     producer_ids: ProducerIdSource
     routes: Sequence["Route"]
+    meters: Meters
 
 
 @dataclass(slots=True)
@@ -48,6 +50,7 @@ class Call:
     queues: Queues
     producer_ids: ProducerIdSource
     routes: Sequence["Route"]
+    meters: Meters
     # Of the connection:
     client_host: str
     fetcher: Fetcher

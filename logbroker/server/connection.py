@@ -11,10 +11,12 @@ from logbroker.server import table
 from logbroker.server.call import Call, Disconnect, Later, Route
 from logbroker.server.incoming import FrameReader, RequestMemory
 from logbroker.server.link import Link
+from logbroker.server.meters import Meters
 from logbroker.server.outgoing import send_parts
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.frames import RequestHeader, read_request, read_request_header, write_response
+from logbroker.wire.messages.produce import ProduceRequest
 from logbroker.wire.schema import Message
 
 logger = logging.getLogger(__name__)
@@ -29,15 +31,18 @@ class _Reply(NamedTuple):
     version: int
     correlation_id: int
     request_bytes: int
+    read_at: float
     outcome: Message | Later[Message]
 
 
 class Connection:
-    def __init__(self, link: Link, memory: RequestMemory, new_call: Callable[[str, int], Call]) -> None:
+    def __init__(self, link: Link, memory: RequestMemory, meters: Meters, new_call: Callable[[str, int], Call]) -> None:
         self.reading_ended = trio.Event()
         self._link = link
         self._frames = FrameReader(link, memory)
+        self._meters = meters
         self._new_call = new_call
+        self._client_id: str | None = None
         self._replies: deque[_Reply] = deque()
         self._unanswered_bytes = 0
         self._reply_queued = trio.lowlevel.ParkingLot()
@@ -81,14 +86,16 @@ class Connection:
 
     async def _take(self, frame: memoryview) -> None:
         header = read_request_header(frame)
+        self._client_id, read_at = header.client_id, trio.current_time()
         route = table.route_for(header)
+        self._meters.requests[header.key] += 1
         while not self._has_room(route):
             await self._reply_sent.park()
         self._in_handler = True
         version, outcome = await self._handle(route, header, frame)
         self._in_handler, self._active_at = False, trio.current_time()
         if outcome is not None:
-            self._replies.append(_Reply(route, version, header.correlation_id, len(frame), outcome))
+            self._replies.append(_Reply(route, version, header.correlation_id, len(frame), read_at, outcome))
             self._unanswered_bytes += len(frame)
             self._reply_queued.unpark()
 
@@ -130,15 +137,17 @@ class Connection:
         except KafkaError as error:
             response = table.refusal(reply.route, error)
         self._awaiting_outcome, self._active_at = False, trio.current_time()
+        if reply.route.request_type is ProduceRequest:
+            self._meters.produce.note(self._active_at - reply.read_at)
         api = reply.route.request_type.api
         await send_parts(self._link, write_response(api, reply.version, reply.correlation_id, response))
 
     def _report(self, error: Exception) -> None:
+        host = self._link.peer_host
+        facts = {"host": host, "client": self._client_id and self._client_id[:255]}
         if isinstance(error, Disconnect | MalformedMessage):
-            logger.warning("closing the connection from %s: %s", self._link.peer_host, error)
+            logger.warning("closing the connection from %s: %s", host, error, extra=facts)
         elif isinstance(error, trio.BrokenResourceError | ConnectionError | FileNotFoundError):
-            logger.debug("lost the connection from %s: %r", self._link.peer_host, error)
+            logger.debug("lost the connection from %s: %r", host, error, extra=facts)
         else:
-            logger.error(
-                "closing the connection from %s after an unexpected error", self._link.peer_host, exc_info=error
-            )
+            logger.error("closing the connection from %s after an unexpected error", host, exc_info=error, extra=facts)

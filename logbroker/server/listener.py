@@ -81,8 +81,9 @@ class Server:
                 fetcher, peer = Fetcher(services.replicas.storage), PeerSession(services.cluster, services.replicas)
                 presence = Presence()
                 new_call = partial(Call, *services, link.peer_host, fetcher, Refusals(), peer, presence)
-                connection = Connection(link, self._memory, new_call)
+                connection = Connection(link, self._memory, services.meters, new_call)
                 self._connections[connection] = fetcher, presence
+                services.meters.connections += 1
                 connections.start_soon(self._serve, connection, link, peer, presence)
 
     async def _serve(self, connection: Connection, link: Link, peer: PeerSession, presence: Presence) -> None:
@@ -95,6 +96,7 @@ class Server:
             await link.linger()
         finally:
             del self._connections[connection]
+            self._services.meters.connections -= 1
             self._connection_ended.unpark_all()
             await trio.aclose_forcefully(link.stream)
 

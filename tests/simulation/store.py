@@ -61,6 +61,8 @@ class StoreServer:
 
 
 class MemoryStore:
+    is_reachable = True
+
     def __init__(self, server, host):
         self._server = server
         self._host = host

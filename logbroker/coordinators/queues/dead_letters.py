@@ -48,9 +48,16 @@ class Undertaker:
             covered.append(part)
         if letters:
             await self._append(queue, source, letters)
+            self._count(queue, source, len(letters))
         for run in covered:
             jobs.note_buried(run.first, run.last)
         source.mark()
+
+    def _count(self, queue: Queue, source: Source, letters: int) -> None:
+        counts = source.leader.counts.dead_letters
+        for name in counts.keys() - self._cluster.queues.keys():
+            del counts[name]
+        counts[queue.name] = counts.get(queue.name, 0) + letters
 
     def _letter(self, queue: Queue, source: Source, run: Run, offset: int, record: NewRecord) -> NewRecord:
         timestamp_ms, key, value, headers = record

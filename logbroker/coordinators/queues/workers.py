@@ -111,6 +111,8 @@ class Take:
             self.abandon()
         for delivery in stored:
             delivery.parts.sort(key=lambda part: part[0].first)
+            for run, batch in delivery.parts:
+                delivery.source.leader.counts.note_out(run.size, len(batch))
         return stored
 
     def abandon(self) -> None:

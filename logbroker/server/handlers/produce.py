@@ -51,6 +51,7 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
                 replica, next_offset = await _append(call, request, topic, partition, answer)
             except KafkaError as error:
                 _refuse(answer, refusal := error)
+                _count_refusal(call, topic, partition.index, error)
                 _hint(call, topic, answer, response)
             else:
                 if (replica.safe_offset if request.acks == 1 else replica.high_watermark) < next_offset:
@@ -124,6 +125,11 @@ async def _once_committed(
         except KafkaError as error:
             _refuse(answer, error)
     return response
+
+
+def _count_refusal(call: Call, asked: ProduceRequest.Topic, index: int, error: KafkaError) -> None:
+    if topic := call.cluster.topics_by_id.get(asked.topic_id) or call.cluster.topics.get(asked.name):
+        call.meters.note_refused(call.replicas.counts_of(topic.id), error, topic.name, index, call.client_id)
 
 
 def _hint(
