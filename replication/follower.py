@@ -207,9 +207,8 @@ class Follower:
                 log.append_copies(data, answer.leader_epoch, answer.arrivals, answer.starts_segment)
             except KafkaError as error:
                 if not replica.is_stalled:
-                    logger.error(
-                        "%s cannot copy from broker %d, and will try again: %s", replica.title, self.node, error
-                    )
+                    text = "%s cannot copy from broker %d, and will try again: %s"
+                    logger.error(text, replica.title, self.node, error, extra=replica.facts | {"broker": self.node})
                 replica.is_stalled = True
                 self._chores.start_soon(self._report_later, replica)
                 return

@@ -149,7 +149,8 @@ class Hosting:
                 continue
             replicas.offline[partition] = log
             if str(log) != str(earlier):
-                logger.error("%s is offline here, and its files are left as they are: %s", title, log)
+                facts = {"topic": topic.name, "partition": partition.number}
+                logger.error("%s is offline here, and its files are left as they are: %s", title, log, extra=facts)
             self._try_again(partition)
         for partition in partitions:
             if cause := replicas.offline.get(partition):

@@ -35,6 +35,11 @@ class Replica:
             self.leader.reconsider(self.minimum)
 
     @property
+    def facts(self) -> dict[str, object]:
+        """For a log line's `extra`."""
+        return {"topic": self.title.rpartition("-")[0], "partition": self.partition.number}
+
+    @property
     def minimum(self) -> int:
         return rules.minimum_in_sync(self.state, self.min_in_sync_setting)
 

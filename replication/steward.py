@@ -85,7 +85,7 @@ class Steward:
             self._listening_since = self._now
         if (live := self._replicas.peers.liveness(self._listening_since)) != self._live:
             for node in sorted(live.silent - self._live.silent):
-                logger.warning("broker %d is not answering", node)
+                logger.warning("broker %d is not answering", node, extra={"broker": node})
             self._live = live
             self._attention.urgent |= dict.fromkeys(self._replicas.hosted.values())
             self._attention.wake()
@@ -104,9 +104,10 @@ class Steward:
             self._store_failed_at_revision = self._cluster.revision
             await trio.sleep(TICK_S)
             return
-        examples = {by_key[key][2]: by_key[key][0].title for key in stored}
+        examples = {by_key[key][2]: by_key[key][0] for key in stored}
         for words, count in Counter(by_key[key][2] for key in stored).items():
-            logger.info("%s%s: %s", examples[words], f" and {count - 1} more" if count > 1 else "", words)
+            example, more = examples[words], f" and {count - 1} more" if count > 1 else ""
+            logger.info("%s%s: %s", example.title, more, words, extra=example.facts | {"count": count})
 
     def _store_is_just_back(self) -> bool:
         """If our own entry has lapsed, others' may have for the same reason, and need a moment to return."""

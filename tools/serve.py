@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
 
 _FILE_SETTINGS: dict[str, type] = {
     **dict.fromkeys(("data_dir", "listen", "advertise", "rack", "http", "http_allow_origin", "http_allow_host"), str),
+    **dict.fromkeys(("log_format", "log_level"), str),
     "no_auth": bool,
     "node_id": int,
     **dict.fromkeys(("etcd", "etcd_prefix", "etcd_ca", "etcd_cert", "etcd_key", "etcd_user"), str),
@@ -112,6 +112,12 @@ def serve(
         str | None,
         typer.Option(envvar="LB_ETCD_USER", metavar="NAME", help="Log in to etcd, with LB_ETCD_PASSWORD."),
     ] = None,
+    log_format: Annotated[
+        str, typer.Option(envvar="LB_LOG_FORMAT", metavar="text|json", help="Of the log, which goes to stderr.")
+    ] = "text",
+    log_level: Annotated[
+        str, typer.Option(envvar="LB_LOG_LEVEL", metavar="LEVEL", help="debug, info, warning or error.")
+    ] = "info",
     config: Annotated[
         Path | None,
         typer.Option(
@@ -120,34 +126,39 @@ def serve(
     ] = None,
 ) -> None:
     """Run a broker. SIGTERM or Ctrl-C finishes the writes in flight and stops it."""
-    listen_at = _address("--listen", listen, least_port=0)
-    advertise_as = None if advertise is None else _address("--advertise", advertise, least_port=1)
-    if advertise_as and advertise_as[0] in ("0.0.0.0", "::"):
-        raise typer.BadParameter("clients cannot connect to a wildcard; name this machine", param_hint="--advertise")
-    if not no_auth:
-        _require_loopback("--listen", listen, listen_at[0])
-    web = None
-    if http != "off":
-        http_at = _address("--http", flags.DEFAULT_ADDRESS if http is None else http, least_port=0)
-        if http and not no_auth:
-            _require_loopback("--http", http, http_at[0])
-        known_as = (advertise_as or listen_at)[0]
-        web = flags.http_config(http_at, http is None, http_allow_origin, http_allow_host, known_as)
-    if etcd is not None and node_id is None:
-        raise typer.BadParameter("it needs a --node-id that no other broker has", param_hint="--etcd")
-    if rack is not None and not (rack.isprintable() and 0 < len(rack) < 256):
-        raise typer.BadParameter("it must be 1 to 255 printable characters", param_hint="--rack")
+    from logbroker.tools.logs import logging_to_stderr
 
-    import trio
+    with logging_to_stderr(log_format, log_level):
+        listen_at = _address("--listen", listen, least_port=0)
+        advertise_as = None if advertise is None else _address("--advertise", advertise, least_port=1)
+        if advertise_as and advertise_as[0] in ("0.0.0.0", "::"):
+            raise typer.BadParameter(
+                "clients cannot connect to a wildcard; name this machine", param_hint="--advertise"
+            )
+        if not no_auth:
+            _require_loopback("--listen", listen, listen_at[0])
+        web = None
+        if http != "off":
+            http_at = _address("--http", flags.DEFAULT_ADDRESS if http is None else http, least_port=0)
+            if http and not no_auth:
+                _require_loopback("--http", http, http_at[0])
+            known_as = (advertise_as or listen_at)[0]
+            web = flags.http_config(http_at, http is None, http_allow_origin, http_allow_host, known_as)
+        if etcd is not None and node_id is None:
+            raise typer.BadParameter("it needs a --node-id that no other broker has", param_hint="--etcd")
+        if rack is not None and not (rack.isprintable() and 0 < len(rack) < 256):
+            raise typer.BadParameter("it must be 1 to 255 printable characters", param_hint="--rack")
 
-    from logbroker.broker import Config
-    from logbroker.server.network import Address
+        import trio
 
-    seams = _seams(etcd, etcd_prefix, etcd_ca, etcd_cert, etcd_key, etcd_user)
-    advertised = Address(*advertise_as) if advertise_as else None
-    _prepare_process()
-    broker = Config(data_dir, Address(*listen_at), advertised, 1 if node_id is None else node_id, rack)
-    trio.run(_run, broker, seams, web)
+        from logbroker.broker import Config
+        from logbroker.server.network import Address
+
+        seams = _seams(etcd, etcd_prefix, etcd_ca, etcd_cert, etcd_key, etcd_user)
+        advertised = Address(*advertise_as) if advertise_as else None
+        _raise_file_limit()
+        broker = Config(data_dir, Address(*listen_at), advertised, 1 if node_id is None else node_id, rack)
+        trio.run(_run, broker, seams, web)
 
 
 def _seams(
@@ -189,20 +200,9 @@ def _require_loopback(flag: str, address: str, host: str) -> None:
     raise Failure(f"will not listen on {address}: it is beyond loopback, and nobody would need to log in", advice)
 
 
-def _prepare_process() -> None:
-    import logging
+def _raise_file_limit() -> None:
     import resource
 
-    from logbroker.tools.terminal import printable
-
-    class OneLine(logging.Formatter):
-        def formatMessage(self, record: logging.LogRecord) -> str:
-            return printable(super().formatMessage(record))  # Messages quote what clients sent.
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
-    logging.getLogger("httpx").setLevel(logging.WARNING)  # It would tell of every request.
     with suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
@@ -238,10 +238,11 @@ async def _run(config: "Config", seams: "Seams", web: flags.HttpConfig | None) -
     from logbroker.broker import open_broker
     from logbroker.metadata.store import CannotServe
     from logbroker.tools.http.door import LocalBroker
+    from logbroker.tools.logs import announce
     from logbroker.wire import kernel
 
     if not kernel.COMPILED:
-        _say("running on the slow path: there is no compiled kernel. Install a C compiler, then logbroker again.")
+        announce("running on the slow path: there is no compiled kernel. Install a C compiler, then logbroker again.")
     started, told_to_stop = trio.Event(), trio.Event()
     config, door, about_http = await _open_door(config, web)
 
@@ -262,16 +263,13 @@ async def _run(config: "Config", seams: "Seams", web: flags.HttpConfig | None) -
                     gc.freeze()  # The collector need never walk what start-up built.
                     if door:
                         door.admit(LocalBroker(broker.listening, broker.advertised))
-                    _say(f"logbroker is listening on {broker.listening} with its data in {config.data_dir}{about_http}")
+                    announce(
+                        f"logbroker is listening on {broker.listening} with its data in {config.data_dir}{about_http}"
+                    )
                     await told_to_stop.wait()
                     if door:
                         await door.drain()
             except CannotServe as error:
                 raise Failure(str(error), error.advice) from None
             nursery.cancel_scope.cancel()
-    _say("stopped")
-
-
-def _say(text: str) -> None:
-    with suppress(OSError):  # The log may be on the very disk that is full.
-        print(text, file=sys.stderr, flush=True)
+    announce("stopped")

@@ -135,7 +135,9 @@ class Shard(Generic[MachineT]):
         try:
             self.submit(name, event, Reply())
         except Exception:
-            logger.exception("the time-outs of %r failed; it goes back to its stored state", name)
+            logger.exception(
+                "the time-outs of %r failed; it goes back to its stored state", name, extra={"group": name}
+            )
 
     def _store(self, name: str, hosted: _Hosted[MachineT], turn: Turn) -> None:
         if name not in self._hosted and hosted.machine.exists and len(self._hosted) >= MAX_MACHINES:

@@ -171,7 +171,8 @@ class Desk:
             try:
                 await task()
             except Exception:
-                logger.exception("queue %r failed, and goes back to its stored state", self.queue.name)
+                name = self.queue.name
+                logger.exception("queue %r failed, and goes back to its stored state", name, extra={"group": name})
                 self._reload()
                 await trio.sleep(_RETRY_S)
 
@@ -238,7 +239,7 @@ class Desk:
             if contents := await self._scribe.claim(source):
                 await source.open(contents, lambda: self.policy, self._around.cluster.random, self._around.wall_clock())
         except Exception:
-            logger.exception("cannot load %s", source.title)
+            source.logger.exception("cannot load %s", source.title)
             await trio.sleep(_AFTER_A_BUG_S)
         self._claiming.remove(source)
         self._wake()
@@ -250,10 +251,10 @@ class Desk:
                 await self._undertaker.bury_some(self.queue, source)
             except KafkaError as error:
                 if error.message != told and source.jobs:
-                    logger.warning("the dead letters of %s must wait: %s", source.title, told := error.message)
+                    source.logger.warning("the dead letters of %s must wait: %s", source.title, told := error.message)
                 await trio.sleep(_RETRY_S)
             except Exception:
-                logger.exception("cannot write the dead letters of %s", source.title)
+                source.logger.exception("cannot write the dead letters of %s", source.title)
                 await trio.sleep(_AFTER_A_BUG_S)
         self._burying.remove(source)
 

@@ -40,6 +40,8 @@ class Source:
         self.topic, self.leader, self.lane = topic, leader, queue.lane_of(topic.name)
         self.partition = topic.id, leader.index
         self.title = f"queue {queue.name!r} in {topic.name}-{leader.index}"
+        facts = {"group": queue.name, "topic": topic.name, "partition": leader.index}
+        self.logger = logging.LoggerAdapter(logger, facts)
         self.ledger = ledger_name(queue.id, *self.partition)
         self.jobs: Jobs | None = None
         """None until the ledger is claimed, and again if that claim is lost."""
@@ -85,7 +87,7 @@ class Source:
             # After a loss of acknowledged records, new ones take their offsets and must not pass for settled.
             end = min(self.leader.end_of_epoch(head.read_by.leader_epoch)[1], self.leader.epoch_start_offset)
             if jobs.next_offset > end:
-                logger.warning("%s: the log has lost offsets %d to %d", self.title, end, jobs.next_offset - 1)
+                self.logger.warning("%s: the log has lost offsets %d to %d", self.title, end, jobs.next_offset - 1)
                 jobs.rewind(end)
         jobs.policy = policy()
         if len(self.leader.state.replicas) == 1:  # Otherwise they may have been timed by another clock.
@@ -152,7 +154,7 @@ class Source:
         """How far retention, which wants to remove all before `offset`, may go."""
         limit = min(self._stored_start, self.jobs.start_offset) if self.jobs else 0
         if self.jobs and limit < offset and not self._holds_back_retention:
-            logger.warning(
+            self.logger.warning(
                 "%s keeps records past their retention, from offset %d, until they are settled", self.title, limit
             )
         self._holds_back_retention = limit < offset and (self.jobs is not None or self._holds_back_retention)
@@ -212,7 +214,7 @@ class Source:
                 self._pass_over_trimmed(jobs, start)
             else:
                 self.resting_until_s = trio.current_time() + _REST_S
-                logger.debug("%s cannot be read at offset %d: %s", self.title, offset, error)
+                self.logger.debug("%s cannot be read at offset %d: %s", self.title, offset, error)
             return None
         if offset < (start := self.leader.log_start_offset):
             self._pass_over_trimmed(jobs, start)
@@ -231,7 +233,7 @@ class Source:
         count = jobs.forget(0, start - 1) + records_between(jobs.next_offset, start)
         jobs.next_offset, jobs.lost = max(jobs.next_offset, start), jobs.lost + count
         jobs.is_overtaken |= count > 0
-        logger.warning(
+        self.logger.warning(
             "%s: %d records before offset %d were trimmed before they were settled", self.title, count, start
         )
         self._on_change()
