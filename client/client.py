@@ -158,6 +158,14 @@ class Client:
         """Removes the records before a position for good, and returns each partition's new start offset."""
         return await topics.trim(self._cluster, name, parse_position(before), partition)
 
+    async def close_topic(self, name: str, reason: str) -> None:
+        """Has new records refused with `reason`, which waiting tickets learn too. Reading goes on."""
+        await topics.close(self._cluster, name, reason)
+
+    async def open_topic(self, name: str) -> None:
+        """Undoes `close_topic`."""
+        await topics.reopen(self._cluster, name)
+
     async def delete_topic(self, name: str) -> None:
         await topics.delete(self._cluster, name)
 
@@ -206,6 +214,7 @@ class Client:
         combine: Duration | None = None,
         rate: int | None = None,
         heavy_fan_out: int | None = None,
+        max_waiting: int | None = None,
         exist_ok: bool = False,
     ) -> None:
         """`topics` are its lanes, highest first, and are created if missing. With none, it gets one of its own name.
@@ -215,6 +224,7 @@ class Client:
         settings = queues.given_settings(
             attempts=attempts, retry_after=retry_after, max_retry_after=max_retry_after, visibility=visibility,
             dead_letter=dead_letter, match=match, combine=combine, rate=rate, heavy_fan_out=heavy_fan_out,
+            max_waiting=max_waiting,
         )  # fmt: skip
         lanes = [] if topics is None else _names(topics)
         with queues.in_our_words():
@@ -236,12 +246,14 @@ class Client:
         combine: Duration | None = None,
         rate: int | None = None,
         heavy_fan_out: int | None = None,
+        max_waiting: int | None = None,
         reset: Iterable[str] = (),
     ) -> None:
         """What is left out stays. `reset` names the settings to put back to their defaults."""
         settings = queues.given_settings(
             attempts=attempts, retry_after=retry_after, max_retry_after=max_retry_after, visibility=visibility,
             dead_letter=dead_letter, match=match, combine=combine, rate=rate, heavy_fan_out=heavy_fan_out,
+            max_waiting=max_waiting,
         )  # fmt: skip
         lanes, changes = None if topics is None else _names(topics), queues.with_resets(settings, reset)
         with queues.in_our_words():

@@ -6,13 +6,16 @@ from typing import TypeAlias
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
+from logbroker.client.brokers import ask as ask_any
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic, checked_name
 from logbroker.client.connection import Address
 from logbroker.client.dispatch import MISSING_TOPIC_PATIENCE_S
 from logbroker.client.errors import MISSING_TOPIC, BrokerError, UnavailableError, check
 from logbroker.client.offsets import Answer, ask_leaders, find_offsets
 from logbroker.client.times import Place
+from logbroker.wire.backlog_calls import CLOSED, CountDropped
 from logbroker.wire.messages.configs import DescribeConfigsRequest, IncrementalAlterConfigsRequest
 from logbroker.wire.messages.topics import (
     CreatePartitionsRequest,
@@ -54,6 +57,10 @@ class TopicInfo(msgspec.Struct, frozen=True):
     partitions: list[PartitionInfo]
     settings: dict[str, str | None]
     defaults: dict[str, str | None]
+    closed: str | None = None
+    """The reason, while new records are refused."""
+    dropped: int = 0
+    """The unprocessed records that `drop-oldest` has removed, in the partitions that have a leader."""
 
 
 async def await_topic(cluster: Cluster, name: str, at_least: int = 1, create: bool = False) -> int:
@@ -131,6 +138,16 @@ async def configure(cluster: Cluster, name: str, settings: Mapping[str, Setting 
     await _change(cluster, name, ask)
 
 
+async def close(cluster: Cluster, name: str, reason: str) -> None:
+    if not isinstance(reason, str) or not reason.strip():
+        raise ValueError("closing a topic takes a reason, which its producers will be told")
+    await configure(cluster, name, {CLOSED: reason})
+
+
+async def reopen(cluster: Cluster, name: str) -> None:
+    await configure(cluster, name, {CLOSED: None})
+
+
 async def trim(cluster: Cluster, name: str, before: Place, only: int | None) -> dict[int, int]:
     partitions = await cluster.partitions([name], only)
     cuts = await find_offsets(cluster, partitions, before)
@@ -180,7 +197,10 @@ async def describe(cluster: Cluster, name: str) -> TopicInfo:
             (info.settings if config.config_source == _SET_ON_TOPIC else info.defaults)[config.name] = config.value
         return info
 
-    return await cluster.retry(with_settings)
+    info = await cluster.retry(with_settings)
+    if CLOSED not in info.settings | info.defaults:  # Kafka would hang up on a call of our own.
+        return info
+    return replace(info, closed=info.settings.get(CLOSED) or None, dropped=await ask_any(cluster, CountDropped(name)))
 
 
 async def own_settings(cluster: Cluster, names: list[str], keys: list[str]) -> dict[str, dict[str, str | None]]:

@@ -160,6 +160,8 @@ class Client(Twin[client.Client]):
     configure_topic = waited(client.Client.configure_topic)
     grow_topic = waited(client.Client.grow_topic)
     trim_topic = waited(client.Client.trim_topic)
+    close_topic = waited(client.Client.close_topic)
+    open_topic = waited(client.Client.open_topic)
     delete_topic = waited(client.Client.delete_topic)
     list_groups = waited(client.Client.list_groups)
     describe_group = waited(client.Client.describe_group)

@@ -35,6 +35,8 @@ from logbroker.replication.switchboard import Switchboard
 from logbroker.replication.trust import Trust
 from logbroker.server import table
 from logbroker.server.admin import internal_topics
+from logbroker.server.admission.backlog.meter import Surroundings
+from logbroker.server.admission.backlog.service import Backlogs
 from logbroker.server.call import Services
 from logbroker.server.listener import Server
 from logbroker.server.meters import Meters
@@ -167,9 +169,10 @@ class _Parts:
         groups = GroupCoordinator(cluster, self._replicas, switchboard, seams.wall_clock, seams.random)
         queues = Queues(cluster, self._replicas, switchboard, seams.wall_clock)
         self._lag = LagService(cluster, self._replicas, switchboard, groups, queues, seams.wall_clock)
+        backlogs = Backlogs(Surroundings(cluster, self._replicas, switchboard, queues))
         producer_ids = ProducerIdSource(cluster, seams.wall_clock)
         self._services = Services(
-            cluster, self._replicas, switchboard, groups, queues, producer_ids, table.ROUTES, Meters()
+            cluster, self._replicas, switchboard, groups, queues, backlogs, producer_ids, table.ROUTES, Meters()
         )
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()
@@ -185,6 +188,7 @@ class _Parts:
         await nursery.start(self._take_part)
         await nursery.start(self._services.groups.run)
         await nursery.start(self._services.queues.run)
+        await nursery.start(self._services.backlogs.run)
         nursery.start_soon(self._lag.run)
         nursery.start_soon(self._services.producer_ids.run)
         nursery.start_soon(self._server.run, self._bound.listeners)
@@ -194,6 +198,7 @@ class _Parts:
     async def stop(self) -> None:
         if len(self._cluster.brokers) > 1:
             await self._hand_over()
+        self._services.backlogs.stop_holding()
         with trio.move_on_after(_EFFECTS_GRACE_S):
             await self._server.stop_taking_requests()
         await self.storage.checkpoint()

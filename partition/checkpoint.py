@@ -25,6 +25,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
     producers: dict[int, ProducerState]
     committed_offset: int = 0
     """The high watermark was at least this."""
+    dropped_records: int = 0
+    """As `Log.dropped_records`."""
 
 
 def read_checkpoint(disk: Disk, folder: Path) -> Checkpoint | None:

@@ -49,6 +49,8 @@ class Log:
         self.epochs = state.epochs
         self.start_offset = self.stored_start_offset = state.log_start_offset
         self.end_offset = self.synced_offset = state.segments[-1].end.offset
+        self.dropped_records = state.dropped_records
+        """How many a backlog limit has ever had trimmed unprocessed. It is stored and copied with the start offset."""
         self.failure: str | None = None
         """Why the log takes no more writes. What was synced can still be read."""
         self.on_sync: Callable[[], None] = lambda: None
@@ -124,7 +126,7 @@ class Log:
             self._note(header, arrivals[max(0, at - 1)][1])
 
     def prefix(self, offset: int) -> Prefix:
-        return Prefix(offset, self.epochs.before(offset), self.producers.before(offset))
+        return Prefix(offset, self.epochs.before(offset), self.producers.before(offset), self.dropped_records)
 
     def reader(self, offset: int, stop_offset: int) -> HotReader | ColdReader:
         """For the batches from the one that holds `offset` up to `stop_offset`, a later boundary between batches.
@@ -178,11 +180,11 @@ class Log:
             self.on_sync()
         self._sync_finished.unpark_all()
 
-    async def trim(self, offset: int, may_roll: bool = True) -> None:
-        """Drops the records before `offset`, durably. Raises OSError if that could not be made durable."""
+    async def trim(self, offset: int, may_roll: bool = True, dropped_records: int = 0) -> None:
+        """Drops the records before `offset`, durably, or raises OSError. `dropped_records` is the new total, if any."""
         self._trimming_to = max(self._trimming_to, offset)
         async with self._upkeep:
-            await self._trim(offset, may_roll)
+            await self._trim(offset, may_roll, dropped_records)
 
     async def tend(self) -> None:
         """Does whatever upkeep is due: retention, and a checkpoint. Not a trio checkpoint if none is."""
@@ -259,7 +261,7 @@ class Log:
         self.on_sync()
         self.on_failure()
 
-    async def _trim(self, offset: int, may_roll: bool) -> None:
+    async def _trim(self, offset: int, may_roll: bool, dropped_records: int) -> None:
         if self.failure:
             raise OSError(self.failure)
         if offset <= self.stored_start_offset and not self._dropped:
@@ -268,6 +270,7 @@ class Log:
             self._roll()  # An empty segment stays, and its name keeps the offsets from starting over.
         await self.flush()
         self.start_offset = max(self.start_offset, offset)
+        self.dropped_records = max(self.dropped_records, dropped_records)
         dropped = self._segments[: self._segment_number(offset)]
         del self._segments[: len(dropped)]
         for segment in dropped:
@@ -298,6 +301,7 @@ class Log:
             active.view().entry_count,
             self.epochs.starts,
             self.producers.snapshot(),
+            dropped_records=self.dropped_records,
         )
         changed = self._segments[self._segment_number(self._checkpoint_offset - 1) :]
         indexes = [segment.index_path for segment in changed if segment.size]

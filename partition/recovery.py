@@ -31,6 +31,7 @@ class LogState:
     epochs: Epochs
     checkpoint_offset: int
     committed_offset: int
+    dropped_records: int = 0
 
 
 def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, now_ms: int) -> LogState:
@@ -114,6 +115,7 @@ class _Recovery:
         self.state = LogState(
             [], checkpoint.log_start_offset, producers, epochs, checkpoint.point.offset, checkpoint.committed_offset
         )
+        self.state.dropped_records = checkpoint.dropped_records
 
     def run(self, folder: Path, segments: list[Segment]) -> None:
         kept = self.state.segments

@@ -24,6 +24,7 @@ class Prefix(msgspec.Struct, frozen=True):
     offset: int
     epochs: tuple[EpochStart, ...]
     producers: dict[int, ProducerState]
+    dropped_records: int = 0
 
 
 def truncate(files: OpenFiles, segments: Sequence[SegmentView], kept: Prefix, start: int, committed: int) -> None:
@@ -36,7 +37,14 @@ def truncate(files: OpenFiles, segments: Sequence[SegmentView], kept: Prefix, st
     with files.lease(last.index_path, create=True) as index_file:
         entries, _ = index.search(index_file, last.stored_entries, lambda entry: entry.offset < offset)
         checkpoint = Checkpoint(
-            min(start, offset), last.start.offset, point, entries, kept.epochs, producers, min(committed, offset)
+            min(start, offset),
+            last.start.offset,
+            point,
+            entries,
+            kept.epochs,
+            producers,
+            min(committed, offset),
+            kept.dropped_records,
         )
         write_checkpoint(files.disk, folder, checkpoint)
         for segment in reversed(segments[count:]):
@@ -57,9 +65,10 @@ def skip_to(files: OpenFiles, folder: Path, skipped: Prefix) -> None:
     files.lease(segment.path, create=True).release()
     files.disk.sync_folder(folder)
     offset = skipped.offset
-    write_checkpoint(
-        files.disk, folder, Checkpoint(offset, offset, segment.start, 0, skipped.epochs, skipped.producers)
+    checkpoint = Checkpoint(
+        offset, offset, segment.start, 0, skipped.epochs, skipped.producers, 0, skipped.dropped_records
     )
+    write_checkpoint(files.disk, folder, checkpoint)
 
 
 def set_aside(files: OpenFiles, folder: Path, destination: Path) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from typing import Protocol
 
 from logbroker.partition import validation
 from logbroker.partition.settings import LogSettings
@@ -13,6 +14,19 @@ from logbroker.wire.errors import ErrorCode, KafkaError
 # Up to these sizes a check takes about a millisecond at most, and is cheaper than the trip to a thread.
 _INLINE_BATCH_BYTES = 2 * 2**20
 _INLINE_DECOMPRESSED_BYTES = 256 * 1024
+
+
+class Gate(Protocol):
+    """Has the last word on one batch that is good, new and in order."""
+
+    def lets_in(self) -> bool:
+        """On True the batch is written in the same step. On False it must `wait`. Raises KafkaError to refuse it."""
+
+    async def wait(self) -> None:
+        """Until it is worth asking again."""
+
+    def leave(self) -> None:
+        """Called in the end, whatever became of the batch."""
 
 
 async def admit(storage: Storage, settings: LogSettings, header: BatchHeader, batch: memoryview) -> None:

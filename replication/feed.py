@@ -196,6 +196,7 @@ def _answer(leader: Leader, position: Position) -> Answer:
         leader.high_watermark,
         log.start_offset,
         log.first_offset,
+        dropped_records=log.dropped_records,
     )
 
 

@@ -225,7 +225,8 @@ class Follower:
 
     async def _trim(self, replica: Replica, answer: Answer) -> None:
         try:
-            await replica.log.trim(answer.log_start_offset, may_roll=answer.log_start_offset == answer.first_offset)
+            may_roll = answer.log_start_offset == answer.first_offset
+            await replica.log.trim(answer.log_start_offset, may_roll, answer.dropped_records)
         except OSError:
             await trio.sleep(_REFUSED_APPEND_RETRY_S)
         self._trimming.remove(replica)

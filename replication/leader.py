@@ -17,7 +17,7 @@ from logbroker.partition.segment import SegmentView
 from logbroker.partition.storage import Storage
 from logbroker.partition.timestamps import Found
 from logbroker.replication import rules
-from logbroker.replication.admission import admit
+from logbroker.replication.admission import Gate, admit
 from logbroker.replication.progress import Followers, Progress
 from logbroker.replication.read_errors import ReadErrors
 from logbroker.wire.batch import BatchHeader, read_header
@@ -157,7 +157,12 @@ class Leader:
             raise KafkaError(ErrorCode.FENCED_LEADER_EPOCH if behind else ErrorCode.UNKNOWN_LEADER_EPOCH)
 
     async def append(
-        self, header: BatchHeader, batch: memoryview, refused_sequence: int | None, acks_all: bool = True
+        self,
+        header: BatchHeader,
+        batch: memoryview,
+        refused_sequence: int | None,
+        acks_all: bool = True,
+        gate: Gate | None = None,
     ) -> StoredBatch:
         """Checks and stores a client's batch, or finds the copy that is stored. Wait for `committed` either way."""
         # Before any limit: refusing the retry of a stored batch would tell the producer that it was not stored.
@@ -165,15 +170,23 @@ class Leader:
             validation.check_crc(header, batch)
             return duplicate
         await admit(self._storage, self.log.settings, header, batch)
-        await self._storage.syncer.wait_for_room()
-        # Nothing below waits. The same batch may have come in on another connection meanwhile.
-        if self.closed:
-            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
-        if duplicate := self.log.producers.find_duplicate(header):
-            return duplicate
-        self._check_takes_writes(acks_all)
-        if header.producer_id >= 0:
-            self.log.producers.check_order(header, refused_sequence)
+        try:
+            while True:
+                await self._storage.syncer.wait_for_room()
+                # No wait lies between here and the write. The same batch may have come on another connection meanwhile.
+                if self.closed:
+                    raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+                if duplicate := self.log.producers.find_duplicate(header):
+                    return duplicate
+                self._check_takes_writes(acks_all)
+                if header.producer_id >= 0:
+                    self.log.producers.check_order(header, refused_sequence)
+                if gate is None or gate.lets_in():
+                    break
+                await gate.wait()
+        finally:
+            if gate:
+                gate.leave()
         self._write(header, batch, may_use_reserve=False)
         return StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
 
@@ -253,8 +266,8 @@ class Leader:
             else:
                 return await self._once_committed(found)
 
-    async def trim(self, offset: int) -> None:
-        """Drops the committed records before `offset`, durably."""
+    async def trim(self, offset: int, unprocessed: int = 0) -> None:
+        """Drops the committed records before `offset`, durably. `unprocessed` is added to `Log.dropped_records`."""
         if offset > self.high_watermark:
             self.check_caught_up()
             self._check_unrivalled()
@@ -263,7 +276,7 @@ class Leader:
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, message)
         self._check_all_candidates_in_sync(ErrorCode.NOT_ENOUGH_REPLICAS)
         try:
-            await self.log.trim(offset)
+            await self.log.trim(offset, dropped_records=self.log.dropped_records + unprocessed)
         except OSError as error:
             raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"the trim failed: {error.strerror or error}") from error
         # Or the records would come back with the next leader.

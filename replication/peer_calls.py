@@ -83,6 +83,7 @@ class Answer(msgspec.Struct, omit_defaults=True, gc=False):
     arrivals: list[tuple[int, int]] | None = None
     """Present if the response has batches for this answer: the arrival time from each of some offsets on."""
     starts_segment: bool = False
+    dropped_records: int = 0
 
 
 class Replicate(OwnCall[list[Answer]]):

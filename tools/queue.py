@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 SETTINGS = (
     "attempts", "retry-after", "max-retry-after", "visibility", "dead-letter", "match", "combine", "rate",
-    "heavy-fan-out",
+    "heavy-fan-out", "max-waiting",
 )  # fmt: skip
 
 
@@ -61,6 +61,9 @@ Rate: TypeAlias = Annotated[
 HeavyFanOut: TypeAlias = Annotated[
     int | None, typer.Option("--heavy-fan-out", min=1, metavar="N", help="A larger fan-out goes to the lowest lane.")
 ]
+MaxWaiting: TypeAlias = Annotated[
+    int | None, typer.Option("--max-waiting", min=0, metavar="N", help="Refuse new jobs while this many wait.")
+]
 
 app = typer.Typer(help="Create, fill, inspect and delete work queues.")
 
@@ -78,6 +81,7 @@ def create(
     combine: Combine = None,
     rate: Rate = None,
     heavy_fan_out: HeavyFanOut = None,
+    max_waiting: MaxWaiting = None,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
@@ -85,7 +89,18 @@ def create(
 
     Without --topic it gets a topic of its own name. Records that its topics already hold are jobs too.
     """
-    given = _given(attempts, retry_after, max_retry_after, visibility, dead_letter, match, combine, rate, heavy_fan_out)
+    given = _given(
+        attempts,
+        retry_after,
+        max_retry_after,
+        visibility,
+        dead_letter,
+        match,
+        combine,
+        rate,
+        heavy_fan_out,
+        max_waiting,
+    )
     _run(bootstrap, timeout, lambda lb: lb.create_queue(name, topics=topics or None, **given))
     say(f"Created queue {name}.")
 
@@ -142,6 +157,7 @@ def set_settings(
     combine: Combine = None,
     rate: Rate = None,
     heavy_fan_out: HeavyFanOut = None,
+    max_waiting: MaxWaiting = None,
     unset: Annotated[
         list[str] | None,
         typer.Option("--unset", metavar="SETTING", help="Put a setting, such as rate, back to its default."),
@@ -151,7 +167,18 @@ def set_settings(
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Change some of a queue's settings. The --topic flags together replace its lanes."""
-    given = _given(attempts, retry_after, max_retry_after, visibility, dead_letter, match, combine, rate, heavy_fan_out)
+    given = _given(
+        attempts,
+        retry_after,
+        max_retry_after,
+        visibility,
+        dead_letter,
+        match,
+        combine,
+        rate,
+        heavy_fan_out,
+        max_waiting,
+    )
     for flag in unset or ():
         if flag not in SETTINGS:
             raise typer.BadParameter(f"{flag!r} is not one of {', '.join(SETTINGS)}", param_hint="--unset")
@@ -208,6 +235,8 @@ def position(
     else:
         wait = None if place.wait_s is None else spell_duration(round(place.wait_s, 1 if place.wait_s < 10 else 0))
         print_table(["state", "ahead", "wait"], [(place.state, place.ahead, wait)])
+        if place.closed:
+            say(f"Closed to new jobs: {place.closed}")
 
 
 @app.command()

@@ -84,6 +84,12 @@ def describe(
     if settings:
         print()
         print_table(["setting", "value", "source"], settings)
+    if topic.closed:
+        print()
+        say(f"Closed: {topic.closed}")
+    if topic.dropped:
+        print()
+        say(f"Dropped {counted(topic.dropped, 'unprocessed record')} at the backlog limit.")
 
 
 @app.command("set")
@@ -136,6 +142,27 @@ def trim(
         print_json([{"partition": index, "start_offset": start} for index, start in starts.items()])
     else:
         print_table(["partition", "start"], starts.items())
+
+
+@app.command()
+def close(
+    name: Name,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="What producers and tickets are told.")],
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Refuse new records, with a reason. Reading goes on."""
+    if not reason.strip():
+        raise typer.BadParameter("it cannot be blank", param_hint="--reason")
+    run(bootstrap, timeout, lambda lb: lb.close_topic(name, reason))
+    say(f"Closed topic {name}.")
+
+
+@app.command("open")
+def reopen(name: Name, bootstrap: Bootstrap = DEFAULT_BOOTSTRAP, timeout: Timeout = DEFAULT_TIMEOUT) -> None:
+    """Take new records again."""
+    run(bootstrap, timeout, lambda lb: lb.open_topic(name))
+    say(f"Opened topic {name}.")
 
 
 @app.command()

@@ -25,6 +25,7 @@ _SETTINGS = {
     "combine": (calls.COMBINE_MS, "duration"),
     "rate": (calls.RATE, "number"),
     "heavy_fan_out": (calls.HEAVY_FAN_OUT, "number"),
+    "max_waiting": (calls.MAX_WAITING, "number"),
 }
 _DESCRIBED_AT_ONCE = 4
 _ALWAYS_READ_LETTERS = 1000
@@ -45,6 +46,7 @@ class QueueInfo(msgspec.Struct, frozen=True):
     combine_s: float
     rate: int | None
     heavy_fan_out: int
+    max_waiting: int | None
     waiting: int
     delayed: int
     running: int
@@ -142,6 +144,7 @@ async def _describe(cluster: Cluster, spec: QueueSpec) -> QueueInfo:
         combine_s=int(settings[calls.COMBINE_MS]) / 1000,
         rate=int(settings[calls.RATE]) or None,
         heavy_fan_out=int(settings[calls.HEAVY_FAN_OUT]),
+        max_waiting=int(settings[calls.MAX_WAITING]) or None,
         waiting=sum(each.waiting for each in load.partitions),
         delayed=sum(each.delayed for each in load.partitions),
         running=sum(each.running + each.dying for each in load.partitions),

@@ -42,6 +42,10 @@ HEAVY_FAN_OUT = Setting(
     names.HEAVY_FAN_OUT, Kind.INT, "1000", least=1,
     meaning="Our client sends a fan-out of more jobs than this to the lowest lane.",
 )  # fmt: skip
+MAX_WAITING = Setting(
+    names.MAX_WAITING, Kind.LONG, "0", least=0,
+    meaning="New jobs are refused while this many are waiting or delayed, over all lanes. 0 is no limit.",
+)  # fmt: skip
 START = Setting(
     names.START, Kind.STRING, "latest", choices=("earliest", "latest"),
     meaning="Where a topic is started when it joins the queue. `lb queue create` sets `earliest`.",
@@ -62,6 +66,6 @@ QUEUE_SETTINGS = {
     setting.name: setting
     for setting in (
         ATTEMPTS, VISIBILITY_MS, RETRY_AFTER_MS, MAX_RETRY_AFTER_MS, DEAD_LETTER, MATCH, COMBINE_MS, RATE,
-        HEAVY_FAN_OUT, START, *_WITHOUT_EFFECT,
+        HEAVY_FAN_OUT, MAX_WAITING, START, *_WITHOUT_EFFECT,
     )
 }  # fmt: skip

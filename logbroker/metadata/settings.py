@@ -5,6 +5,7 @@ from dataclasses import replace
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import Topic
 from logbroker.metadata.setting import Kind, Layers, Setting
+from logbroker.wire import backlog_calls
 from logbroker.wire.batch import MAX_DECOMPRESSED_BYTES
 
 MAX_TOPIC_PARTITIONS = 10_000
@@ -67,6 +68,27 @@ MIN_IN_SYNC = Setting(
     meaning="With fewer replicas in sync, nothing is committed. Unless it is set, a majority of the topic's replicas.",
 )  # fmt: skip
 
+BACKLOG_MAX_RECORDS = Setting(
+    "lb.backlog.max.records", Kind.LONG, "-1", least=-1,
+    meaning="The most records that the slowest group may leave unprocessed, over all partitions. -1 is no limit.",
+)  # fmt: skip
+BACKLOG_MAX_BYTES = Setting(
+    "lb.backlog.max.bytes", Kind.LONG, "-1", least=-1,
+    meaning="The same in bytes, as they are stored. -1 is no limit.",
+)  # fmt: skip
+BACKLOG_POLICY = Setting(
+    "lb.backlog.policy", Kind.STRING, "reject", choices=("reject", "block", "drop-oldest"),
+    meaning="At a backlog limit: `reject` the batch, `block` its producer, or `drop-oldest`.",
+)  # fmt: skip
+BACKLOG_GROUPS = Setting(
+    "lb.backlog.groups", Kind.LIST, "",
+    meaning="The groups and queues whose backlog counts. Unless it is set, all that read the topic.",
+)  # fmt: skip
+CLOSED = Setting(
+    backlog_calls.CLOSED, Kind.STRING, "", max_chars=1000,
+    meaning="While it is set, new records are refused, with this as the reason.",
+)  # fmt: skip
+
 _CODECS = ("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd")
 _GZIP_LEVELS = r"-1|\+?0*[1-9]", "-1, or from 1 to 9"
 _REPLICAS = r"\*?|[0-9]+:[0-9]+(,[0-9]+:[0-9]+)*", "* or a list of PARTITION:BROKER"
@@ -104,7 +126,7 @@ TOPIC_SETTINGS = {
     for setting in (
         SYNC, FLUSH_MS, CLEANUP_POLICY, RETENTION_MS, RETENTION_BYTES, SEGMENT_BYTES, SEGMENT_MS, MAX_MESSAGE_BYTES,
         MAX_DECOMPRESSED, TIMESTAMP_TYPE, TIMESTAMP_BEFORE_MAX_MS, TIMESTAMP_AFTER_MAX_MS, MIN_IN_SYNC,
-        *_TOPIC_WITHOUT_EFFECT,
+        BACKLOG_MAX_RECORDS, BACKLOG_MAX_BYTES, BACKLOG_POLICY, BACKLOG_GROUPS, CLOSED, *_TOPIC_WITHOUT_EFFECT,
     )
 }  # fmt: skip
 

@@ -14,6 +14,7 @@ from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
+from logbroker.server.admission.backlog.service import Backlogs
 from logbroker.server.meters import Meters
 from logbroker.server.refusals import Refusals
 from logbroker.wire.batch import MAX_BATCH_BYTES
@@ -35,6 +36,7 @@ class Services(NamedTuple):
     switchboard: Switchboard
     groups: GroupCoordinator
     queues: Queues
+    backlogs: Backlogs
     producer_ids: ProducerIdSource
     routes: Sequence["Route"]
     meters: Meters
@@ -48,6 +50,7 @@ class Call:
     switchboard: Switchboard
     groups: GroupCoordinator
     queues: Queues
+    backlogs: Backlogs
     producer_ids: ProducerIdSource
     routes: Sequence["Route"]
     meters: Meters

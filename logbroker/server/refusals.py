@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from logbroker.partition.producers import REMEMBERED_BATCHES
+from logbroker.server.admission.backlog.patience import Patience
 from logbroker.wire.batch import HEADER_BYTES, BatchHeader, read_header
 from logbroker.wire.errors import ErrorCode, KafkaError
 
@@ -21,6 +22,7 @@ class _Refusal:
 
 class Refusals:
     def __init__(self) -> None:
+        self.patience = Patience()
         self._refusals: dict[tuple[Destination, int, int], _Refusal] = {}
 
     def first_refused(self, destination: Destination, header: BatchHeader) -> int | None:

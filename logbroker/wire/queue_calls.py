@@ -19,6 +19,7 @@ MATCH = "lb.match"
 COMBINE_MS = "lb.combine.ms"
 RATE = "lb.rate"
 HEAVY_FAN_OUT = "lb.fan.out.heavy"
+MAX_WAITING = "lb.max.waiting"
 
 MAX_CALL_BYTES = 2**20
 """Of `SettleJobs`, and of the calls that list a queue's topics."""
@@ -102,6 +103,8 @@ class Place(msgspec.Struct, frozen=True):
     ahead: int = 0
     wait_s: float | None = 0
     """None if the queue is not moving."""
+    closed: str | None = None
+    """The reason, if the job's topic is closed. The job keeps its place."""
 
 
 class FindPlace(OwnCall[Place]):

@@ -125,7 +125,7 @@ class Queue(RuleBasedStateMachine):
     def trim(self, pick):
         self.log_start = min(self.log_start + pick, len(self.log))
         gone = [job for offset, job in self.model.jobs.items() if offset < self.log_start and job.is_open]
-        for job in (gone := [job for job in gone if not job.carried]):
+        for job in (gone := [job for job in gone if not job.carried and job.state != "held"]):
             job.state = "trimmed"
         assert self.jobs.forget(0, self.log_start - 1) == len(gone)
 

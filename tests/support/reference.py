@@ -26,6 +26,7 @@ A topic that does not set one takes the broker setting in the last column, and f
 
 Retention removes whole segments, so a record can outlive `retention.ms` by up to `segment.ms`. Both count from when
 a record reached the broker, not from its timestamp: a backfill of old data does not expire on arrival.
+[backlog.md](backlog.md) explains `lb.backlog.*` and `lb.closed`.
 
 ## Brokers
 
@@ -73,11 +74,14 @@ def settings_page():
         default = "no limit" if setting.default == str(2**63 - 1) else f"`{setting.default}`"
         return f"| `{setting.name}` | {default if setting.default else 'none'} | {setting.meaning} |"
 
+    def topic_row(setting):
+        return row(setting) + (f" `{setting.broker_name}` |" if setting.broker_name else " none |")
+
     def unused(settings):
         return ", ".join(f"`{setting.name}`" for setting in settings if not setting.meaning)
 
     return PAGE.format(
-        topic_rows="\n".join(f"{row(setting)} `{setting.broker_name}` |" for setting in topic if setting.meaning),
+        topic_rows="\n".join(topic_row(setting) for setting in topic if setting.meaning),
         broker_rows="\n".join(row(setting) for setting in broker if setting.meaning),
         queue_rows="\n".join(row(setting) for setting in QUEUE_SETTINGS.values() if setting.meaning),
         queue_names=unused(QUEUE_SETTINGS.values()),

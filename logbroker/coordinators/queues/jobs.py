@@ -226,11 +226,11 @@ class Jobs:
                 self._carried_changes[offset] = carried
 
     def forget(self, first: int, last: int) -> int:
-        """Drops the jobs whose records are gone from the log, and returns how many there were."""
+        """Drops the jobs whose records are gone from the log, and counts them. Running ones are left to finish."""
         before = sum(self.runs.counts)
         for kept in [*sorted(offset for offset in self.carried if first <= offset <= last), last + 1]:
             if first < kept:
-                self.runs.change(first, kept - 1, self._settled)
+                self.runs.change(first, kept - 1, lambda run: run if run.state == State.HELD else self._settled(run))
             first = kept + 1
         return before - sum(self.runs.counts)
 

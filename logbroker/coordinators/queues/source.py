@@ -28,6 +28,7 @@ STALLED_AFTER_S = 2
 _READ_AHEAD_JOBS = 1000
 _SCAN_OFFSETS = 2048
 _REST_S = 1
+_WARN_EVERY_S = 60
 _LOOK_AGAIN_MS = 250
 _EARLY_LOOK_MS = int(2000 * LATE_S)
 """Waking shortly before a lock ends shows up a pause that ends too late for its worker to be heard."""
@@ -62,6 +63,7 @@ class Source:
         self._read_until_ms = 0
         self._news = trio.lowlevel.ParkingLot()
         self._holds_back_retention = False
+        self._warned_of_trim_s = -math.inf
         leader.watchers[on_change] = None
 
     @property
@@ -233,9 +235,11 @@ class Source:
         count = jobs.forget(0, start - 1) + records_between(jobs.next_offset, start)
         jobs.next_offset, jobs.lost = max(jobs.next_offset, start), jobs.lost + count
         jobs.is_overtaken |= count > 0
-        self.logger.warning(
-            "%s: %d records before offset %d were trimmed before they were settled", self.title, count, start
-        )
+        if count and trio.current_time() - self._warned_of_trim_s > _WARN_EVERY_S:
+            self._warned_of_trim_s = trio.current_time()
+            self.logger.warning(
+                "%s: %d records before offset %d were trimmed before they were settled", self.title, count, start
+            )
         self._on_change()
 
     def _has_unread(self, jobs: Jobs) -> bool:

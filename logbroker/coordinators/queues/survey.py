@@ -10,6 +10,7 @@ from logbroker.coordinators.queues.policy import Policy
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import NOBODY, Queue, Topic
 from logbroker.replication.replicas import Replicas
+from logbroker.wire.backlog_calls import CLOSED
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.queue_calls import Place, QueueLoad
 
@@ -28,6 +29,7 @@ class Survey:
         place, arrived_ms = await self._peers.ask(
             self.leader(topic, index), Locate(queue.name, topic.id, index, offset)
         )
+        place = replace(place, closed=topic.settings.get(CLOSED) or None)
         if place.state != "waiting":
             return place
         lane = queue.lane_of(topic.name)

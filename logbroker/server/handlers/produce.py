@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import trio
 
+from logbroker.metadata.model import Topic
 from logbroker.metadata.topics import refuse_internal
 from logbroker.partition.validation import RecordsRefused, read_sole_header
 from logbroker.replication.leader import Leader
@@ -82,13 +83,14 @@ async def _append(
     batch = memoryview(partition.records or b"")
     destination = asked.name, asked.topic_id, partition.index
     try:
-        replica = _replica(call, request, asked, partition.index)
+        topic, replica = _replica(call, request, asked, partition.index)
         header = read_sole_header(batch)
         if header.codec == Codec.ZSTD and call.version < _ZSTD_SINCE_VERSION:
             raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce")
         answer.log_start_offset = replica.log_start_offset
+        gate = call.backlogs.gate(request, topic, replica, header, batch, call.refusals.patience)
         stored = await replica.append(
-            header, batch, call.refusals.first_refused(destination, header), request.acks == -1
+            header, batch, call.refusals.first_refused(destination, header), request.acks == -1, gate
         )
     except KafkaError as error:
         raise call.refusals.note_refused(destination, batch, error) from None
@@ -99,14 +101,14 @@ async def _append(
     return replica, stored.base_offset + stored.record_count
 
 
-def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> Leader:
+def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> tuple[Topic, Leader]:
     by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
     topic = call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.name)
     replica = call.replicas.leader(topic, index)
     if request.acks not in (-1, 0, 1):
         raise KafkaError(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {request.acks}")
     refuse_internal(topic)
-    return replica
+    return topic, replica
 
 
 async def _once_committed(
