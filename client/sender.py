@@ -122,6 +122,8 @@ class Sender(Tally):
             self.stored += self._settle(outbox, -1 if code else answer.base_offset)
             return None
         if said := read_refusal(code, answer.error_message):
+            if said.is_about_size and outbox.split():
+                return None
             turned_away = TurnedAwayError(str(outbox.partition), said)
             if said.retriable and self._retry_refusals:
                 return turned_away

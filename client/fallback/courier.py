@@ -192,14 +192,15 @@ class Courier:
             part.entries, part.limit = part.entries[len(batch) :], min(2 * part.limit, SEQUENCES)
             part.stamp, part.in_doubt = None, False
             return None
-        if said := read_refusal(code, answer.error_message):
-            return TurnedAwayError(subject, said)
-        error = refusal(code, subject, answer.error_message)
+        said = read_refusal(code, answer.error_message)
+        error = TurnedAwayError(subject, said) if said else refusal(code, subject, answer.error_message)
+        if said and not said.is_about_size:
+            return error
         if code in (*SEQUENCE_UNKNOWN, ErrorCode.INVALID_PRODUCER_EPOCH):
             self.retire_identity()  # The broker has forgotten the stamp. Better twice than never.
             part.stamp = None
             return UnavailableError(str(error))
-        if code not in ABOUT_SOME_RECORDS and not answer.record_errors:
+        if not (said or code in ABOUT_SOME_RECORDS or answer.record_errors):
             part.in_doubt |= code == ErrorCode.UNKNOWN_SERVER_ERROR or (error.retriable and code not in _NOT_WRITTEN)
             return error
         if part.in_doubt:

@@ -27,6 +27,11 @@ class Refusal(KafkaError):
         wait = "" if self.retry_after_s is None else f", retry after {self.retry_after_s:.2f} s"
         super().__init__(code, f"{_OPENINGS[why]}{wait}: {detail}")
 
+    @property
+    def is_about_size(self) -> bool:
+        """Whether the batch is larger than a whole backlog limit, so that waiting cannot help but splitting can."""
+        return self.why == "backlog" and self.detail.endswith("; send smaller batches")
+
 
 def read_refusal(code: int, message: str | None) -> Refusal | None:
     """None for any other error."""
