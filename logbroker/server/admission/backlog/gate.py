@@ -82,7 +82,7 @@ class Gate:
         if rules.closed:
             raise Refusal(ErrorCode.POLICY_VIOLATION, "closed", rules.closed)
         now_s, size = trio.current_time(), self._size
-        if not (self._has_sequence or self._turn) and self._patience.would_overtake(self._sent, now_s):
+        if not self._has_sequence and self._turn is None and self._patience.would_overtake(self._sent, now_s):
             self._send_back("a batch before this one was refused, and must be sent again first", None, now_s)
         for each in () if rules.blocks else rules.allowances:
             if not size.within(each.limit.most):
@@ -128,7 +128,7 @@ class Gate:
             del hall.lines[self._sent.topic_id]
 
     def wake(self) -> None:
-        if self._turn:
+        if self._turn is not None:
             self._turn.set()
 
     def _is_next(self) -> bool:
