@@ -14,7 +14,7 @@ from logbroker.tools.watching.figures import HEADINGS, cells, span
 if TYPE_CHECKING:
     from logbroker import Lag
 
-Group: TypeAlias = Annotated[str | None, typer.Argument(metavar="[GROUP]", help="Only this group or queue.")]
+Group: TypeAlias = Annotated[str | None, typer.Argument(metavar="GROUP", help="Only this group or queue.")]
 
 _SHORTEST_INTERVAL_S = 0.1
 
@@ -60,7 +60,8 @@ def top(
     if (interval_s := _seconds(interval)) < _SHORTEST_INTERVAL_S:
         raise typer.BadParameter(f"the shortest is {_SHORTEST_INTERVAL_S:g}s", param_hint="'--interval'")
     if not (sys.stdout and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
-        return lag(group, bootstrap=bootstrap, timeout=timeout)
+        lag(group, bootstrap=bootstrap, timeout=timeout)
+        return
     from logbroker.tools.watching.live import watch
 
     run(bootstrap, timeout, lambda lb: watch(lb, group, interval_s))

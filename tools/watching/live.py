@@ -29,8 +29,9 @@ async def watch(lb: Client, group: str | None, interval_s: float) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_ask, lb, group, interval_s, screen)
             nursery.start_soon(_draw, screen)
-            await (_until_quit() if has_keys else trio.sleep_forever())
-            nursery.cancel_scope.cancel()
+            if has_keys:
+                await _until_quit()
+                nursery.cancel_scope.cancel()
 
 
 async def _ask(lb: Client, group: str | None, interval_s: float, screen: Screen) -> None:
