@@ -137,6 +137,12 @@ class Log:
             self._files, self.era, self._segments[self._segment_number(offset)].view(), self.epochs, offset, stop_offset
         )
 
+    def recent_since(self, time_ms: int) -> int | None:
+        """The offset from which all arrived at `time_ms` or later, or None if only the index can tell."""
+        if all(segment.end.arrival_ms < time_ms for segment in self._segments[-2:]):
+            return self.end_offset
+        return self._tail.first_since(time_ms, self.first_offset)
+
     def forget_tail(self) -> None:
         """Sends reads of all that is written so far to a thread, as it may have left the page cache."""
         self._tail, self._tail_started = Tail(self._segments[-1]), trio.current_time()

@@ -1,7 +1,7 @@
 """Finding the bytes for a fetch: from memory at the log's tail, else through the index."""
 
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,6 +100,13 @@ class Tail:
         self._offsets.append(end.offset)
         self._positions.append(end.position)
         self._arrivals_ms.append(end.arrival_ms)
+
+    def first_since(self, time_ms: int, log_first_offset: int) -> int | None:
+        """The offset from which all arrived at `time_ms` or later, if that lies within the tail."""
+        # The start of a segment has the time 0, which says nothing of the segment before.
+        if 0 < self._arrivals_ms[0] < time_ms or self._offsets[0] == log_first_offset:
+            return self._offsets[bisect_left(self._arrivals_ms, time_ms, lo=1) - 1]
+        return None
 
     def reader(self, files: OpenFiles, era: Era, offset: int, stop_offset: int) -> HotReader | None:
         if offset < self._offsets[0]:

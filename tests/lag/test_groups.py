@@ -146,6 +146,21 @@ async def test_the_rates_outlive_a_restart(world):
         assert (lag.in_per_s, lag.out_per_s) == about(50, 20)
 
 
+@pytest.mark.parametrize("settings", [{}, {"segment.ms": 3000}])
+@simulated(brokers=1, seeds=1)
+async def test_an_old_burst_is_not_in_the_rate_and_a_new_one_is(world, settings):
+    async with world.client() as lb:
+        await lb.create_topic("t", settings=settings)
+        await lb.reset_group("g", 0, topic="t")
+        for count, pause_s in ((500, 30), (20, 4), (10, 1)):
+            await fill(lb, count)
+            await trio.sleep(pause_s)
+        assert (await lag_of(lb)).in_per_s == 3
+        await world[1].stop()  # Now only the index can tell.
+        await world[1].start()
+        assert (await settled_lag(lb)).in_per_s == 3
+
+
 @simulated(brokers=1, seeds=1)
 async def test_what_retention_took_stays_counted_until_the_topic_is_deleted(world):
     async with world.client() as lb:

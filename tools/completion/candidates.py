@@ -56,6 +56,8 @@ def candidates(command: Any, words: list[str], start: str) -> list[str] | None:
             values = _ask_broker(bootstrap, "topic")
         case ("G", _):
             values = _ask_broker(bootstrap, "group")
+        case ("GROUP", _):
+            values = sorted({*_ask_broker(bootstrap, "group"), *_ask_broker(bootstrap, "queue")})
         case ("QUEUE", _):
             values = _ask_broker(bootstrap, "queue")
         case ("SETTING", ["queue", _]):

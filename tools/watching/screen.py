@@ -14,10 +14,10 @@ _COLOURS = {"stalled": "1;31", "falling-behind": "33", "draining": "36", "keepin
 """The worst first, which is the order of the rows."""
 _ALARM, _BOLD, _DIM = "1;7;31", "1", "2"
 _WORDS = ("group", "topic", "kind", "state")
-_FIRST_TO_GO = ("kind", "members", "lost", "eta", "in/s", "out/s", "topic", "depth")
+_FIRST_TO_GO = ("kind", "members", "lost", "eta", "in/s", "out/s", "depth", "topic")
 _GAP = "  "
 _NAME_CELLS = 12
-_FEWEST_SAMPLES, _MOST_SAMPLES = 8, 60
+_FEWEST_SAMPLES, _MOST_SAMPLES = len("depth trend"), 60
 _LATE_S = 2
 
 
@@ -92,8 +92,7 @@ class Screen:
                 room -= width + len(_GAP)
             return _GAP.join(parts).rstrip()
 
-        headings = {name: (name if len(name) <= width else name.split()[0]).upper() for name, width in widths.items()}
-        lines = [line(headings, dict.fromkeys(widths, _BOLD))]
+        lines = [line({name: name.upper() for name in widths}, dict.fromkeys(widths, _BOLD))]
         for each, row in zip(table, rows, strict=True):
             colours = dict.fromkeys(("state", "depth trend", "age trend"), _COLOURS[row.state])
             colours |= {"lost": _COLOURS["stalled"]} if row.lost else {}

@@ -8,6 +8,7 @@ import trio
 from logbroker.coordinators.lag.logs import READ_FOR_S, Logs
 from logbroker.coordinators.lag.peer_calls import QueueStanding, WeighQueues
 from logbroker.coordinators.lag.trail import motion
+from logbroker.coordinators.lag.turns import in_turns
 from logbroker.coordinators.lag.verdict import Standing
 from logbroker.coordinators.queues.census import Census
 from logbroker.coordinators.queues.chunks import Chunks
@@ -37,16 +38,15 @@ class Desks:
     async def weigh(self, call: WeighQueues) -> dict[str, QueueStanding]:
         await self._replicas.settled()
         found, deadline_s = {}, trio.current_time() + READ_FOR_S
-        for name in [name for name in self._cluster.queues if call.queue in (None, name)]:
+        async for name in in_turns([name for name in self._cluster.queues if call.queue in (None, name)]):
             with suppress(KafkaError):  # It has been deleted meanwhile.
                 found[name] = await self._weigh(self._queues.desk(name), deadline_s)
-            await trio.lowlevel.checkpoint()
         return found
 
     async def _weigh(self, desk: Desk, deadline_s: float) -> QueueStanding:
         desk.update(desk.queue)
         found: dict[Source, Standing] = {}
-        for source in list(desk.sources.values()):
+        async for source in in_turns(list(desk.sources.values())):
             if source.jobs or trio.current_time() < deadline_s:
                 with suppress(KafkaError):
                     found[source] = await self._standing(source, deadline_s)

@@ -9,6 +9,7 @@ import trio
 
 from logbroker.coordinators.lag.peer_calls import Behind, LookBehind
 from logbroker.coordinators.lag.trail import WINDOW_MS
+from logbroker.coordinators.lag.turns import in_turns
 from logbroker.coordinators.queues.chunks import Chunks
 from logbroker.metadata.cluster import Cluster
 from logbroker.partition import arrivals
@@ -46,29 +47,26 @@ class Logs:
             for index, offset in offsets.items():
                 wanted.setdefault((topic_id, index), set()).add(offset)
         found: dict[tuple[Uuid, int], tuple[Leader, dict[int, Behind]]] = {}
-        for (topic_id, index), distinct in wanted.items():
+        async for (topic_id, index), distinct in in_turns(wanted.items()):
             with suppress(KafkaError):
                 leader = self._replicas.leader(self._cluster.topic_by_id(topic_id), index)
                 found[topic_id, index] = leader, await self._behind(topic_id, leader, distinct)
-            await trio.lowlevel.checkpoint()
         answers, deadline_s = [], trio.current_time() + READ_FOR_S
-        for topic_id, offsets in call.entries:
+        async for topic_id, offsets in in_turns(call.entries):
             answer = {i: found[topic_id, i][1][offset] for i, offset in offsets.items() if (topic_id, i) in found}
             if waiting := [index for index in answer if answer[index].depth]:
                 index = max(waiting, key=lambda index: answer[index].age_s)
                 leader, offset = found[topic_id, index][0], max(offsets[index], answer[index].log_start_offset)
                 answer[index].event_age_s = await self.event_age_s(topic_id, leader, offset, deadline_s)
             answers.append(answer)
-            await trio.lowlevel.checkpoint()
         return answers
 
     async def inflow(self, leader: Leader) -> tuple[int, float]:
         """The offset from which records count as recent, and over how many seconds. Raises KafkaError."""
-        since_ms, segments = self._wall_clock() - WINDOW_MS, leader.log.segments()
-        point = None
-        if any(segment.end.arrival_ms >= since_ms for segment in segments[-2:]):
-            point = await leader.search_index(partial(arrivals.first_since, time_ms=since_ms))
-        if point is None:
+        since_ms = self._wall_clock() - WINDOW_MS
+        if (offset := leader.log.recent_since(since_ms)) is not None:
+            return offset, WINDOW_MS / 1000
+        if (point := await leader.search_index(partial(arrivals.first_since, time_ms=since_ms))) is None:
             return leader.high_watermark, WINDOW_MS / 1000
         # The records just before an entry arrived at some time in the second before it, so that second is left out.
         unseen_ms = point.arrival_ms - since_ms

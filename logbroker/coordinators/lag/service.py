@@ -20,6 +20,7 @@ from logbroker.coordinators.lag.peer_calls import (
     WeighQueues,
 )
 from logbroker.coordinators.lag.readers import GroupReaders
+from logbroker.coordinators.lag.turns import in_turns
 from logbroker.coordinators.lag.verdict import Standing
 from logbroker.coordinators.queues.service import Queues
 from logbroker.coordinators.runtime import partition_for
@@ -111,11 +112,10 @@ class LagService:
         readings = [(reader, *each) for reader in readers for each in reader.topics.items()]
         behind = await self._look_behind([(topic_id, positions) for _, topic_id, positions in readings])
         rows = []
-        for (reader, topic_id, positions), found in zip(readings, behind, strict=True):
+        async for (reader, topic_id, positions), found in in_turns(zip(readings, behind, strict=True)):
             if topic := self._cluster.topics_by_id.get(topic_id):
                 standings = {i: self._standing((topic_id, i), at, found.get(i)) for i, at in positions.items()}
                 rows.append(verdict.row(reader.group, topic.name, "group", reader.members, standings))
-            await trio.lowlevel.checkpoint()
         return sorted(rows, key=lambda row: row.topic)
 
     def _standing(self, partition: tuple[Uuid, int], position: Position, behind: Behind | None) -> Standing | None:
