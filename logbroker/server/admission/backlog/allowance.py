@@ -7,7 +7,6 @@ once see each other's raise, so the sum never passes the limit.
 
 import logging
 import math
-from collections import deque
 from typing import NamedTuple
 
 import trio
@@ -24,7 +23,6 @@ LAPSE_AFTER_S = 2
 UNHEARD_PATIENCE_S = 10
 """Longer than a failover. After it, a partition that nothing was ever heard of counts as empty."""
 _RECENT_S = 0.05
-_STORM_REFUSALS = 8
 
 
 class Verdict(NamedTuple):
@@ -51,7 +49,6 @@ class Allowance:
         self._others: dict[int, Share] = {}
         self._unheard_since_s = math.inf
         self._looking: trio.Event | None = None
-        self._refused_s = deque([-math.inf] * _STORM_REFUSALS, maxlen=_STORM_REFUSALS)
 
     def covers(self, leader: Leader, size: Amount, now_s: float) -> bool:
         """A batch that is larger than the limit needs all of it."""
@@ -71,19 +68,12 @@ class Allowance:
         most = self.limit.most
         return self.verdict.tally.shortage(most, self.meter.written - self.verdict.written, size.at_most(most))
 
-    def was_denied(self, since_s: float, now_s: float) -> bool:
-        """Whether a look has found no room since then, or just now."""
-        verdict = self.verdict
-        return not verdict.granted and (verdict.began_s >= since_s or now_s - verdict.ended_s < _RECENT_S)
+    def was_denied(self, since_s: float) -> bool:
+        """Whether a look that was begun since then has found no room."""
+        return not self.verdict.granted and self.verdict.began_s >= since_s
 
-    def may_refuse(self, arrived_s: float, now_s: float) -> bool:
-        """A final refusal rests on a look begun after the batch arrived. In a storm of them, a recent look will do."""
-        is_storm = now_s - self._refused_s[0] < 2 * _RECENT_S
-        is_fresh = self.verdict.began_s >= arrived_s or is_storm
-        return self.verdict.certain and is_fresh and self.was_denied(arrived_s, now_s)
-
-    def note_refusal(self, now_s: float) -> None:
-        self._refused_s.append(now_s)
+    def was_just_denied(self, now_s: float) -> bool:
+        return not self.verdict.granted and now_s - self.verdict.ended_s < _RECENT_S
 
     def ask_for(self, size: Amount) -> trio.Event:
         """Begins a look, unless one is under way. The event is set when that ends."""
@@ -106,7 +96,9 @@ class Allowance:
 
     async def _look(self, need: Amount, ended: trio.Event) -> None:
         try:
-            tight = not self.verdict.granted or not self.meter.other_leaders()
+            if not (last := self.verdict).granted:  # A storm of refusals must not keep the broker looking.
+                await trio.sleep_until(last.ended_s + min(3 * (last.ended_s - last.began_s), _RECENT_S))
+            tight = not last.granted or not self.meter.other_leaders()
             if not await self._claim(need, tight) and not tight:
                 await self._claim(need, tight=True)
         except Exception:

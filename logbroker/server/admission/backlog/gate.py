@@ -50,7 +50,7 @@ class Gate:
     """For `Leader.append`."""
 
     __slots__ = (
-        "_arrived_s", "_frame_bytes", "_hall", "_has_sequence", "_hold_until_s", "_lacking", "_leader", "_looks",
+        "_arrived_s", "_frame_bytes", "_hall", "_has_sequence", "_hold_until_s", "_lacking", "_leader",
         "_patience", "_sent", "_size", "_timeout_s", "_turn",
     )  # fmt: skip
 
@@ -72,7 +72,6 @@ class Gate:
         self._has_sequence = header.producer_id >= 0
         self._arrived_s = self._hold_until_s = trio.current_time()
         self._lacking: list[Allowance] = []
-        self._looks = 0
         self._turn: trio.Event | None = None
         """Not None while it is in line."""
 
@@ -106,11 +105,10 @@ class Gate:
             self._turn = trio.Event()
             return
         with trio.move_on_at(max(self._hold_until_s, now_s + _MOST_POLL_S)):
-            if self._looks and self._lacking[0].was_denied(self._arrived_s, now_s):
+            if self._lacking[0].was_denied(self._arrived_s):
                 # At random, so that two brokers which stood in each other's way do not do so again.
                 pause_s = min(_LEAST_POLL_S + (now_s - self._arrived_s) / 4, _MOST_POLL_S)
                 await trio.sleep(pause_s * self._hall.random.uniform(0.5, 1))
-            self._looks += 1
             for ended in [each.ask_for(self._size) for each in self._lacking]:
                 await ended.wait()
 
@@ -138,8 +136,8 @@ class Gate:
     def _refuse_or_line_up(self, rules: Rules, now_s: float) -> None:
         hall, size = self._hall, self._size
         for each in () if rules.blocks else self._lacking:
-            if each.may_refuse(self._arrived_s, now_s) and (shortage := each.shortage(size)):
-                each.note_refusal(now_s)
+            # Only on a look begun after the batch came, so that room which was made before then is always found.
+            if each.was_denied(self._arrived_s) and each.verdict.certain and (shortage := each.shortage(size)):
                 detail = each.limit.passed(shortage, size)
                 raise Refusal(ErrorCode.POLICY_VIOLATION, "backlog", detail, shortage.retry_after_s)
         if self._turn is None and (not hall.held_bytes or hall.held_bytes + self._frame_bytes <= MAX_HELD_BYTES):
@@ -148,7 +146,11 @@ class Gate:
             self._turn = trio.Event()
             hall.lines.setdefault(self._sent.topic_id, {})[self] = None
             hall.held_bytes += self._frame_bytes
-        denied = [each for each in rules.allowances if each.was_denied(self._arrived_s, now_s)]
+        denied = any(
+            each.was_denied(self._arrived_s)
+            or (each.was_just_denied(now_s) and (rules.blocks or not each.verdict.certain))
+            for each in rules.allowances
+        )
         # However little patience is left, it is not sent back before anyone has looked for room.
         deadline_s = self._hold_until_s if denied else max(self._hold_until_s, self._arrived_s + _LOOK_PATIENCE_S)
         if self._turn is None or hall.is_closing or now_s >= deadline_s:
