@@ -223,3 +223,17 @@ async def test_callers_share_a_round_and_nothing_is_asked_unbidden(world):
         assert len(rounds) <= 2
         with pytest.raises(BrokerError, match="no group or queue 'nobody'"):
             await lb.lag("nobody")
+
+
+@simulated(brokers=1, seeds=1)
+async def test_a_dead_reader_behind_drop_oldest_is_stalled_though_what_is_left_is_young(world):
+    async with world.client() as lb:
+        await lb.create_topic("t", settings={"lb.backlog.max.records": 20, "lb.backlog.policy": "drop-oldest"})
+        await lb.reset_group("g", 0, topic="t")
+        await lb.create_queue("q", topics="t")
+        for _ in range(35):
+            await fill(lb, 10)
+            await trio.sleep(2)
+        for lag in await lag_of(lb, "g"), await lag_of(lb, "q"):
+            assert (lag.state, lag.depth + lag.lost) == ("stalled", 350)
+            assert lag.age_s < 10

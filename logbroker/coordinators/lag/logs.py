@@ -83,7 +83,7 @@ class Logs:
             else:
                 cold.append(offset)
         if cold:
-            times = await leader.search_index(lambda *log: [arrivals.arrival_of(*log, offset) for offset in cold])
+            times = await leader.search_index(lambda files, log: [arrivals.arrival_of(files, log, at) for at in cold])
             for offset, arrival_ms in zip(cold, times, strict=True):
                 found[offset] = arrival_ms
                 _remember(self._arrivals, (topic_id, leader.index, leader.leader_epoch, offset), arrival_ms)
