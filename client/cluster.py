@@ -20,6 +20,8 @@ from logbroker.wire.schema import NO_UUID, Request, ResponseT, Uuid
 T = TypeVar("T")
 
 MAX_CANVASSED = 4
+MAX_MISSING_TOPICS = 256
+"""Remembered. A gateway is asked about any number of names that do not exist."""
 MAX_NAME_BYTES = 2**15 - 1
 
 
@@ -139,6 +141,9 @@ class Cluster:
                     self._informant, reply = address, other
         self._brokers = _addresses(reply.brokers) or self._brokers
         self._controller_id = reply.controller_id
+        if any(topic.error_code for topic in reply.topics):
+            for name in [name for name, topic in self._topics.items() if topic.error_code][:-MAX_MISSING_TOPICS]:
+                del self._topics[name]
         for topic in reply.topics:
             topic.partitions.sort(key=lambda partition: partition.partition_index)
             self._topics[topic.name or ""] = topic
@@ -156,8 +161,9 @@ class Cluster:
         endpoints: Iterable[ProduceResponse.NodeEndpoint | FetchResponse.NodeEndpoint],
     ) -> None:
         """A broker that refuses a partition may say who leads it."""
-        if hint and (address := (self._brokers | _addresses(endpoints)).get(hint.leader_id)):
-            self._note_leader(self._topics[partition.topic].topic_id, partition, hint.leader_epoch, address)
+        topic = self._topics.get(partition.topic)
+        if topic and hint and (address := (self._brokers | _addresses(endpoints)).get(hint.leader_id)):
+            self._note_leader(topic.topic_id, partition, hint.leader_epoch, address)
 
     def topic(self, name: str) -> MetadataResponse.Topic:
         """As last refreshed. Raises the topic's error, if it had one."""

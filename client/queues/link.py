@@ -15,7 +15,7 @@ from logbroker.wire.batch import read_records, split_batches
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.own import OwnRequest, OwnResponse
 from logbroker.wire.queue_calls import TakeJobs, Taken
-from logbroker.wire.schema import Spliced
+from logbroker.wire.schema import Spliced, Uuid
 
 _MAX_SILENT_CONNECTIONS = 4
 
@@ -55,8 +55,9 @@ class Link:
 
         taken = await answer_to(TakeJobs(self._queue, self._worker, count, int(wait_s * 1000)), send)
         await self._close_silent(keep=0)
+        terms = self._address, taken.lock_ms / 1000, min(trio.current_time(), asked_at + wait_s)
         try:
-            return list(self._locks_in(taken, responses[0], min(trio.current_time(), asked_at + wait_s)))
+            return [Lock(job, topic_id, *terms) for job, topic_id in jobs_in(taken, responses[0])]
         except KafkaError as error:
             raise BrokerError(error.code, f"the jobs from {self._address} cannot be read: {error}") from None
 
@@ -69,11 +70,13 @@ class Link:
         while len(self._silent) > keep:
             await self._silent.popleft().close()
 
-    def _locks_in(self, taken: Taken, response: OwnResponse, locked_at: float) -> Iterator[Lock]:
-        for handout, data in zip(taken.handouts, response.batches, strict=True):
-            assert not isinstance(data, Spliced)
-            attempts = {at: attempt for first, last, attempt in handout.attempts for at in range(first, last + 1)}
-            for header, batch in split_batches(data or b""):
-                for record in read_records(header, batch):
-                    job = Job(handout.topic, handout.partition, *record, attempts[record[0]], taken.max_attempts)
-                    yield Lock(job, handout.topic_id, self._address, taken.lock_ms / 1000, locked_at)
+
+def jobs_in(taken: Taken, response: OwnResponse) -> Iterator[tuple[Job, Uuid]]:
+    """Each with its topic's id. Raises KafkaError."""
+    for handout, data in zip(taken.handouts, response.batches, strict=True):
+        assert not isinstance(data, Spliced)
+        attempts = {at: attempt for first, last, attempt in handout.attempts for at in range(first, last + 1)}
+        for header, batch in split_batches(data or b""):
+            for record in read_records(header, batch):
+                job = Job(handout.topic, handout.partition, *record, attempts[record[0]], taken.max_attempts)
+                yield job, handout.topic_id

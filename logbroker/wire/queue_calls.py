@@ -143,6 +143,10 @@ class TakeJobs(OwnCall[Taken]):
     worker: str
     max_jobs: int
     wait_ms: int = 0
+    max_bytes: int = 2**31
+    """The first job comes whatever its size."""
+    detached: bool = False
+    """The worker is forgotten with the reply, and its jobs stay locked until they are settled or their locks lapse."""
 
 
 class Acknowledgement(msgspec.Struct, array_like=True, frozen=True):

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 2048
-DESCRIPTORS_PER_CONNECTION = 2
-"""Its own, and one to a broker."""
+DESCRIPTORS_PER_CONNECTION = 3
+"""Its own, and two to brokers."""
 _DRAIN_S = 5
 _ACCEPT_PAUSE_S = 0.1
 
@@ -82,7 +82,7 @@ class Door:
                 module = await trio.to_thread.run_sync(importlib.import_module, "logbroker.tools.http.server")
                 server: Server = module.Server(self._config, self._limit, nursery)
                 if self._is_stopping:
-                    server.gateway.stopping.set()
+                    server.gateway.is_stopping = True
                 elif self._broker:
                     server.gateway.attach(self._broker)
                 self._server = server

@@ -51,6 +51,10 @@ def bad_request(message: str) -> HttpError:
     return HttpError(400, "bad_request", message)
 
 
+def stopping() -> HttpError:
+    return HttpError(503, "stopping", "this broker is stopping", retry_after_s=1)
+
+
 def refused(why: Why, message: str, retry_after_s: float | None = None) -> HttpError:
     status, usual_s = _REFUSALS[why]
     return HttpError(status, why, message, retry_after_s or usual_s)

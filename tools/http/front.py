@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 import trio
 from starlette.datastructures import Headers, MutableHeaders
@@ -28,7 +29,7 @@ _REPLY_HEADERS = {
 """A route may set its own."""
 _PREFLIGHT_HEADERS = {
     "access-control-allow-methods": "GET, POST",
-    "access-control-allow-headers": "content-type, client-id, last-event-id",
+    "access-control-allow-headers": "content-type, last-event-id",
     "access-control-max-age": "600",
 }
 _REPLY_STARTS = ("http.response.start", "websocket.http.response.start")
@@ -43,6 +44,7 @@ class Front:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, has_begun = Headers(scope=scope), False
+        scope["path"] = _routed_path(scope["raw_path"])
         is_allowed_site = headers.get("origin") in self._guard.origins
 
         async def reply(message: Message) -> None:
@@ -62,7 +64,7 @@ class Front:
                 if objection := self._guard.objection(scope.get("method", "GET"), scope["path"], headers):
                     raise HttpError(403, "forbidden", objection)
                 if scope["type"] == "http":
-                    await self._read(body, headers, receive)
+                    await self._read(body, scope["method"], headers, receive)
             except HttpError as error:
                 await _turn_away(error, scope, receive, reply)
                 return
@@ -84,17 +86,18 @@ class Front:
         finally:
             self._free_bytes += len(body)
 
-    async def _read(self, body: bytearray, headers: Headers, receive: Receive) -> None:
-        too_large = HttpError(413, "too_large", f"a request's body may have at most {limits.BODY_BYTES:,} bytes")
-        if int(headers.get("content-length", 0)) > limits.BODY_BYTES:
+    async def _read(self, body: bytearray, method: str, headers: Headers, receive: Receive) -> None:
+        most = limits.BODY_BYTES if method == "POST" else limits.SMALL_BODY_BYTES
+        too_large = HttpError(413, "too_large", f"the body of a {method[:10]} may have at most {most:,} bytes")
+        if int(headers.get("content-length", 0)) > most:
             raise too_large
         if headers.get("content-encoding", "identity").lower() != "identity":
             raise HttpError(415, "unsupported_media_type", "a request's body may not be compressed")
         with trio.move_on_after(limits.BODY_S):
             while (message := await receive())["type"] == "http.request":
-                if len(body) + len(piece := message["body"]) > limits.BODY_BYTES:
+                if (size := len(body) + len(piece := message["body"])) > most:
                     raise too_large
-                if len(piece) > self._free_bytes:
+                if piece and len(piece) > self._free_bytes and size > limits.SMALL_BODY_BYTES:
                     raise refused("overload", "this broker holds all the HTTP requests that it has memory for")
                 self._free_bytes -= len(piece)
                 body += piece
@@ -103,11 +106,16 @@ class Front:
         raise HttpError(408, "request_timeout", f"the request's body did not arrive within {limits.BODY_S} s")
 
 
+def _routed_path(raw: bytes) -> str:
+    """A name may hold a slash, which must stay escaped until the route is found. `app.py` then undoes that."""
+    return "/".join(unquote(part).replace("%", "%25").replace("/", "%2F") for part in raw.split(b"/"))
+
+
 def _replaying(body: bytearray, receive: Receive) -> Receive:
     unread = [body]
 
     async def replay() -> Message:
-        return {"type": "http.request", "body": unread.pop(), "more_body": False} if unread else await receive()
+        return {"type": "http.request", "body": bytes(unread.pop()), "more_body": False} if unread else await receive()
 
     return replay
 

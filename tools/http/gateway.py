@@ -8,34 +8,36 @@ import trio
 from starlette.requests import HTTPConnection
 
 from logbroker.client.client import Client, open_client
-from logbroker.client.connection import Address
 from logbroker.tools.http import limits
+from logbroker.tools.http.backend import CLIENT_ID, Backend
 from logbroker.tools.http.door import LocalBroker
-from logbroker.tools.http.errors import HttpError
+from logbroker.tools.http.errors import HttpError, refused, stopping
 
 logger = logging.getLogger(__name__)
 
-CLIENT_ID = "logbroker-http"
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _REOPEN_S = 0.5
 
 
 class Gateway:
     def __init__(self, nursery: trio.Nursery, max_connections: int) -> None:
-        self.stopping = trio.Event()
-        self.broker: LocalBroker | None = None
+        self.is_stopping = False
         self._nursery = nursery
-        self._client: Client | None = None
-        self._attached = trio.Event()
+        self._max_connections = max_connections
+        self._parts: tuple[Client, Backend] | None = None
+        self._attached: trio.Event | None = None
         self._requests = 0
         self._idle = trio.lowlevel.ParkingLot()
+        self._waits: set[trio.CancelScope] = set()
 
     def attach(self, broker: LocalBroker) -> None:
-        self.broker = broker
-        self._nursery.start_soon(self._keep_client, broker)
+        self._attached = trio.Event()
+        backend = Backend(broker, self._nursery, self._max_connections)
+        self._nursery.start_soon(self._keep_client, backend, self._attached)
 
     async def drain(self) -> None:
-        self.stopping.set()
+        self.is_stopping = True
+        for wait in self._waits:
+            wait.cancel()
         while self._requests:
             await self._idle.park()
 
@@ -49,37 +51,45 @@ class Gateway:
             if not self._requests:
                 self._idle.unpark_all()
 
+    @contextmanager
+    def waiting(self, is_long: bool = True) -> Iterator[None]:
+        """For a stream or a poll, which is cut short when the broker stops. Long ones cannot take every connection."""
+        if self.is_stopping:
+            raise stopping()
+        if is_long and len(self._waits) >= self._max_connections * limits.WAITING_SHARE:
+            raise refused("overload", "this broker has all the streams and long polls that it can take")
+        with trio.CancelScope() as wait:
+            self._waits.add(wait)
+            try:
+                yield
+            finally:
+                self._waits.remove(wait)
+
     async def settle(self) -> None:
         """The very first request may be ahead of the client."""
-        if self.broker and not self._attached.is_set():
+        if self._attached is not None and not self._attached.is_set():
             await self._attached.wait()
 
-    @property
-    def client(self) -> Client:
-        if self.stopping.is_set():
-            raise HttpError(503, "stopping", "this broker is stopping", retry_after_s=1)
-        if self._client is None:
+    def parts(self) -> tuple[Client, Backend]:
+        if self.is_stopping:
+            raise stopping()
+        if self._parts is None:
             raise HttpError(503, "starting", "this broker is recovering its logs, or waiting for etcd", retry_after_s=1)
-        return self._client
+        return self._parts
 
-    async def _dial(self, host: str, port: int) -> trio.abc.Stream:
-        """The advertised address may lead here only from outside."""
-        if self.broker and (host, port) == self.broker.advertised:
-            host, port = _LOOPBACK_FOR.get(self.broker.listening[0], self.broker.listening[0]), self.broker.listening[1]
-        return await trio.open_tcp_stream(host, port)
-
-    async def _keep_client(self, broker: LocalBroker) -> None:
-        while not self.stopping.is_set():
+    async def _keep_client(self, backend: Backend, attached: trio.Event) -> None:
+        while not self.is_stopping:
             try:
-                async with open_client(str(Address(*broker.advertised)), self._dial, CLIENT_ID, limits.BROKER_S) as lb:
-                    self._client = lb
-                    self._attached.set()
+                async with open_client(str(backend.address), backend.dial, CLIENT_ID, limits.BROKER_S) as client:
+                    self._parts = client, backend
+                    attached.set()
                     await trio.sleep_forever()
             except Exception:
                 logger.exception("the HTTP routes lost their client")
-            self._client = None
-            self._attached.set()
+            self._parts = None
+            attached.set()
             await trio.sleep(_REOPEN_S)
+        attached.set()
 
 
 def gateway_of(request: HTTPConnection) -> Gateway:
@@ -88,5 +98,9 @@ def gateway_of(request: HTTPConnection) -> Gateway:
 
 
 def client_of(request: HTTPConnection) -> Client:
-    """Raises a 503 while the broker starts or stops."""
-    return gateway_of(request).client
+    """Raises a 503 while the broker starts or stops, as does `backend_of`."""
+    return gateway_of(request).parts()[0]
+
+
+def backend_of(request: HTTPConnection) -> Backend:
+    return gateway_of(request).parts()[1]

@@ -4,8 +4,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from logbroker.tools.http.gateway import client_of
+from logbroker.tools.http.gateway import backend_of
 from logbroker.tools.http.replies import json_reply
+from logbroker.wire.messages.cluster import MetadataRequest
 
 
 async def alive(request: Request) -> Response:
@@ -13,7 +14,9 @@ async def alive(request: Request) -> Response:
 
 
 async def ready(request: Request) -> Response:
-    await client_of(request).list_topics()
+    """It asks nothing of etcd, or an outage there would take every broker out of service, though they can serve."""
+    backend = backend_of(request)
+    await backend.cluster.call(backend.address, MetadataRequest([]))
     return json_reply({"status": "ready"})
 
 

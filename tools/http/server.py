@@ -96,8 +96,9 @@ class _Http1(H11Protocol):
 
     async def handle(self, event: Event) -> None:
         await super().handle(event)
-        if isinstance(self.stream, WSStream) and self.stream.buffer.length > limits.WEBSOCKET_MESSAGE_BYTES:
-            self._line.drop()  # Hypercorn has said so, but would go on buffering.
+        stream = self.stream
+        if isinstance(stream, WSStream) and (stream.closed or stream.buffer.length > limits.WEBSOCKET_MESSAGE_BYTES):
+            self._line.drop()  # Hypercorn has refused the handshake or a message, but would go on reading.
 
     async def _check_protocol(self, event: h11.Request) -> None:
         """No upgrade to HTTP/2, whose streams would escape the limits on a connection."""
@@ -108,6 +109,6 @@ class _Http1(H11Protocol):
             self.stream.handshake.extensions = None  # Compression would inflate a message before measuring it.
 
     async def _maybe_recycle(self) -> None:
-        if self.connection.their_state is h11.SEND_BODY:
-            self._line.drop()  # Else hypercorn waits for ever to hand over a body that nobody reads.
+        if self.connection.their_state is h11.SEND_BODY or isinstance(self.stream, WSStream):
+            self._line.drop()  # Else hypercorn may wait for ever to hand over what nobody reads any more.
         await super()._maybe_recycle()

@@ -1,4 +1,4 @@
-"""Describing topics."""
+"""Describing topics, and how far behind their readers are."""
 
 from msgspec.structs import asdict
 from starlette.requests import Request
@@ -8,6 +8,7 @@ from starlette.routing import Route
 from logbroker.client.client import cluster_of
 from logbroker.client.topics import own_settings
 from logbroker.tools.http.gateway import client_of
+from logbroker.tools.http.query import Query
 from logbroker.tools.http.replies import json_reply
 
 _MAX_SETTINGS = 16
@@ -28,13 +29,12 @@ async def describe_topic(request: Request) -> Response:
     return json_reply(await client_of(request).describe_topic(request.path_params["topic"]))
 
 
-async def list_queues(request: Request) -> Response:
-    lb, name = client_of(request), request.query_params.get("queue")
-    return json_reply(await lb.list_queues() if name is None else [await lb.describe_queue(name)])
+async def lag(request: Request) -> Response:
+    return json_reply(await client_of(request).lag(Query(request, "group").text("group")))
 
 
 ROUTES = [
     Route("/v1/topics", list_topics),
     Route("/v1/topics/{topic}", describe_topic),
-    Route("/v1/queues", list_queues),
+    Route("/v1/lag", lag),
 ]

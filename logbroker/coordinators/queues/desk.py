@@ -126,6 +126,12 @@ class Desk:
                     source.jobs.free_all_of(worker.token, self._around.wall_clock())
             self._wake()
 
+    def detach(self, worker: Worker, presence: Presence) -> None:
+        """Forgets it, unless it has moved to another connection. Its locks stay, and it can still settle them."""
+        if self.workers.get(worker.id) is worker and worker.presence is presence:
+            del self.workers[worker.id]
+            self._part_from_connection(worker)
+
     def take(self, worker: Worker, max_jobs: int, max_bytes: int, wait_s: float) -> Take:
         """Puts the worker in line. An earlier request of its own that still waits is ended."""
         for earlier in worker.presence.takes:

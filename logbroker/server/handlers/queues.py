@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 
 from logbroker.coordinators.queues.peer_calls import PEER_CALLS
-from logbroker.coordinators.queues.workers import MAX_TAKE_BYTES, Partition
+from logbroker.coordinators.queues.workers import Partition
 from logbroker.metadata import queues
 from logbroker.metadata.model import Queue
 from logbroker.server.call import Call, Later, OwnRoute, responding, switchboard_routes
@@ -56,10 +56,13 @@ async def place(call: Call, body: calls.FindPlace) -> Later[OwnResponse]:
 
 async def take(call: Call, body: calls.TakeJobs) -> Later[OwnResponse]:
     desk = call.queues.desk(body.queue)
-    request = desk.take(desk.attend(body.worker, call.presence), body.max_jobs, MAX_TAKE_BYTES, body.wait_ms / 1000)
+    worker = desk.attend(body.worker, call.presence)
+    request = desk.take(worker, body.max_jobs, body.max_bytes, body.wait_ms / 1000)
 
     async def answer() -> OwnResponse:
         deliveries = await request.result()
+        if body.detached:
+            desk.detach(worker, call.presence)
         handouts = [calls.Handout(each.source.topic.name, *each.source.partition, each.attempts) for each in deliveries]
         response = respond(calls.Taken(handouts, desk.policy.lock_ms, desk.policy.attempts))
         response.batches += [each.records for each in deliveries]
