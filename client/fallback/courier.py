@@ -176,7 +176,7 @@ class Courier:
             raise
         answers = {each.index: each for topic in reply.responses for each in topic.partition_responses}
         silence = ProduceResponse.Partition(error_code=ErrorCode.NETWORK_EXCEPTION)
-        return [error for part in parts if (error := self._apply(part, answers.get(part.partition, silence), settle))]
+        return [each for part in parts if (each := self._apply(part, answers.get(part.partition, silence), settle))]
 
     def _encode(self, part: Part) -> bytearray:
         assert part.stamp

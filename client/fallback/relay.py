@@ -73,7 +73,8 @@ class Relay(Tally):
         if self._standby:
             courier = Courier(self._standby, topic, self._codec, "standby", wraps=True)
             ways.append(Way(courier, "the standby", plan.patience_s, backstage))
-        spooling = self._spool and (self._spool, Drain(self._spool, topic, plan.destination(topic), courier_to, self))
+        spool = self._spool
+        spooling = (spool, Drain(spool, topic, plan.destination(topic), courier_to, self)) if spool else None
         course = self.courses[topic] = Course(topic, plan, ways, spooling, self)
         backstage.start(course.run)
         if spooling:

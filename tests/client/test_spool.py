@@ -14,7 +14,7 @@ from logbroker.client import background
 from logbroker.client.client import open_client
 from logbroker.client.fallback import courier, spool_file
 from logbroker.wire.messages.produce import ProduceRequest
-from tests.client.steps import FaultyNetwork, replayed, until, values_of
+from tests.client.steps import FaultyNetwork, replayed, until, until_async, values_of
 
 SOON = 0.05
 """For `fall_back_after`, where nothing is asserted of the records that find the broker there."""
@@ -120,9 +120,7 @@ async def test_order_holds_from_memory_to_spool_and_back_under_a_steady_flow(lb,
         async with trio.open_nursery() as nursery:
             nursery.start_soon(flow)
             await until(lambda: len(receipts) > 5)
-            with trio.fail_after(60):
-                while (await receipts[-1].wait()).where != where:
-                    await trio.sleep(0.01)
+            await until_async(lambda: receipts[-1].wait(), lambda place: place.where == where)
             nursery.cancel_scope.cancel()
 
     async with device(fall_back_after=0.4) as producer:
@@ -168,9 +166,7 @@ async def test_whenever_a_drain_is_cut_short_the_next_run_stores_each_record_onc
     with monkeypatch.context() as patch:
         patch.setattr(courier.Courier, "send", copy_and_send)
         async with device():
-            with trio.fail_after(30):
-                while len(await replayed(lb, name)) < 20:
-                    await trio.sleep(0.01)
+            await until_async(lambda: replayed(lb, name), lambda records: len(records) >= 20)
     async with device(spool=copies[-1]) as producer:
         assert producer.spooled == 40
         await producer.drain()

@@ -8,7 +8,7 @@ import trio
 import logbroker
 from logbroker.client.client import open_client
 from logbroker.wire.messages.produce import ProduceRequest
-from tests.client.steps import FaultyNetwork, values_of
+from tests.client.steps import FaultyNetwork, until, values_of
 from tests.support.process import BrokerProcess
 
 
@@ -102,9 +102,7 @@ async def test_a_dead_standby_costs_nothing_once_the_first_cluster_is_back(lb, s
     site.second.down = True
     async with site.producer() as producer:
         receipt = await producer.send(name, "in doubt for a while")
-        with trio.fail_after(60):
-            while not (site.second.dials and site.first.count(ProduceRequest)):  # noqa: ASYNC110 - plain state.
-                await trio.sleep(0.01)
+        await until(lambda: site.second.dials and site.first.count(ProduceRequest))
         site.first.faults.clear()
         assert await receipt.wait() == logbroker.Stored(name, 0, 0)
         await producer.send(name, "next")
