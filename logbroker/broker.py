@@ -37,6 +37,7 @@ from logbroker.server import table
 from logbroker.server.admin import internal_topics
 from logbroker.server.admission.backlog.meter import Surroundings
 from logbroker.server.admission.backlog.service import Backlogs
+from logbroker.server.admission.traffic import Traffic
 from logbroker.server.call import Services
 from logbroker.server.listener import Server
 from logbroker.server.meters import Meters
@@ -58,6 +59,15 @@ _SPARE_DESCRIPTORS = 64
 def descriptor_limit() -> int:
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return 2**16 if soft == resource.RLIM_INFINITY else min(soft, 2**16)
+
+
+def resident_bytes() -> int:
+    """This process's own, without the files that it maps. 0 where the system does not say."""
+    try:
+        _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_bytes().split())
+    except OSError:
+        return 0
+    return (resident - shared) * resource.getpagesize()
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,8 @@ class Seams:
     open_shared_store: Callable[[], Store] | None = None
     """With this, the broker is one of a cluster."""
     random: Random = field(default_factory=SystemRandom)
+    resident_bytes: Callable[[], int] = lambda: 0
+    """The process's memory, if the broker has the process to itself."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +104,7 @@ class Broker:
     replicas: Replicas
     groups: GroupCoordinator
     queues: Queues
+    traffic: Traffic
 
 
 @asynccontextmanager
@@ -171,8 +184,18 @@ class _Parts:
         self._lag = LagService(cluster, self._replicas, switchboard, groups, queues, seams.wall_clock)
         backlogs = Backlogs(Surroundings(cluster, self._replicas, switchboard, queues))
         producer_ids = ProducerIdSource(cluster, seams.wall_clock)
+        traffic = Traffic(cluster, self.storage, switchboard, seams.resident_bytes)
         self._services = Services(
-            cluster, self._replicas, switchboard, groups, queues, backlogs, producer_ids, table.ROUTES, Meters()
+            cluster,
+            self._replicas,
+            switchboard,
+            groups,
+            queues,
+            backlogs,
+            producer_ids,
+            traffic,
+            table.ROUTES,
+            Meters(),
         )
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()
@@ -191,9 +214,18 @@ class _Parts:
         await nursery.start(self._services.backlogs.run)
         nursery.start_soon(self._lag.run)
         nursery.start_soon(self._services.producer_ids.run)
+        nursery.start_soon(self._services.traffic.run)
         nursery.start_soon(self._server.run, self._bound.listeners)
         services = self._services
-        return Broker(self._listening, self._advertised, cluster, self._replicas, services.groups, services.queues)
+        return Broker(
+            self._listening,
+            self._advertised,
+            cluster,
+            self._replicas,
+            services.groups,
+            services.queues,
+            services.traffic,
+        )
 
     async def stop(self) -> None:
         if len(self._cluster.brokers) > 1:

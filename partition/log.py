@@ -244,6 +244,7 @@ class Log:
             self._fail(f"a write failed and could not be taken back ({error})")
             raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, self.failure) from error
         self._bytes_since_checkpoint += len(batches)
+        self._syncer.note_written(self, len(batches))
 
     def _note(self, header: BatchHeader, arrival_ms: int) -> None:
         active = self._segments[-1]

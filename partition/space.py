@@ -19,9 +19,18 @@ class FreeSpace:
 
     def take(self, size: int) -> None:
         if size > self._allowance:
-            total, free = self._disk.space(self._folder)
-            spare = free - min(MAX_RESERVE_BYTES, total // 20)
+            reserve, free = self._reserve_and_free()
+            spare = free - reserve
             if size > spare:
                 raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"the broker's disk is full ({free} bytes free)")
             self._allowance = max(size, min(spare // 2, _LOOK_EVERY_BYTES))
         self._allowance -= size
+
+    def reserve_per_free_byte(self) -> float:
+        """It rises as the disk fills, to 1 where producers are refused. Raises OSError."""
+        reserve, free = self._reserve_and_free()
+        return reserve / max(free, 1)
+
+    def _reserve_and_free(self) -> tuple[int, int]:
+        total, free = self._disk.space(self._folder)
+        return min(MAX_RESERVE_BYTES, total // 20), free

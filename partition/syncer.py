@@ -1,15 +1,17 @@
 """Group commit: one trip to a thread syncs every log that is due, and what arrives meanwhile shares the next."""
 
 import math
+from itertools import islice
 from typing import Protocol
 
 import trio
 
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.writer import SyncJob
-from logbroker.wire.figures import Latencies
 
 _MAX_LEASED_SHARE = 0.75
+_SHORT_ROUND_LOGS = 4
+_MAX_SHORT_ROUNDS = 16
 
 
 class Syncable(Protocol):
@@ -21,7 +23,7 @@ class Syncable(Protocol):
 class _Lane:
     def __init__(self) -> None:
         self.due: dict[Syncable, float] = {}
-        self.running: dict[Syncable, SyncJob] = {}
+        self.running_bytes = 0
         self.rest = trio.CancelScope()
 
     def wake_by(self, deadline: float) -> None:
@@ -30,14 +32,26 @@ class _Lane:
 
 
 class Syncer:
-    """Logs whose replies wait for the sync have a lane of their own, free of the others' long flushes."""
+    """Logs whose replies wait for the sync have a lane of their own, free of the others' long flushes.
+
+    Of those, the ones that are hurried have a third, so that a small write does not queue behind a storm's.
+    """
 
     def __init__(self, files: OpenFiles) -> None:
-        self.latencies = Latencies()
-        """Of the rounds that replies wait for."""
+        self.written_bytes = self.unsynced_bytes = 0
+        self.keeps_rounds_short = False
+        """A log cannot be hurried out of a round that has begun, but each round costs a trip to a thread."""
         self._files = files
-        self._awaited, self._background = self._lanes = _Lane(), _Lane()
+        self._express, self._awaited, self._background = self._lanes = _Lane(), _Lane(), _Lane()
+        self._running: set[Syncable] = set()
+        self._due_bytes: dict[Syncable, int] = {}
         self._round_ended = trio.lowlevel.ParkingLot()
+
+    @property
+    def awaited_bytes(self) -> int:
+        """The unsynced bytes that replies wait for."""
+        due = sum(self._due_bytes.get(log, 0) for log in self._express.due | self._awaited.due)
+        return due + self._express.running_bytes + self._awaited.running_bytes
 
     def schedule(self, log: Syncable, delay_s: float, awaited: bool) -> None:
         lane = self._awaited if awaited else self._background
@@ -46,46 +60,71 @@ class Syncer:
             lane.due[log] = deadline
             lane.wake_by(deadline)
 
+    def note_written(self, log: Syncable, size: int) -> None:
+        """For a log that has been scheduled."""
+        self._due_bytes[log] = self._due_bytes.get(log, 0) + size
+        self.written_bytes += size
+        self.unsynced_bytes += size
+
+    def hurry(self, log: Syncable) -> None:
+        """It does nothing to a log whose replies do not wait for the sync."""
+        if log in self._awaited.due:
+            self._express.due[log] = deadline = self._awaited.due.pop(log)
+            self._express.wake_by(deadline)
+
     async def wait_for_room(self) -> None:
         """Each unsynced segment holds a file open, so their number is bounded. Not a checkpoint if there is room."""
-        while self._files.leased_share >= _MAX_LEASED_SHARE and any(lane.due or lane.running for lane in self._lanes):
-            for log in self._background.due:
-                self.schedule(log, 0, awaited=False)
-            await self._round_ended.park()
+        while self._files.leased_share >= _MAX_LEASED_SHARE and (self._running or any(e.due for e in self._lanes)):
+            await self._next_round()
+
+    async def catch_up(self, max_unsynced_bytes: int) -> None:
+        """Not a checkpoint if no more than that is unsynced."""
+        while self.unsynced_bytes > max_unsynced_bytes:
+            await self._next_round()
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._run_lane, self._awaited, self._background)
-            nursery.start_soon(self._run_lane, self._background, self._awaited)
+            for lane in self._lanes:
+                nursery.start_soon(self._run_lane, lane)
 
-    async def _run_lane(self, lane: _Lane, other: _Lane) -> None:
+    async def _next_round(self) -> None:
+        for log in self._background.due:
+            self.schedule(log, 0, awaited=False)
+        await self._round_ended.park()
+
+    async def _run_lane(self, lane: _Lane) -> None:
         while True:
             now = trio.current_time()
-            # A log whose setting has just changed can be due in both lanes, but is never synced by both at once.
-            free = {log: deadline for log, deadline in lane.due.items() if log not in other.running}
-            if ready := [log for log, deadline in free.items() if deadline <= now]:
+            # A log can be due in several lanes, but is never synced by two at once.
+            taken = self._running if lane is self._express else self._running.union(self._express.due)
+            free = {log: deadline for log, deadline in lane.due.items() if log not in taken}
+            is_short = self.keeps_rounds_short and lane is self._awaited
+            most = max(_SHORT_ROUND_LOGS, len(free) // _MAX_SHORT_ROUNDS) if is_short else None
+            if ready := list(islice((log for log, deadline in free.items() if deadline <= now), most)):
                 await self._sync(lane, ready)
-                if not other.due.keys().isdisjoint(ready):
-                    other.wake_by(-math.inf)
+                for other in self._lanes:
+                    if other is not lane and not other.due.keys().isdisjoint(ready):
+                        other.wake_by(-math.inf)
             else:
                 with trio.CancelScope(deadline=min(free.values(), default=math.inf)) as lane.rest:
                     await trio.sleep_forever()
 
     async def _sync(self, lane: _Lane, logs: list[Syncable]) -> None:
-        jobs = lane.running = {log: log.begin_sync() for log in logs}
+        jobs = {log: log.begin_sync() for log in logs}
+        self._running.update(logs)
         for log in logs:
-            del lane.due[log]
+            lane.running_bytes += self._due_bytes.pop(log, 0)
+            for each in self._lanes:
+                each.due.pop(log, None)
 
         def run_jobs() -> None:
             for job in jobs.values():
                 job.run()
 
-        began = trio.current_time()
         with trio.CancelScope(shield=True):
             await self._files.disk.offload(run_jobs)
-        if lane is self._awaited:
-            self.latencies.note(trio.current_time() - began)
-        lane.running = {}
+        self._running.difference_update(logs)
+        self.unsynced_bytes, lane.running_bytes = self.unsynced_bytes - lane.running_bytes, 0
         for log, job in jobs.items():
             log.finish_sync(job)
         self._round_ended.unpark_all()

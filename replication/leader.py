@@ -194,6 +194,7 @@ class Leader:
         """Stores a batch that the broker built, and returns the offset after it."""
         self._check_takes_writes(acks_all=True)
         self._write(read_header(batch), memoryview(batch), may_use_reserve)
+        self._storage.syncer.hurry(self.log)
         return self.log.end_offset
 
     async def committed(self, next_offset: int) -> None:

@@ -164,12 +164,12 @@ def serve(
 def _seams(
     urls: str | None, prefix: str | None, ca: Path | None, cert: Path | None, key: Path | None, user: str | None
 ) -> "Seams":
-    from logbroker.broker import Seams
+    from logbroker.broker import Seams, resident_bytes
 
     if urls is None:
         if prefix or ca or cert or key or user:
             raise typer.BadParameter("the other --etcd-* settings mean nothing without it", param_hint="--etcd")
-        return Seams()
+        return Seams(resident_bytes=resident_bytes)
     endpoints, password = _endpoints(urls), os.environ.get("LB_ETCD_PASSWORD", "")
     if prefix is not None and not re.fullmatch(r"[A-Za-z0-9/._-]{1,200}", prefix):
         raise typer.BadParameter("it must be 1 to 200 letters, digits or any of / . _ -", param_hint="--etcd-prefix")
@@ -184,7 +184,7 @@ def _seams(
     from logbroker.metadata.etcd_gateway import EtcdConfig
 
     config = EtcdConfig(endpoints, prefix or "logbroker", ca, cert, key, user, password)
-    return Seams(open_shared_store=lambda: EtcdStore(config))
+    return Seams(open_shared_store=lambda: EtcdStore(config), resident_bytes=resident_bytes)
 
 
 def _require_loopback(flag: str, address: str, host: str) -> None:

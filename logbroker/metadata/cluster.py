@@ -35,6 +35,7 @@ class Cluster:
         self.topics: dict[str, Topic] = {}
         self.topics_by_id: dict[Uuid, Topic] = {}
         self.queues: dict[str, Queue] = {}
+        self.quotas: dict[model.Entity, model.Quota] = {}
         self.deleted_topics: dict[Uuid, DeletedTopic] = {}
         self.store = store
         self._values: dict[str, tuple[Value, int]] = {}
@@ -202,6 +203,8 @@ class Cluster:
                 del self.topics[old.name], self.topics_by_id[old.id]
             case Queue() as old:
                 del self.queues[old.name]
+            case model.Quota() as old:
+                del self.quotas[old.entity]
             case DeletedTopic() as old:
                 del self.deleted_topics[old.id]
             case Broker() as old:
@@ -216,6 +219,8 @@ class Cluster:
                 self.topics[value.name] = self.topics_by_id[value.id] = value
             case Queue():
                 self.queues[value.name] = value
+            case model.Quota():
+                self.quotas[value.entity] = value
             case DeletedTopic():
                 self.deleted_topics[value.id] = value
             case Broker():

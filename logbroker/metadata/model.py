@@ -1,6 +1,7 @@
 """The values in the metadata store, and their keys."""
 
 from typing import NamedTuple, TypeAlias
+from urllib.parse import quote
 
 import msgspec
 
@@ -131,12 +132,30 @@ class BrokerSettings(msgspec.Struct, frozen=True):
     settings: dict[str, str]
 
 
+Entity: TypeAlias = tuple[tuple[str, str | None], ...]
+"""Whom a quota is for: Kafka's entity types in sorted order, each with a name, or None for the default."""
+
+
+class Quota(msgspec.Struct, frozen=True):
+    entity: Entity
+    values: dict[str, float]
+
+
 class ProducerIds(msgspec.Struct, frozen=True):
     next: int
 
 
 Value: TypeAlias = (
-    Broker | Node | ClusterIdentity | Topic | Queue | PartitionState | DeletedTopic | BrokerSettings | ProducerIds
+    Broker
+    | Node
+    | ClusterIdentity
+    | Topic
+    | Queue
+    | Quota
+    | PartitionState
+    | DeletedTopic
+    | BrokerSettings
+    | ProducerIds
 )
 
 CLUSTER_KEY = "cluster"
@@ -148,6 +167,7 @@ KINDS: dict[str, type[Value]] = {
     "nodes": Node,
     "topics": Topic,
     "queues": Queue,
+    "quotas": Quota,
     "partitions": PartitionState,
     "deleted": DeletedTopic,
     "settings": BrokerSettings,
@@ -169,6 +189,10 @@ def topic_key(name: str) -> str:
 
 def queue_key(name: str) -> str:
     return f"queues/{name}"
+
+
+def quota_key(entity: Entity) -> str:
+    return "quotas/" + ",".join(f"{kind}={quote(name or '', safe='')}" for kind, name in entity)
 
 
 def partition_key(topic_id: Uuid, index: int) -> str:

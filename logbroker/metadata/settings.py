@@ -153,6 +153,11 @@ MOVE_RATE = Setting(
     meaning="The bytes a second that a broker sends to replicas that a move is adding.",
 )  # fmt: skip
 
+MEMORY_BUDGET = Setting(
+    "lb.memory.budget.bytes", Kind.LONG, str(2**30), least=2**26,
+    meaning="From 75% of this much resident memory `lb serve` slows its heaviest producers, and from 90% sheds them.",
+)  # fmt: skip
+
 _BROKER_WITHOUT_EFFECT = (
     Setting("background.threads", Kind.INT, "10", least=1),
     Setting("follower.replication.throttled.rate", Kind.LONG, _NEVER, least=0),
@@ -167,7 +172,7 @@ _TOPIC_DEFAULTS = [replace(s, name=s.broker_name, broker_name=None) for s in TOP
 BROKER_SETTINGS = {
     s.name: s
     for s in (
-        AUTO_CREATE, NUM_PARTITIONS, DEFAULT_REPLICATION_FACTOR, AUTO_LEADER_REBALANCE, MOVE_RATE,
+        AUTO_CREATE, NUM_PARTITIONS, DEFAULT_REPLICATION_FACTOR, AUTO_LEADER_REBALANCE, MOVE_RATE, MEMORY_BUDGET,
         *_BROKER_WITHOUT_EFFECT, *_TOPIC_DEFAULTS,
     )
 }  # fmt: skip

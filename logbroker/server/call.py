@@ -15,6 +15,8 @@ from logbroker.replication.peer_session import PeerSession
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
 from logbroker.server.admission.backlog.service import Backlogs
+from logbroker.server.admission.flow import Flow
+from logbroker.server.admission.traffic import Traffic
 from logbroker.server.meters import Meters
 from logbroker.server.refusals import Refusals
 from logbroker.wire.batch import MAX_BATCH_BYTES
@@ -38,6 +40,7 @@ class Services(NamedTuple):
     queues: Queues
     backlogs: Backlogs
     producer_ids: ProducerIdSource
+    traffic: Traffic
     routes: Sequence["Route"]
     meters: Meters
 
@@ -52,6 +55,7 @@ class Call:
     queues: Queues
     backlogs: Backlogs
     producer_ids: ProducerIdSource
+    traffic: Traffic
     routes: Sequence["Route"]
     meters: Meters
     # Of the connection:
@@ -60,6 +64,8 @@ class Call:
     refusals: Refusals
     peer: PeerSession
     presence: Presence
+    flow: Flow
+    user: str
     # Of the request:
     client_id: str
     version: int
@@ -78,6 +84,8 @@ class Route:
     overlaps: bool = False
     """Whether it may take effect while earlier requests still wait for their replies."""
     advertised_oldest: int | None = None
+    metered: bool = False
+    """Whether it carries records, and so waits while its connection is throttled."""
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import trio
 
 from logbroker.server import table
+from logbroker.server.admission.flow import Flow
+from logbroker.server.admission.traffic import Traffic
 from logbroker.server.call import Call, Disconnect, Later, Route
-from logbroker.server.incoming import FrameReader, RequestMemory
+from logbroker.server.incoming import FrameReader
 from logbroker.server.link import Link
 from logbroker.server.meters import Meters
-from logbroker.server.outgoing import send_parts
+from logbroker.server.outgoing import held_bytes, send_parts
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.frames import RequestHeader, read_request, read_request_header, write_response
@@ -24,6 +26,7 @@ logger = logging.getLogger(__name__)
 IDLE_TIMEOUT_S = 600
 MAX_UNANSWERED_REQUESTS = 256
 MAX_UNANSWERED_BYTES = 32 * 2**20
+_COUNT_REPLIES_FROM_BYTES = 16 * 1024
 
 
 class _Reply(NamedTuple):
@@ -36,10 +39,14 @@ class _Reply(NamedTuple):
 
 
 class Connection:
-    def __init__(self, link: Link, memory: RequestMemory, meters: Meters, new_call: Callable[[str, int], Call]) -> None:
+    def __init__(
+        self, link: Link, traffic: Traffic, flow: Flow, meters: Meters, new_call: Callable[[str, int], Call]
+    ) -> None:
         self.reading_ended = trio.Event()
         self._link = link
-        self._frames = FrameReader(link, memory)
+        self._frames = FrameReader(link, traffic.requests, flow.unmuted)
+        self._unread = traffic.replies
+        self._flow = flow
         self._meters = meters
         self._new_call = new_call
         self._client_id: str | None = None
@@ -73,6 +80,7 @@ class Connection:
                 self._report(error)
             finally:
                 self._frames.release()
+                self._flow.close()
                 self.reading_ended.set()
                 self._reply_queued.unpark()
 
@@ -91,6 +99,8 @@ class Connection:
         self._meters.requests[header.key] += 1
         while not self._has_room(route):
             await self._reply_sent.park()
+        if self._flow.is_muted and route.metered:
+            await self._flow.unmuted()
         self._in_handler = True
         version, outcome = await self._handle(route, header, frame)
         self._in_handler, self._active_at = False, trio.current_time()
@@ -140,7 +150,15 @@ class Connection:
         if reply.route.request_type is ProduceRequest:
             self._meters.produce.note(self._active_at - reply.read_at)
         api = reply.route.request_type.api
-        await send_parts(self._link, write_response(api, reply.version, reply.correlation_id, response))
+        parts = write_response(api, reply.version, reply.correlation_id, response)
+        if (size := held_bytes(parts)) < _COUNT_REPLIES_FROM_BYTES:
+            return await send_parts(self._link, parts)
+        with self._unread.holding(size, self._drop_unread):
+            return await send_parts(self._link, parts)
+
+    def _drop_unread(self) -> None:
+        self._report(Disconnect("it does not read its replies, and their memory is needed"))
+        self._writing.cancel()
 
     def _report(self, error: Exception) -> None:
         host = self._link.peer_host

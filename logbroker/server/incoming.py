@@ -1,9 +1,11 @@
 """Cutting a connection's bytes into frames, within the broker's memory budget."""
 
 import mmap
+from collections.abc import Awaitable, Callable
 
 import trio
 
+from logbroker.server.admission.memory import USUAL_BYTES, RequestMemory
 from logbroker.server.call import Disconnect
 from logbroker.server.link import Link
 from logbroker.wire.batch import MAX_BATCH_BYTES
@@ -14,50 +16,15 @@ STALL_TIMEOUT_S = 30
 _LOOK_EVERY_S = 1
 _LEAST_BYTES_PER_LOOK = 2**20
 _SMALL_BYTES = 16 * 1024
-_USUAL_BYTES = 2 * 2**20
-
-
-class ByteBudget:
-    """Serves those who wait in order."""
-
-    def __init__(self, total: int) -> None:
-        self._left = total
-        self._queue = trio.StrictFIFOLock()
-        self._returned = trio.lowlevel.ParkingLot()
-
-    @property
-    def is_wanted(self) -> bool:
-        return self._queue.locked()
-
-    async def take(self, size: int) -> None:
-        if size > self._left or self._queue.locked():
-            async with self._queue:
-                while size > self._left:
-                    await self._returned.park()
-        self._left -= size
-
-    def give_back(self, size: int) -> None:
-        self._left += size
-        self._returned.unpark_all()
-
-
-class RequestMemory:
-    """Shared by all connections. A few huge requests cannot hold up the usual ones, and small ones need no budget."""
-
-    def __init__(self) -> None:
-        self._usual = ByteBudget(128 * 2**20)
-        self._huge = ByteBudget(2 * MAX_REQUEST_BYTES)
-
-    def budget_for(self, size: int) -> ByteBudget:
-        return self._usual if size <= _USUAL_BYTES else self._huge
 
 
 class FrameReader:
     """A frame is writable, and valid only until the next is asked for."""
 
-    def __init__(self, link: Link, memory: RequestMemory) -> None:
+    def __init__(self, link: Link, memory: RequestMemory, unmuted: Callable[[], Awaitable[None]]) -> None:
         self._link = link
         self._memory = memory
+        self._unmuted = unmuted
         self._buffer = memoryview(bytearray(_SMALL_BYTES))
         self._start = self._end = 0
         self._taken_bytes = 0
@@ -97,11 +64,12 @@ class FrameReader:
         return size
 
     async def _large_frame(self, size: int) -> memoryview | None:
+        await self._unmuted()  # Before it holds any memory.
         budget = self._memory.budget_for(size)
         await budget.take(size)
         self._taken_bytes = size
         # Mapped memory costs nothing until the bytes really come.
-        frame = memoryview(bytearray(size) if size <= _USUAL_BYTES else mmap.mmap(-1, size))
+        frame = memoryview(bytearray(size) if size <= USUAL_BYTES else mmap.mmap(-1, size))
         filled = self._end - self._start - SIZE.size
         frame[:filled] = self._buffer[self._start + SIZE.size : self._end]
         self._start = self._end = 0

@@ -8,11 +8,12 @@ from functools import partial
 import trio
 
 from logbroker.coordinators.queues.workers import Presence
+from logbroker.metadata.quotas import ANONYMOUS
 from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
+from logbroker.server.admission.flow import Flow
 from logbroker.server.call import Call, Services
 from logbroker.server.connection import Connection
-from logbroker.server.incoming import RequestMemory
 from logbroker.server.link import Link, link_over
 from logbroker.server.refusals import Refusals
 
@@ -27,7 +28,6 @@ class Server:
     def __init__(self, services: Services, max_connections: int) -> None:
         self._services = services
         self._max_connections = max_connections
-        self._memory = RequestMemory()
         self._connections: dict[Connection, tuple[Fetcher, Presence]] = {}
         self._connection_ended = trio.lowlevel.ParkingLot()
         self._accepting = trio.CancelScope()
@@ -79,9 +79,11 @@ class Server:
                 self._was_full = False
                 services, link = self._services, link_over(stream)
                 fetcher, peer = Fetcher(services.replicas.storage), PeerSession(services.cluster, services.replicas)
-                presence = Presence()
-                new_call = partial(Call, *services, link.peer_host, fetcher, Refusals(), peer, presence)
-                connection = Connection(link, self._memory, services.meters, new_call)
+                presence, flow = Presence(), Flow(services.traffic)
+                new_call = partial(
+                    Call, *services, link.peer_host, fetcher, Refusals(), peer, presence, flow, ANONYMOUS
+                )
+                connection = Connection(link, services.traffic, flow, services.meters, new_call)
                 self._connections[connection] = fetcher, presence
                 services.meters.connections += 1
                 connections.start_soon(self._serve, connection, link, peer, presence)

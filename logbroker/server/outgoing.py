@@ -15,6 +15,17 @@ _COPY_BYTES = 256 * 1024
 _MAX_LEASED_SHARE = 0.5
 
 
+def held_bytes(parts: Sequence[Part]) -> int:
+    """About the most that a reply keeps in memory while it is sent: its own bytes, and a copy of some stored ones."""
+    own = stored = 0
+    for part in parts:
+        if isinstance(part, Spliced):
+            stored += len(part)
+        else:
+            own += len(part)
+    return own + min(stored, _COPY_BYTES)
+
+
 async def send_parts(link: Link, parts: Sequence[Part]) -> None:
     """Raises OSError or BrokenResourceError, after which the link is part-way through a frame and must be closed."""
     pending = bytearray()

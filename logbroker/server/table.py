@@ -12,6 +12,7 @@ from logbroker.server.handlers import (
     offsets,
     own,
     produce,
+    quotas,
     share_fetch,
     share_groups,
     share_offsets,
@@ -23,8 +24,8 @@ from logbroker.wire.messages.cluster import ApiVersionsRequest, ApiVersionsRespo
 from logbroker.wire.schema import Message, response_type
 
 _MODULES = (
-    cluster, configs, consumer_groups, fetch, groups, metadata, moves, offsets, own, produce, share_fetch, share_groups,
-    share_offsets, topics,
+    cluster, configs, consumer_groups, fetch, groups, metadata, moves, offsets, own, produce, quotas, share_fetch,
+    share_groups, share_offsets, topics,
 )  # fmt: skip
 ROUTES: list[Route] = sorted((r for module in _MODULES for r in module.ROUTES), key=lambda r: r.request_type.api.key)
 _BY_KEY = {route.request_type.api.key: route for route in ROUTES}

@@ -19,6 +19,7 @@ Int8: TypeAlias = Annotated[int, Fixed("b")]
 Int16: TypeAlias = Annotated[int, Fixed("h")]
 Int32: TypeAlias = Annotated[int, Fixed("i")]
 Int64: TypeAlias = Annotated[int, Fixed("q")]
+Float64: TypeAlias = Annotated[float, Fixed("d")]
 
 Uuid = NewType("Uuid", bytes)
 NO_UUID = Uuid(bytes(16))

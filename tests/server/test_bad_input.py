@@ -185,7 +185,7 @@ async def test_senders_that_hold_the_memory_budget_give_way_to_one_that_waits(si
         for _ in range(64):
             await (await stack.enter_async_context(connect(simulated))).stream.send_all(SIZE.pack(2 * 2**20))
         await trio.testing.wait_all_tasks_blocked(0.001)
-        assert (await producer.produce("t", batch_of(bytes(20_000)))).base_offset == 0
+        assert (await producer.produce("t", batch_of(bytes(500_000)))).base_offset == 0
 
 
 async def test_a_costly_admin_request_does_not_hold_up_other_clients(producer, consumer):

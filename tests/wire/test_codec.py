@@ -79,6 +79,8 @@ def slot_values(slot, version):
 def fixed_values(format, name):
     if format == "?":
         return st.booleans()
+    if format == "d":
+        return st.floats(allow_nan=False, allow_infinity=False)
     if format == "16s":
         return st.binary(min_size=16, max_size=16)
     # kio reads these two kinds into richer types, which cannot hold every number.

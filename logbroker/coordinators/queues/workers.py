@@ -55,6 +55,10 @@ class Delivery:
         return [run for run, _ in self.parts]
 
     @property
+    def size(self) -> int:
+        return sum(len(batch) for _, batch in self.parts)
+
+    @property
     def records(self) -> bytes:
         return b"".join(batch for _, batch in self.parts)
 

@@ -45,6 +45,9 @@ async def fetch(call: Call, request: FetchRequest) -> Later[FetchResponse]:
 
 
 async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
+    call.flow.identify(call.user, call.client_id)
+    if (max_bytes := call.flow.read_allowance(min(request.max_bytes, MAX_FETCH_BYTES))) is None:
+        return FetchResponse(throttle_time_ms=call.flow.throttle())
     response = FetchResponse()
     parts: dict[Leader, tuple[Wanted, FetchResponse.Partition]] = {}
     max_wait_s = min(request.max_wait_ms / 1000, MAX_FETCH_WAIT_S)
@@ -70,7 +73,6 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
         if answers:
             response.responses.append(FetchResponse.Topic(asked.topic, asked.topic_id, answers))
     if parts:
-        max_bytes = min(request.max_bytes, MAX_FETCH_BYTES)
         await call.fetcher.fetch([wanted for wanted, _ in parts.values()], request.min_bytes, max_bytes, max_wait_s)
     for wanted, answer in parts.values():
         if wanted.error:
@@ -80,6 +82,8 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
         answer.log_start_offset = wanted.replica.log_start_offset
         answer.aborted_transactions = [] if request.isolation_level == _READ_COMMITTED else None
         answer.records = wanted.records or b""
+    call.flow.note_read(sum(wanted.records.size for wanted, _ in parts.values() if wanted.records))
+    response.throttle_time_ms = call.flow.throttle()
     if call.version >= _HINTS_SINCE_VERSION:
         _add_hints(call, response)
     return response
@@ -154,7 +158,7 @@ async def offset_for_leader_epoch(call: Call, request: OffsetForLeaderEpochReque
 
 
 ROUTES = [
-    Route(FetchRequest, fetch),
+    Route(FetchRequest, fetch, metered=True),
     Route(ListOffsetsRequest, list_offsets),
     Route(OffsetForLeaderEpochRequest, offset_for_leader_epoch),
 ]

@@ -43,6 +43,9 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
     uncommitted: list[_Uncommitted] = []
     refusal = None
     batches = 0
+    sizes = [len(partition.records or b"") for topic in request.topic_data for partition in topic.partition_data]
+    call.flow.identify(call.user, call.client_id)
+    call.flow.begin_produce(len(sizes), sum(sizes), can_be_told=request.acks != 0)
     for topic in request.topic_data:
         answers: list[ProduceResponse.Partition] = []
         response.responses.append(ProduceResponse.Topic(topic.name, topic.topic_id, answers))
@@ -59,6 +62,7 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
                     uncommitted.append(_Uncommitted(replica, next_offset, answer))
             if (batches := batches + 1) % _YIELD_EVERY_BATCHES == 0:
                 await trio.lowlevel.checkpoint()
+    response.throttle_time_ms = call.flow.throttle()
     if request.acks == 0:
         if refusal:
             raise Disconnect(f"a batch sent with acks=0 was refused: {refusal}")
@@ -88,6 +92,7 @@ async def _append(
         if header.codec == Codec.ZSTD and call.version < _ZSTD_SINCE_VERSION:
             raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce")
         answer.log_start_offset = replica.log_start_offset
+        await call.flow.admit(replica, header, len(batch))
         gate = call.backlogs.gate(request, topic, replica, header, batch, call.refusals.patience)
         stored = await replica.append(
             header, batch, call.refusals.first_refused(destination, header), request.acks == -1, gate
@@ -95,6 +100,7 @@ async def _append(
     except KafkaError as error:
         raise call.refusals.note_refused(destination, batch, error) from None
     call.refusals.note_stored(destination, header)
+    call.flow.note_stored(replica, stored.record_count, len(batch))
     answer.base_offset = stored.base_offset
     if replica.log.settings.log_append_time:
         answer.log_append_time_ms = stored.max_timestamp
@@ -170,6 +176,6 @@ async def init_producer_id(call: Call, request: InitProducerIdRequest) -> InitPr
 
 ROUTES = [
     # Older librdkafka stops compressing unless the range starts at 0, so Kafka too advertises versions it refuses.
-    Route(ProduceRequest, produce, overlaps=True, advertised_oldest=0),
+    Route(ProduceRequest, produce, overlaps=True, advertised_oldest=0, metered=True),
     Route(InitProducerIdRequest, init_producer_id),
 ]

@@ -51,7 +51,9 @@ async def fetch(call: Call, request: ShareFetchRequest) -> Later[ShareFetchRespo
     elif worker.reads and request.max_records > 0 and request.max_bytes > 0:
         errors, wait_s = _unreadable(desk, worker.reads), request.max_wait_ms / 1000
         wait_s = min(wait_s, _WAIT_WITH_ERRORS_S) if errors else wait_s
-        take = desk.take(worker, request.max_records, request.max_bytes, wait_s)
+        call.flow.identify(call.user, call.client_id)
+        if max_bytes := call.flow.read_allowance(request.max_bytes):
+            take = desk.take(worker, request.max_records, max_bytes, wait_s)
 
     async def answer() -> ShareFetchResponse:
         answers: dict[Partition, ShareFetchResponse.Partition] = {}
@@ -73,7 +75,10 @@ async def fetch(call: Call, request: ShareFetchRequest) -> Later[ShareFetchRespo
             each = answer_for(delivery.source.partition)
             each.error_code, each.error_message = ErrorCode.NONE, None  # It came to be led here during the wait.
             each.records, each.acquired_records = delivery.records, _acquired(delivery)
+        if take:
+            call.flow.note_read(sum(delivery.size for delivery in deliveries))
         return ShareFetchResponse(
+            throttle_time_ms=call.flow.throttle(),
             acquisition_lock_timeout_ms=desk.policy.lock_ms,
             node_endpoints=_add_hints(call, answers),
             responses=[ShareFetchResponse.Topic(*topic) for topic in _by_topic(answers)],
@@ -148,6 +153,6 @@ def _by_topic(answers: Mapping[Partition, AnswerT]) -> Iterable[tuple[Uuid, list
 
 
 ROUTES = [
-    Route(ShareFetchRequest, fetch),
+    Route(ShareFetchRequest, fetch, metered=True),
     Route(ShareAcknowledgeRequest, acknowledge),
 ]

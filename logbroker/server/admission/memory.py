@@ -1,0 +1,87 @@
+"""The memory that requests and replies may hold, over all connections."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import trio
+
+from logbroker.wire.batch import MAX_BATCH_BYTES
+
+USUAL_BYTES = 2 * 2**20
+UNREAD_BUDGET_BYTES = 64 * 2**20
+UNREAD_PATIENCE_S = 10
+_MODEST_BYTES = 256 * 1024
+
+
+class ByteBudget:
+    """Serves those who wait in order."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.used = self.awaited = 0
+        self._queue = trio.StrictFIFOLock()
+        self._returned = trio.lowlevel.ParkingLot()
+
+    @property
+    def is_wanted(self) -> bool:
+        return self._queue.locked()
+
+    async def take(self, size: int) -> None:
+        if self.used + size > self.total or self._queue.locked():
+            self.awaited += size
+            try:
+                async with self._queue:
+                    while self.used + size > self.total:
+                        await self._returned.park()
+            finally:
+                self.awaited -= size
+        self.used += size
+
+    def give_back(self, size: int) -> None:
+        self.used -= size
+        self._returned.unpark_all()
+
+
+class RequestMemory:
+    """Each size has a budget of its own, so that larger requests cannot hold up smaller ones. Tiny ones need none."""
+
+    def __init__(self) -> None:
+        self._modest = ByteBudget(32 * 2**20)
+        self._usual = ByteBudget(128 * 2**20)
+        self._huge = ByteBudget(2 * MAX_BATCH_BYTES)
+        self.budgets = self._modest, self._usual, self._huge
+
+    @property
+    def demand(self) -> float:
+        """What is held and awaited, as a share of the budget that is wanted most."""
+        return max((budget.used + budget.awaited) / budget.total for budget in self.budgets)
+
+    def budget_for(self, size: int) -> ByteBudget:
+        return self._modest if size <= _MODEST_BYTES else self._usual if size <= USUAL_BYTES else self._huge
+
+
+class UnreadReplies:
+    """A slow reader is welcome until the replies that wait in memory pass their budget."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._held: dict[Callable[[], None], tuple[int, float]] = {}
+        """By what closes its connection: the size, and since when. The oldest comes first."""
+
+    @contextmanager
+    def holding(self, size: int, close: Callable[[], None]) -> Iterator[None]:
+        self._held[close] = size, trio.current_time()
+        self.bytes += size
+        try:
+            yield
+        finally:
+            del self._held[close]
+            self.bytes -= size
+
+    def close_overdue(self) -> None:
+        excess, began_by = self.bytes - UNREAD_BUDGET_BYTES, trio.current_time() - UNREAD_PATIENCE_S
+        for close, (size, began) in self._held.items():
+            if excess <= 0 or began > began_by or size == self.bytes:
+                return
+            close()
+            excess -= size
