@@ -9,7 +9,7 @@ from typing import get_args
 
 import trio
 
-from logbroker.client import brokers, groups, topics
+from logbroker.client import brokers, groups, quotas, topics
 from logbroker.client.background import Backstage, plain_nursery
 from logbroker.client.cluster import Cluster, TopicPartition, checked_name
 from logbroker.client.connection import Dial, parse_addresses
@@ -24,6 +24,7 @@ from logbroker.client.queues import admin as queues
 from logbroker.client.queues.admin import QueueInfo
 from logbroker.client.queues.queue import Queue
 from logbroker.client.queues.shared import Shared
+from logbroker.client.quotas import Quota
 from logbroker.client.replay import Replay, open_replay
 from logbroker.client.times import Duration, Position, parse_position
 from logbroker.client.topics import Setting, TopicInfo, TopicSummary
@@ -269,6 +270,35 @@ class Client:
     async def delete_queue(self, name: str) -> None:
         """Forgets a queue that has no workers, and which of its jobs were done. Its topics stay."""
         await self._shared.directory.delete(checked_name(name, "queue"))
+
+    async def set_quota(
+        self,
+        *,
+        user: str | None = None,
+        client_id: str | None = None,
+        producer_byte_rate: float | None = None,
+        producer_record_rate: float | None = None,
+        consumer_byte_rate: float | None = None,
+        refuse: bool | None = None,
+        reset: Iterable[str] = (),
+    ) -> None:
+        """Limits a user, a client id or a pair of them, where "*" is the default for each. Rates are per second.
+
+        What is left out stays. `reset` names the limits to remove. With `refuse`, writes over the quota are refused
+        rather than slowed.
+        """
+        changes = quotas.changes_from(
+            refuse, reset, producer_byte_rate=producer_byte_rate, producer_record_rate=producer_record_rate,
+            consumer_byte_rate=consumer_byte_rate,
+        )  # fmt: skip
+        await quotas.alter(self._cluster, user, client_id, changes)
+
+    async def list_quotas(self) -> list[Quota]:
+        """By user, then client id."""
+        return await quotas.describe_all(self._cluster)
+
+    async def delete_quota(self, *, user: str | None = None, client_id: str | None = None) -> None:
+        await quotas.delete(self._cluster, user, client_id)
 
     async def cluster_status(self) -> ClusterStatus:
         return await brokers.ask(self._cluster, Status())

@@ -39,6 +39,7 @@ __all__ = [
     "Producer",
     "Queue",
     "QueueInfo",
+    "Quota",
     "Receipt",
     "Record",
     "RefusedError",
@@ -79,6 +80,7 @@ if TYPE_CHECKING:
     from logbroker.client.queues.dead import DeadLetter, Origin
     from logbroker.client.queues.job import Job
     from logbroker.client.queues.queue import Queue, Ticket
+    from logbroker.client.quotas import Quota
     from logbroker.client.record import Record, SetAside
     from logbroker.client.replay import Replay
     from logbroker.client.topics import PartitionInfo, TopicInfo, TopicSummary

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from logbroker.tools import cluster, group, queue, topic
+from logbroker.tools import cluster, group, queue, quota, topic
 from logbroker.tools.completion import scripts
 from logbroker.tools.completion.answer import answer
 from logbroker.tools.consume import consume
@@ -61,6 +61,7 @@ app.command()(top)
 app.add_typer(topic.app, name="topic")
 app.add_typer(group.app, name="group")
 app.add_typer(queue.app, name="queue")
+app.add_typer(quota.app, name="quota")
 app.add_typer(cluster.app, name="cluster")
 
 
