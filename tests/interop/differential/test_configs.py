@@ -23,7 +23,9 @@ MIN_ISR = Deliberate(
 OWN_SYNONYM = Deliberate("broker-settings", synonyms=([], lambda mine: len(mine) == 1))
 CHANGEABLE = Deliberate("broker-settings", read_only=(True, False))
 SHOWN_UNSET = Deliberate("broker-settings", configs=([], bool))
+BACKLOG_SETTINGS = [name for name in TOPIC_SETTINGS if name.startswith(("lb.backlog.", "lb.closed"))]
 TOPIC_DIFFERENCES = {
+    **dict.fromkeys(BACKLOG_SETTINGS, Deliberate("backlog-limits", configs=([], bool))),
     "lb.sync": ADDED,
     "flush.ms": (Deliberate("durable-by-default", value=(str(2**63 - 1), "1000")), OWN_SYNONYM),
     "max.decompressed.message.bytes": DECOMPRESSION,
@@ -137,7 +139,7 @@ VALUES = [
 
 def test_the_same_values_are_valid(both):
     topic = both.create_topic()
-    for name in TOPIC_SETTINGS.keys() - {"lb.sync"}:
+    for name in TOPIC_SETTINGS.keys() - {"lb.sync", *BACKLOG_SETTINGS}:
         codes = {amend(both, TOPIC, topic.name, (name, SET, value), validate_only=True) for value in VALUES}
         assert codes == {0, ErrorCode.INVALID_CONFIG}, name
 

@@ -12,7 +12,10 @@ from tests.interop.differential.records import batch, missing, read, trim, write
 from tests.support.raw import RawConnection
 
 New, Assignment, Config = CreateTopicsRequest.Topic, CreateTopicsRequest.Assignment, CreateTopicsRequest.Config
-OWN_DEFAULTS = {"lb.sync", "flush.ms", "max.decompressed.message.bytes", "min.insync.replicas"}
+OWN_DEFAULTS = {
+    "lb.sync", "flush.ms", "max.decompressed.message.bytes", "min.insync.replicas", "lb.closed",
+    "lb.backlog.max.records", "lb.backlog.max.bytes", "lb.backlog.policy", "lb.backlog.groups",
+}  # fmt: skip
 
 
 def shared_settings(reply):

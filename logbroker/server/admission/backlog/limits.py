@@ -29,9 +29,9 @@ class Limit:
     drops: bool = False
 
     def passed(self, shortage: Shortage, size: Amount) -> str:
-        count = f"{shortage.backlog:,} {shortage.unit}"
+        count = _counted(shortage.backlog, shortage.unit)
         if self.owner.kind == "queue":
-            state = f"queue {self.owner.name!r} has {shortage.backlog:,} jobs waiting"
+            state = f"queue {self.owner.name!r} has {_counted(shortage.backlog, 'jobs')} waiting"
         elif shortage.reader == WHOLE_LOG:
             state = f"topic {self.owner.name!r} holds {count} and no group has committed an offset"
         else:
@@ -40,7 +40,7 @@ class Limit:
 
     def outgrown(self, size: Amount) -> str:
         unit = "records" if size.records > self.most.records else "bytes"
-        batch = f"a batch of {getattr(size, unit):,} {unit}"
+        batch = f"a batch of {_counted(getattr(size, unit), unit)}"
         return f"{batch} can never fit {self._setting(unit)} of {self.title}; send smaller batches"
 
     @property
@@ -50,6 +50,10 @@ class Limit:
     def _setting(self, unit: str) -> str:
         of_topic = settings.BACKLOG_MAX_RECORDS if unit == "records" else settings.BACKLOG_MAX_BYTES
         return f"{'max-waiting' if self.owner.kind == 'queue' else of_topic.name}={getattr(self.most, unit)}"
+
+
+def _counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
 
 
 def value_of(topic: Topic, setting: Setting) -> str:
