@@ -57,6 +57,8 @@ class BrokerFigures(msgspec.Struct):
     topics: dict[str, TopicCounts]
     log_bytes: dict[str, int]
     """By topic, of the replicas here."""
+    dropped: list[tuple[str, int, int]]
+    """Topic, partition and records ever dropped, for those led here that may drop any."""
     partitions: PartitionCounts
     requests: dict[str, int]
     connections: int

@@ -11,7 +11,7 @@ import trio
 
 import logbroker
 from tests.support.peers import ROOT, prometheus_program
-from tests.support.ports import free_port
+from tests.support.ports import free_ports
 from tests.support.process import BrokerProcess, ServerProcess
 from tests.support.waiting import wait_until
 
@@ -40,7 +40,9 @@ class Story(NamedTuple):
     good: dict[str, str]
 
 
-AGE, LOST = (f'logbroker_group_{name}{{group="g",topic="t",instance="a"}}' for name in ("lag_age_seconds", "lost_records"))
+AGE, LOST = (
+    f'logbroker_group_{name}{{group="g",topic="t",instance="a"}}' for name in ("lag_age_seconds", "lost_records")
+)
 AGE_ON_B = AGE.replace('"a"', '"b"')
 STATE = 'logbroker_group_state{group="g",topic="t",instance="a",state="%s"}'
 REFUSED = 'logbroker_refused_batches_total{topic="t",why="%s"}'
@@ -95,10 +97,16 @@ STORIES = {
         {REFUSED % "closed": "0+5x30", REFUSED % "quota": "0x28 50 50"},
     ),
     "LogbrokerDropping": Story(
-        {DROPPED: "0+9x30"}, {"topic": "t"}, "t is at its backlog limit, and drops its oldest records", {DROPPED: "9x30"}
+        {DROPPED: "0+9x30"},
+        {"topic": "t"},
+        "t is at its backlog limit, and drops its oldest records",
+        {DROPPED: "9x30"},
     ),
     "LogbrokerOverloaded": Story(
-        {PRESSURE: "2 1 1 1 0 " * 7}, ON_A, "a is slowing or shedding its heaviest producers", {PRESSURE: "2 0 0 0 0 " * 7}
+        {PRESSURE: "2 1 1 1 0 " * 7},
+        ON_A,
+        "a is slowing or shedding its heaviest producers",
+        {PRESSURE: "2 0 0 0 0 " * 7},
     ),
     "LogbrokerSlowSyncs": Story(
         {SYNCS % "0.5": "0+90x30", SYNCS % "1.0": "0+100x30", SYNCS % "+Inf": "0+100x30"},
@@ -156,7 +164,7 @@ def test_every_query_of_the_dashboard_parses(tmp_path):
 
 class PrometheusProcess(ServerProcess):
     def __init__(self, folder, target):
-        super().__init__(free_port())
+        super().__init__(free_ports(1)[0])
         self._folder = folder
         job = {"job_name": "lb", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
         (folder / "prometheus.yml").write_text(json.dumps({"rule_files": [str(RULES)], "scrape_configs": [job]}))
@@ -175,7 +183,7 @@ async def do_some_of_everything(bootstrap):
         raise logbroker.Reject("no")
 
     async with logbroker.connect(bootstrap) as lb:
-        dropping = {"lb.backlog.records": 5, "lb.backlog.policy": "drop-oldest"}
+        dropping = {"lb.backlog.max.records": 5, "lb.backlog.policy": "drop-oldest"}
         await lb.create_topic("small", settings={"max.message.bytes": 200, **dropping})
         await lb.queue("jobs").put(1)
         await lb.queue("jobs").work(reject, until_empty=True)

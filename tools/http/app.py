@@ -9,7 +9,7 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
-from logbroker.tools.http import console, health, produce, queues, reading, topics
+from logbroker.tools.http import console, health, metrics, produce, queues, reading, topics
 from logbroker.tools.http.errors import as_http_error
 from logbroker.tools.http.flags import HttpConfig
 from logbroker.tools.http.front import Front
@@ -23,6 +23,7 @@ MODULES = (
     reading,
     queues,
     console,
+    metrics,
 )
 
 

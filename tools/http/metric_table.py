@@ -74,7 +74,9 @@ SECTIONS: dict[str, list[Metric]] = {
         _of_groups("group_catch_up_seconds", "Until none is left at these rates; absent if never", lambda g: g.eta_s),
         _of_groups("group_lost_records", "Records that were removed before they were processed", lambda g: g.lost),
         _of_groups("group_members", "Consumers or workers", lambda g: g.members),
-        _of_groups("group_unavailable_partitions", "Partitions left out of these figures", lambda g: len(g.unavailable)),
+        _of_groups(
+            "group_unavailable_partitions", "Partitions left out of these figures", lambda g: len(g.unavailable)
+        ),
         _metric(
             "group_state",
             ("group", "topic", "kind", "state"),
@@ -94,16 +96,26 @@ SECTIONS: dict[str, list[Metric]] = {
         _of_topics("records_out_total", "Records given to consumers and workers", lambda t: t.records_out),
         _of_topics("out_bytes_total", "Their batches' size", lambda t: t.bytes_out),
         _within_topics("refused_batches_total", "why", "Batches refused, counting each try", lambda t: t.refused),
+        _metric(
+            "dropped_records_total",
+            ("topic", "partition"),
+            "Records that drop-oldest has ever dropped, from the partition's leader",
+            lambda s: (((topic, str(index)), count) for topic, index, count in s.broker.dropped),
+        ),
         _within_topics("dead_letters_total", "queue", "Jobs set aside as dead letters", lambda t: t.dead_letters),
         _by("log_size_bytes", "topic", "The segments of the replicas on this broker", lambda b: b.log_bytes),
     ],
     "The cluster": [
         _of_broker("partitions_led", "Partitions that this broker leads", lambda b: b.partitions.led),
         _of_broker(
-            "partitions_under_replicated", "Of those, with a replica out of sync", lambda b: b.partitions.under_replicated
+            "partitions_under_replicated",
+            "Of those, with a replica out of sync",
+            lambda b: b.partitions.under_replicated,
         ),
         _of_broker(
-            "partitions_under_min_in_sync", "Of those, too few in sync for acks=all", lambda b: b.partitions.under_minimum
+            "partitions_under_min_in_sync",
+            "Of those, too few in sync for acks=all",
+            lambda b: b.partitions.under_minimum,
         ),
         _of_broker("partitions_offline", "Partitions that cannot be read or written", lambda b: b.partitions.offline),
         _of_broker(

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import accumulate, islice
+from typing import TypeVar
 
 import trio
 from prometheus_client import ProcessCollector, generate_latest
@@ -12,13 +14,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from logbroker.client.brokers import answer_to
 from logbroker.client.errors import LogbrokerError
-from logbroker.tools.http.gateway import Gateway, gateway_of
+from logbroker.tools.http.backend import Backend
+from logbroker.tools.http.gateway import backend_of
 from logbroker.tools.http.metric_table import METRICS, Metric, Scrape, Series
 from logbroker.wire.figures import LATENCY_BOUNDS_S, Latencies, MeasureBroker
 from logbroker.wire.lag_calls import Lag, MeasureLag
+from logbroker.wire.own import OwnCall
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 LAG_PATIENCE_S = 6
 """Prometheus gives a scrape 10 s."""
@@ -28,9 +34,9 @@ _PROCESS = ProcessCollector(registry=None)
 
 
 async def metrics(request: Request) -> Response:
-    gateway = gateway_of(request)
-    broker = await gateway.ask_own_broker(MeasureBroker())
-    lag = await _measure_lag(gateway) if broker.speaks_for_cluster else None
+    backend = backend_of(request)
+    broker = await _ask_this_broker(backend, MeasureBroker())
+    lag = await _measure_lag(backend) if broker.speaks_for_cluster else None
     process = {sample.name: sample.value for family in _PROCESS.collect() for sample in family.samples}
     pieces = []
     for piece in exposition(Scrape(broker, process, lag)):
@@ -39,11 +45,15 @@ async def metrics(request: Request) -> Response:
     return Response(b"".join(pieces), headers={"content-type": _CONTENT_TYPE})
 
 
-async def _measure_lag(gateway: Gateway) -> list[Lag] | None:
+async def _ask_this_broker(backend: Backend, call: OwnCall[T]) -> T:
+    return await answer_to(call, partial(backend.cluster.call, backend.address))
+
+
+async def _measure_lag(backend: Backend) -> list[Lag] | None:
     cause = f"it took over {LAG_PATIENCE_S} s"
     with trio.move_on_after(LAG_PATIENCE_S):
         try:
-            return await gateway.ask_own_broker(MeasureLag())
+            return await _ask_this_broker(backend, MeasureLag())
         except LogbrokerError as error:
             cause = str(error)
     logger.warning("a scrape has no lag: %s", cause)

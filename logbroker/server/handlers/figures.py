@@ -6,7 +6,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from logbroker.metadata import settings
 from logbroker.server.admin.status import cluster_status
+from logbroker.server.admission.backlog.limits import value_of
 from logbroker.server.call import Call, Later, OwnRoute, responding
 from logbroker.wire.admin_calls import ClusterStatus
 from logbroker.wire.figures import BrokerFigures, MeasureBroker, PartitionCounts, RollCall, TopicCounts
@@ -44,6 +46,7 @@ async def _figures(call: Call) -> BrokerFigures:
         brokers_down=sum(each.state == "down" and not each.drained for each in status.brokers),
         topics=_topic_counts(call, [name for name in cluster.topics if name in log_bytes]),
         log_bytes=dict(log_bytes),
+        dropped=_dropped(call),
         partitions=_partition_counts(call, status, speaks),
         requests={api.__name__.removesuffix("Request"): meters.requests[api.api.key] for api in apis},
         connections=meters.connections,
@@ -63,6 +66,11 @@ def _topic_counts(call: Call, names: list[str]) -> dict[str, TopicCounts]:
         for name in counts.keys() & queue.topics:
             shown[name].dead_letters[queue.name] = counts[name].dead_letters.get(queue.name, 0)
     return shown
+
+
+def _dropped(call: Call) -> list[tuple[str, int, int]]:
+    topics = (each for each in call.cluster.topics.values() if value_of(each, settings.BACKLOG_POLICY) == "drop-oldest")
+    return [(topic.name, each.index, each.log.dropped_records) for topic in topics for each in call.replicas.led(topic)]
 
 
 def _partition_counts(call: Call, status: ClusterStatus, speaks: bool) -> PartitionCounts:
