@@ -1,5 +1,6 @@
 """The client's front door: `connect`, and the object that it gives."""
 
+import os
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
@@ -8,12 +9,13 @@ from typing import get_args
 
 import trio
 
-from logbroker.client import brokers, groups, topics
+from logbroker.client import brokers, groups, quotas, topics
 from logbroker.client.background import Backstage, plain_nursery
 from logbroker.client.cluster import Cluster, TopicPartition, checked_name
 from logbroker.client.connection import Dial, parse_addresses
 from logbroker.client.consumer import Consumer, GroupProtocol, Joining, Picking, open_consumer
 from logbroker.client.errors import BrokerError
+from logbroker.client.fallback.plan import make_plan
 from logbroker.client.groups import GroupInfo, GroupSummary, OffsetChange
 from logbroker.client.membership.contract import Timeouts
 from logbroker.client.pool import Pool
@@ -22,12 +24,14 @@ from logbroker.client.queues import admin as queues
 from logbroker.client.queues.admin import QueueInfo
 from logbroker.client.queues.queue import Queue
 from logbroker.client.queues.shared import Shared
+from logbroker.client.quotas import Quota
 from logbroker.client.replay import Replay, open_replay
 from logbroker.client.times import Duration, Position, parse_position
 from logbroker.client.topics import Setting, TopicInfo, TopicSummary
 from logbroker.client.values import Encoding
 from logbroker.wire.admin_calls import ClusterStatus, Drain, Election, ElectStale, Move, Rebalance, Status, Undrain
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.lag_calls import Lag, MeasureLag
 from logbroker.wire.queue_calls import AlterQueue, CreateQueue
 
 
@@ -47,10 +51,24 @@ class Client:
         return ",".join(map(str, self._cluster.bootstrap))
 
     def producer(
-        self, *, encoding: Encoding = "cbor", compression: Compression = "lz4", buffer_bytes: int = 32 * 2**20
+        self,
+        *,
+        encoding: Encoding = "cbor",
+        compression: Compression = "lz4",
+        buffer_bytes: int = 32 * 2**20,
+        standby: str | None = None,
+        spool: str | os.PathLike[str] | None = None,
+        spool_bytes: int = 2**30,
+        backfill: str | Mapping[str, str] | None = None,
+        fall_back_after: Duration = 2,
     ) -> AbstractAsyncContextManager[Producer]:
-        """Leaving the block waits for every record, and raises DeliveryError if any was not stored."""
-        return open_producer(self._cluster, encoding, compression, buffer_bytes)
+        """Leaving the block waits for every record, and raises DeliveryError if any was not stored.
+
+        While the cluster is full, or has been away for `fall_back_after`, records go to the `standby` cluster, or else
+        to the folder `spool`. From there they are sent later, to their own topic or to the `backfill` topic.
+        """
+        plan = make_plan(self._cluster, standby, spool, spool_bytes, backfill, fall_back_after)
+        return open_producer(self._cluster, encoding, compression, buffer_bytes, plan)
 
     def consumer(
         self,
@@ -141,6 +159,14 @@ class Client:
         """Removes the records before a position for good, and returns each partition's new start offset."""
         return await topics.trim(self._cluster, name, parse_position(before), partition)
 
+    async def close_topic(self, name: str, reason: str) -> None:
+        """Has new records refused with `reason`, which waiting tickets learn too. Reading goes on."""
+        await topics.close(self._cluster, name, reason)
+
+    async def open_topic(self, name: str) -> None:
+        """Undoes `close_topic`."""
+        await topics.reopen(self._cluster, name)
+
     async def delete_topic(self, name: str) -> None:
         await topics.delete(self._cluster, name)
 
@@ -167,6 +193,10 @@ class Client:
         """Forgets a group that has no members, and its offsets."""
         await groups.delete(self._cluster, name)
 
+    async def lag(self, group: str | None = None) -> list[Lag]:
+        """How far behind each group and queue is, or just the one named: a row for each topic that it reads."""
+        return await brokers.ask(self._cluster, MeasureLag(None if group is None else checked_name(group, "group")))
+
     def queue(self, name: str, *, encoding: Encoding = "cbor") -> Queue:
         """This asks the broker nothing. `encoding` is for the values that are put, and for the results of calls."""
         return Queue(self._shared, checked_name(name, "queue"), encoding)
@@ -185,6 +215,7 @@ class Client:
         combine: Duration | None = None,
         rate: int | None = None,
         heavy_fan_out: int | None = None,
+        max_waiting: int | None = None,
         exist_ok: bool = False,
     ) -> None:
         """`topics` are its lanes, highest first, and are created if missing. With none, it gets one of its own name.
@@ -194,6 +225,7 @@ class Client:
         settings = queues.given_settings(
             attempts=attempts, retry_after=retry_after, max_retry_after=max_retry_after, visibility=visibility,
             dead_letter=dead_letter, match=match, combine=combine, rate=rate, heavy_fan_out=heavy_fan_out,
+            max_waiting=max_waiting,
         )  # fmt: skip
         lanes = [] if topics is None else _names(topics)
         with queues.in_our_words():
@@ -215,12 +247,14 @@ class Client:
         combine: Duration | None = None,
         rate: int | None = None,
         heavy_fan_out: int | None = None,
+        max_waiting: int | None = None,
         reset: Iterable[str] = (),
     ) -> None:
         """What is left out stays. `reset` names the settings to put back to their defaults."""
         settings = queues.given_settings(
             attempts=attempts, retry_after=retry_after, max_retry_after=max_retry_after, visibility=visibility,
             dead_letter=dead_letter, match=match, combine=combine, rate=rate, heavy_fan_out=heavy_fan_out,
+            max_waiting=max_waiting,
         )  # fmt: skip
         lanes, changes = None if topics is None else _names(topics), queues.with_resets(settings, reset)
         with queues.in_our_words():
@@ -236,6 +270,35 @@ class Client:
     async def delete_queue(self, name: str) -> None:
         """Forgets a queue that has no workers, and which of its jobs were done. Its topics stay."""
         await self._shared.directory.delete(checked_name(name, "queue"))
+
+    async def set_quota(
+        self,
+        *,
+        user: str | None = None,
+        client_id: str | None = None,
+        producer_byte_rate: float | None = None,
+        producer_record_rate: float | None = None,
+        consumer_byte_rate: float | None = None,
+        refuse: bool | None = None,
+        reset: Iterable[str] = (),
+    ) -> None:
+        """Limits a user, a client id or a pair of them, where "*" is the default for each. Rates are per second.
+
+        What is left out stays. `reset` names the limits to remove. With `refuse`, writes over the quota are refused
+        rather than slowed.
+        """
+        changes = quotas.changes_from(
+            refuse, reset, producer_byte_rate=producer_byte_rate, producer_record_rate=producer_record_rate,
+            consumer_byte_rate=consumer_byte_rate,
+        )  # fmt: skip
+        await quotas.alter(self._cluster, user, client_id, changes)
+
+    async def list_quotas(self) -> list[Quota]:
+        """By user, then client id."""
+        return await quotas.describe_all(self._cluster)
+
+    async def delete_quota(self, *, user: str | None = None, client_id: str | None = None) -> None:
+        await quotas.delete(self._cluster, user, client_id)
 
     async def cluster_status(self) -> ClusterStatus:
         return await brokers.ask(self._cluster, Status())
@@ -261,24 +324,33 @@ class Client:
         return await brokers.ask(self._cluster, call)
 
 
+def cluster_of(client: Client) -> Cluster:
+    """For our own tools. This is no method, as those are public."""
+    return client._cluster
+
+
 def connect(
-    bootstrap: str = "127.0.0.1:9092", *, client_id: str = "logbroker", timeout: float = 60
+    bootstrap: str = "127.0.0.1:9092", *, client_id: str = "logbroker", timeout: float = 60, offline_ok: bool = False
 ) -> AbstractAsyncContextManager[Client]:
     """Finds the cluster through `host:port[,host:port...]`, and raises UnavailableError at once if none answers.
 
-    From then on, a call that meets trouble keeps trying for `timeout` seconds.
+    From then on, a call that meets trouble keeps trying for `timeout` seconds. With `offline_ok` it asks nothing
+    yet, so that a producer with a spool or a standby can start while the cluster is away.
     """
-    return open_client(bootstrap, trio.open_tcp_stream, client_id, timeout)
+    return open_client(bootstrap, trio.open_tcp_stream, client_id, timeout, offline_ok)
 
 
 @asynccontextmanager
-async def open_client(bootstrap: str, dial: Dial, client_id: str, timeout_s: float) -> AsyncIterator[Client]:
+async def open_client(
+    bootstrap: str, dial: Dial, client_id: str, timeout_s: float, offline_ok: bool = False
+) -> AsyncIterator[Client]:
     """`connect`, over any network."""
     if not timeout_s > 0:
         raise ValueError(f"the time-out must be above 0, not {timeout_s}")
     cluster = Cluster(parse_addresses(bootstrap), dial, checked_name(client_id, "client"), timeout_s)
     try:
-        await cluster.refresh([])
+        if not offline_ok:
+            await cluster.refresh([])
         async with plain_nursery() as nursery:
             with closing(Backstage(nursery)) as backstage:
                 yield Client(cluster, Shared(cluster, Pool(dial, client_id, timeout_s), backstage))

@@ -25,6 +25,7 @@ __all__ = [
     "GroupSummary",
     "Job",
     "JobError",
+    "Lag",
     "LogbrokerError",
     "MemberInfo",
     "Move",
@@ -38,11 +39,14 @@ __all__ = [
     "Producer",
     "Queue",
     "QueueInfo",
+    "Quota",
     "Receipt",
     "Record",
     "RefusedError",
     "Reject",
     "Replay",
+    "SetAside",
+    "SpoolError",
     "Stored",
     "Ticket",
     "TopicInfo",
@@ -66,6 +70,7 @@ if TYPE_CHECKING:
         OffsetOutOfRangeError,
         RefusedError,
         Reject,
+        SpoolError,
         UnavailableError,
     )
     from logbroker.client.groups import GroupInfo, GroupOffset, GroupSummary, MemberInfo, OffsetChange
@@ -75,11 +80,13 @@ if TYPE_CHECKING:
     from logbroker.client.queues.dead import DeadLetter, Origin
     from logbroker.client.queues.job import Job
     from logbroker.client.queues.queue import Queue, Ticket
-    from logbroker.client.record import Record
+    from logbroker.client.quotas import Quota
+    from logbroker.client.record import Record, SetAside
     from logbroker.client.replay import Replay
     from logbroker.client.topics import PartitionInfo, TopicInfo, TopicSummary
     from logbroker.in_process import embedded
     from logbroker.wire.admin_calls import BrokerStatus, ClusterStatus, Election, Move, PartitionStatus
+    from logbroker.wire.lag_calls import Lag
     from logbroker.wire.queue_calls import PartitionLoad, Place
 
     __all__ += ["blocking"]  # Else type checkers call the module private.

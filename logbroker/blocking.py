@@ -11,8 +11,8 @@ from typing import Self, TypeVar
 
 from logbroker import in_process
 from logbroker.client import client, consumer, inbox, outbox, producer, replay
+from logbroker.client.intake import GivenHeaders
 from logbroker.client.outbox import Stored
-from logbroker.client.producer import GivenHeaders
 from logbroker.client.queues import queue
 from logbroker.client.queues.fan_out import in_chunks
 from logbroker.client.record import Record
@@ -39,7 +39,11 @@ class Producer(Twin[producer.Producer]):
     """Stores each record once, and in order within its partition. Any number of threads may share it."""
 
     stored = Shown[int]()
+    spooled = Shown[int]()
+    set_aside = Shown[int]()
     flush = waited(producer.Producer.flush)
+    drain = waited(producer.Producer.drain)
+    take_set_aside = iterated(producer.Producer.take_set_aside)
 
     def send(
         self,
@@ -156,17 +160,23 @@ class Client(Twin[client.Client]):
     configure_topic = waited(client.Client.configure_topic)
     grow_topic = waited(client.Client.grow_topic)
     trim_topic = waited(client.Client.trim_topic)
+    close_topic = waited(client.Client.close_topic)
+    open_topic = waited(client.Client.open_topic)
     delete_topic = waited(client.Client.delete_topic)
     list_groups = waited(client.Client.list_groups)
     describe_group = waited(client.Client.describe_group)
     reset_group = waited(client.Client.reset_group)
     delete_group = waited(client.Client.delete_group)
+    lag = waited(client.Client.lag)
     queue = giving(on_the_loop(client.Client.queue), Queue)
     create_queue = waited(client.Client.create_queue)
     configure_queue = waited(client.Client.configure_queue)
     list_queues = waited(client.Client.list_queues)
     describe_queue = waited(client.Client.describe_queue)
     delete_queue = waited(client.Client.delete_queue)
+    set_quota = waited(client.Client.set_quota)
+    list_quotas = waited(client.Client.list_quotas)
+    delete_quota = waited(client.Client.delete_quota)
     cluster_status = waited(client.Client.cluster_status)
     drain_broker = waited(client.Client.drain_broker)
     undrain_broker = waited(client.Client.undrain_broker)

@@ -27,6 +27,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
     committed_offset: int = 0
     """The high watermark was at least this."""
     transactions: TransactionState = msgspec.field(default_factory=TransactionState)
+    dropped_records: int = 0
+    """As `Log.dropped_records`."""
 
 
 def read_checkpoint(disk: Disk, folder: Path) -> Checkpoint | None:

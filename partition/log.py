@@ -51,6 +51,8 @@ class Log:
         self.epochs = state.epochs
         self.start_offset = self.stored_start_offset = state.log_start_offset
         self.end_offset = self.synced_offset = state.segments[-1].end.offset
+        self.dropped_records = state.dropped_records
+        """How many a backlog limit has ever had trimmed unprocessed. It is stored and copied with the start offset."""
         self.failure: str | None = None
         """Why the log takes no more writes. What was synced can still be read."""
         self.on_sync: Callable[[], None] = lambda: None
@@ -127,7 +129,7 @@ class Log:
             batches = batches[header.size :]
 
     def prefix(self, offset: int) -> Prefix:
-        return Prefix(offset, self.epochs.before(offset), self.producers.before(offset))
+        return Prefix(offset, self.epochs.before(offset), self.producers.before(offset), self.dropped_records)
 
     def reader(self, offset: int, stop_offset: int) -> HotReader | ColdReader:
         """For the batches from the one that holds `offset` up to `stop_offset`, a later boundary between batches.
@@ -137,6 +139,12 @@ class Log:
         return self._tail.reader(self._files, self.era, offset, stop_offset) or ColdReader(
             self._files, self.era, self._segments[self._segment_number(offset)].view(), self.epochs, offset, stop_offset
         )
+
+    def recent_since(self, time_ms: int) -> int | None:
+        """The offset from which all arrived at `time_ms` or later, or None if only the index can tell."""
+        if all(segment.end.arrival_ms < time_ms for segment in self._segments[-2:]):
+            return self.end_offset
+        return self._tail.first_since(time_ms, self.first_offset)
 
     def forget_tail(self) -> None:
         """Sends reads of all that is written so far to a thread, as it may have left the page cache."""
@@ -181,11 +189,11 @@ class Log:
             self.on_sync()
         self._sync_finished.unpark_all()
 
-    async def trim(self, offset: int, may_roll: bool = True) -> None:
-        """Drops the records before `offset`, durably. Raises OSError if that could not be made durable."""
+    async def trim(self, offset: int, may_roll: bool = True, dropped_records: int = 0) -> None:
+        """Drops the records before `offset`, durably, or raises OSError. `dropped_records` is the new total, if any."""
         self._trimming_to = max(self._trimming_to, offset)
         async with self._upkeep:
-            await self._trim(offset, may_roll)
+            await self._trim(offset, may_roll, dropped_records)
 
     async def tend(self) -> None:
         """Does whatever upkeep is due: retention, and a checkpoint. Not a trio checkpoint if none is."""
@@ -239,6 +247,7 @@ class Log:
             self._fail(f"a write failed and could not be taken back ({error})")
             raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, self.failure) from error
         self._bytes_since_checkpoint += len(batches)
+        self._syncer.note_written(self, len(batches))
 
     def _note(self, header: BatchHeader, batch: memoryview, arrival_ms: int) -> None:
         active, marker = self._segments[-1], None
@@ -264,7 +273,7 @@ class Log:
         self.on_sync()
         self.on_failure()
 
-    async def _trim(self, offset: int, may_roll: bool) -> None:
+    async def _trim(self, offset: int, may_roll: bool, dropped_records: int) -> None:
         if self.failure:
             raise OSError(self.failure)
         if offset <= self.stored_start_offset and not self._dropped:
@@ -273,6 +282,7 @@ class Log:
             self._roll()  # An empty segment stays, and its name keeps the offsets from starting over.
         await self.flush()
         self.start_offset = max(self.start_offset, offset)
+        self.dropped_records = max(self.dropped_records, dropped_records)
         dropped = self._segments[: self._segment_number(offset)]
         del self._segments[: len(dropped)]
         for segment in dropped:
@@ -315,6 +325,7 @@ class Log:
             self.epochs.starts,
             self.producers.snapshot(),
             transactions=self.transactions.snapshot(),
+            dropped_records=self.dropped_records,
         )
         changed = self._segments[self._segment_number(self._checkpoint_offset - 1) :]
         indexes = [segment.index_path for segment in changed if segment.size]

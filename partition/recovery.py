@@ -35,6 +35,7 @@ class LogState:
     checkpoint_offset: int
     committed_offset: int
     transactions: Transactions
+    dropped_records: int = 0
 
 
 def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, now_ms: int) -> LogState:
@@ -125,6 +126,7 @@ class _Recovery:
             checkpoint.committed_offset,
             Transactions(checkpoint.transactions),
         )
+        self.state.dropped_records = checkpoint.dropped_records
 
     def run(self, folder: Path, segments: list[Segment]) -> None:
         kept = self.state.segments

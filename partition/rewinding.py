@@ -27,6 +27,7 @@ class Prefix(msgspec.Struct, frozen=True):
     offset: int
     epochs: tuple[EpochStart, ...]
     producers: dict[int, ProducerState]
+    dropped_records: int = 0
 
 
 def truncate(
@@ -55,6 +56,7 @@ def truncate(
             producers,
             min(committed, offset),
             transactions,
+            kept.dropped_records,
         )
         write_checkpoint(files.disk, folder, checkpoint)
         for segment in reversed(segments[count:]):
@@ -75,9 +77,10 @@ def skip_to(files: OpenFiles, folder: Path, skipped: Prefix) -> None:
     files.lease(segment.path, create=True).release()
     files.disk.sync_folder(folder)
     offset = skipped.offset
-    write_checkpoint(
-        files.disk, folder, Checkpoint(offset, offset, segment.start, 0, skipped.epochs, skipped.producers)
+    checkpoint = Checkpoint(
+        offset, offset, segment.start, 0, skipped.epochs, skipped.producers, 0, skipped.dropped_records
     )
+    write_checkpoint(files.disk, folder, checkpoint)
 
 
 def set_aside(files: OpenFiles, folder: Path, destination: Path) -> None:

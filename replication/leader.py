@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import trio
 
@@ -17,12 +17,15 @@ from logbroker.partition.segment import SegmentView
 from logbroker.partition.storage import Storage
 from logbroker.partition.timestamps import Found
 from logbroker.replication import rules
-from logbroker.replication.admission import admit
+from logbroker.replication.admission import Gate, admit
 from logbroker.replication.progress import Followers, Progress
 from logbroker.replication.read_errors import ReadErrors
 from logbroker.wire.batch import BatchHeader, read_header
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.figures import TopicCounts
 from logbroker.wire.markers import Marker, build_marker
+
+T = TypeVar("T")
 
 HANDOVER_PAUSE_S = 1.5
 _FOLLOWERS_TIMEOUT_S = 20
@@ -39,6 +42,7 @@ class Surroundings(NamedTuple):
     """Whether that broker has just now been following this one."""
     is_damaged: Callable[[Exception], None]
     is_deposed: Callable[[], None]
+    is_trimmed: Callable[[], None]
 
 
 class Leader:
@@ -62,6 +66,8 @@ class Leader:
         self.began = trio.current_time()
         self.cannot_write = False
         """Its disk refused the last write."""
+        self.counts = TopicCounts()
+        """`Replicas` puts the whole topic's here."""
         self.deposed_by: tuple[int, int] | None = None
         self.closed = False
         self.watchers: dict[Callable[[], None], None] = {}
@@ -71,7 +77,7 @@ class Leader:
         self._storage = storage
         self._minimum = minimum
         self._around = around
-        log.on_sync, log.on_trim, log.applies_retention = self._advance, around.has_news, True
+        log.on_sync, log.on_trim, log.applies_retention = self._advance, around.is_trimmed, True
         self._advance()
 
     @property
@@ -162,6 +168,7 @@ class Leader:
         batch: memoryview,
         refused_sequence: int | None,
         acks_all: bool = True,
+        gate: Gate | None = None,
         serial: int | None = None,
     ) -> StoredBatch:
         """Checks and stores a client's batch, or finds the copy that is stored. Wait for `committed` either way.
@@ -173,17 +180,25 @@ class Leader:
             validation.check_crc(header, batch)
             return duplicate
         await admit(self._storage, self.log.settings, header, batch)
-        await self._storage.syncer.wait_for_room()
-        # Nothing below waits. The same batch may have come in on another connection meanwhile.
-        if self.closed:
-            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
-        if duplicate := self.log.producers.find_duplicate(header):
-            return duplicate
-        self._check_takes_writes(acks_all)
-        if header.producer_id >= 0:
-            self.log.producers.check_order(header, refused_sequence)
-            may_begin = serial is not None and not self.log.producers.has_ended(header.producer_id, serial)
-            self.log.transactions.check(header, may_begin)
+        try:
+            while True:
+                await self._storage.syncer.wait_for_room()
+                # No wait lies between here and the write. The same batch may have come on another connection meanwhile.
+                if self.closed:
+                    raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+                if duplicate := self.log.producers.find_duplicate(header):
+                    return duplicate
+                self._check_takes_writes(acks_all)
+                if header.producer_id >= 0:
+                    self.log.producers.check_order(header, refused_sequence)
+                    may_begin = serial is not None and not self.log.producers.has_ended(header.producer_id, serial)
+                    self.log.transactions.check(header, may_begin)
+                if gate is None or gate.lets_in():
+                    break
+                await gate.wait()
+        finally:
+            if gate:
+                gate.leave()
         self._write(header, batch, may_use_reserve=False)
         return StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
 
@@ -191,6 +206,7 @@ class Leader:
         """Stores a batch that the broker built, and returns the offset after it."""
         self._check_takes_writes(acks_all=True)
         self._write(read_header(batch), memoryview(batch), may_use_reserve)
+        self._storage.syncer.hurry(self.log)
         return self.log.end_offset
 
     def append_marker(self, marker: Marker) -> int:
@@ -236,10 +252,16 @@ class Leader:
             raise self.report_read_error(error) from error
 
     async def arrival_of(self, offset: int) -> int:
-        return await self._search_index(arrivals.arrival_of, offset)
+        return await self.search_index(partial(arrivals.arrival_of, offset=offset))
 
     async def offset_at_arrival(self, time_ms: int) -> int:
-        return await self._search_index(arrivals.offset_at_arrival, time_ms)
+        return await self.search_index(partial(arrivals.offset_at_arrival, time_ms=time_ms))
+
+    async def search_index(self, search: Callable[[OpenFiles, list[SegmentView]], T]) -> T:
+        try:
+            return await self._storage.read(partial(search, self._storage.files, self.log.segments()))
+        except OSError as error:
+            raise self.report_read_error(error) from error
 
     def check_in_range(self, offset: int) -> None:
         if self.closed:
@@ -263,8 +285,8 @@ class Leader:
             else:
                 return await self._once_committed(found)
 
-    async def trim(self, offset: int) -> None:
-        """Drops the committed records before `offset`, durably."""
+    async def trim(self, offset: int, unprocessed: int = 0) -> None:
+        """Drops the committed records before `offset`, durably. `unprocessed` is added to `Log.dropped_records`."""
         if offset > self.high_watermark:
             self.check_caught_up()
             self._check_unrivalled()
@@ -273,7 +295,7 @@ class Leader:
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, message)
         self._check_all_candidates_in_sync(ErrorCode.NOT_ENOUGH_REPLICAS)
         try:
-            await self.log.trim(offset)
+            await self.log.trim(offset, dropped_records=self.log.dropped_records + unprocessed)
         except OSError as error:
             raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"the trim failed: {error.strerror or error}") from error
         # Or the records would come back with the next leader.
@@ -282,12 +304,6 @@ class Leader:
                 await self._wait(self.watchers)
             return self._check_all_candidates_in_sync(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the trim has not reached every in-sync replica")
-
-    async def _search_index(self, search: Callable[[OpenFiles, list[SegmentView], int], int], target: int) -> int:
-        try:
-            return await self._storage.read(partial(search, self._storage.files, self.log.segments(), target))
-        except OSError as error:
-            raise self.report_read_error(error) from error
 
     async def _once_committed(self, found: Found | None) -> Found | None:
         with trio.move_on_after(1), suppress(KafkaError):
@@ -340,6 +356,7 @@ class Leader:
             self._around.needs_review()
             raise
         self.cannot_write = False
+        self.counts.note_in(header.record_count, len(batch))
         if self.followers.progress:
             self._around.has_news()
         if not self.log.settings.sync_always:

@@ -9,13 +9,14 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from logbroker.tools import cluster, group, queue, topic
+from logbroker.tools import cluster, group, queue, quota, topic
 from logbroker.tools.completion import scripts
 from logbroker.tools.completion.answer import answer
 from logbroker.tools.consume import consume
 from logbroker.tools.demo import demo
 from logbroker.tools.export import export
 from logbroker.tools.failure import Failure
+from logbroker.tools.lag import lag, top
 from logbroker.tools.produce import produce
 from logbroker.tools.serve import serve
 from logbroker.tools.terminal import printable, say
@@ -55,9 +56,12 @@ app.command()(consume)
 app.command()(export)
 app.command(cls=WorkCommand)(work)
 app.command()(demo)
+app.command()(lag)
+app.command()(top)
 app.add_typer(topic.app, name="topic")
 app.add_typer(group.app, name="group")
 app.add_typer(queue.app, name="queue")
+app.add_typer(quota.app, name="quota")
 app.add_typer(cluster.app, name="cluster")
 
 

@@ -15,6 +15,10 @@ from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
+from logbroker.server.admission.backlog.service import Backlogs
+from logbroker.server.admission.flow import Flow
+from logbroker.server.admission.traffic import Traffic
+from logbroker.server.meters import Meters
 from logbroker.server.refusals import Refusals
 from logbroker.wire.batch import MAX_BATCH_BYTES
 from logbroker.wire.own import OwnCall, OwnResponse, respond
@@ -36,8 +40,11 @@ class Services(NamedTuple):
     groups: GroupCoordinator
     queues: Queues
     transactions: TransactionCoordinator
+    backlogs: Backlogs
     producer_ids: ProducerIdSource
+    traffic: Traffic
     routes: Sequence["Route"]
+    meters: Meters
 
 
 @dataclass(slots=True)
@@ -49,14 +56,19 @@ class Call:
     groups: GroupCoordinator
     queues: Queues
     transactions: TransactionCoordinator
+    backlogs: Backlogs
     producer_ids: ProducerIdSource
+    traffic: Traffic
     routes: Sequence["Route"]
+    meters: Meters
     # Of the connection:
     client_host: str
     fetcher: Fetcher
     refusals: Refusals
     peer: PeerSession
     presence: Presence
+    flow: Flow
+    user: str
     # Of the request:
     client_id: str
     version: int
@@ -75,6 +87,8 @@ class Route:
     overlaps: bool = False
     """Whether it may take effect while earlier requests still wait for their replies."""
     advertised_oldest: int | None = None
+    metered: bool = False
+    """Whether it carries records, and so waits while its connection is throttled."""
 
 
 @dataclass(frozen=True)

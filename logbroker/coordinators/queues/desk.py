@@ -126,6 +126,12 @@ class Desk:
                     source.jobs.free_all_of(worker.token, self._around.wall_clock())
             self._wake()
 
+    def detach(self, worker: Worker, presence: Presence) -> None:
+        """Forgets it, unless it has moved to another connection. Its locks stay, and it can still settle them."""
+        if self.workers.get(worker.id) is worker and worker.presence is presence:
+            del self.workers[worker.id]
+            self._part_from_connection(worker)
+
     def take(self, worker: Worker, max_jobs: int, max_bytes: int, wait_s: float) -> Take:
         """Puts the worker in line. An earlier request of its own that still waits is ended."""
         for earlier in worker.presence.takes:
@@ -171,7 +177,8 @@ class Desk:
             try:
                 await task()
             except Exception:
-                logger.exception("queue %r failed, and goes back to its stored state", self.queue.name)
+                name = self.queue.name
+                logger.exception("queue %r failed, and goes back to its stored state", name, extra={"group": name})
                 self._reload()
                 await trio.sleep(_RETRY_S)
 
@@ -238,7 +245,7 @@ class Desk:
             if contents := await self._scribe.claim(source):
                 await source.open(contents, lambda: self.policy, self._around.cluster.random, self._around.wall_clock())
         except Exception:
-            logger.exception("cannot load %s", source.title)
+            source.logger.exception("cannot load %s", source.title)
             await trio.sleep(_AFTER_A_BUG_S)
         self._claiming.remove(source)
         self._wake()
@@ -250,10 +257,10 @@ class Desk:
                 await self._undertaker.bury_some(self.queue, source)
             except KafkaError as error:
                 if error.message != told and source.jobs:
-                    logger.warning("the dead letters of %s must wait: %s", source.title, told := error.message)
+                    source.logger.warning("the dead letters of %s must wait: %s", source.title, told := error.message)
                 await trio.sleep(_RETRY_S)
             except Exception:
-                logger.exception("cannot write the dead letters of %s", source.title)
+                source.logger.exception("cannot write the dead letters of %s", source.title)
                 await trio.sleep(_AFTER_A_BUG_S)
         self._burying.remove(source)
 

@@ -16,6 +16,7 @@ from logbroker.coordinators.queues.peer_calls import Entry
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import Run, State
 from logbroker.metadata.model import Queue, Topic
+from logbroker.partition.counting import records_between
 from logbroker.replication.leader import Leader
 from logbroker.wire.errors import ErrorCode, KafkaError
 
@@ -27,6 +28,7 @@ STALLED_AFTER_S = 2
 _READ_AHEAD_JOBS = 1000
 _SCAN_OFFSETS = 2048
 _REST_S = 1
+_WARN_EVERY_S = 60
 _LOOK_AGAIN_MS = 250
 _EARLY_LOOK_MS = int(2000 * LATE_S)
 """Waking shortly before a lock ends shows up a pause that ends too late for its worker to be heard."""
@@ -39,6 +41,8 @@ class Source:
         self.topic, self.leader, self.lane = topic, leader, queue.lane_of(topic.name)
         self.partition = topic.id, leader.index
         self.title = f"queue {queue.name!r} in {topic.name}-{leader.index}"
+        facts = {"group": queue.name, "topic": topic.name, "partition": leader.index}
+        self.logger = logging.LoggerAdapter(logger, facts)
         self.ledger = ledger_name(queue.id, *self.partition)
         self.jobs: Jobs | None = None
         """None until the ledger is claimed, and again if that claim is lost."""
@@ -59,6 +63,7 @@ class Source:
         self._read_until_ms = 0
         self._news = trio.lowlevel.ParkingLot()
         self._holds_back_retention = False
+        self._warned_of_trim_s = -math.inf
         leader.watchers[on_change] = None
 
     @property
@@ -78,12 +83,13 @@ class Source:
                 await trio.lowlevel.checkpoint()
         for offset, batch in contents.carried.items():
             jobs.load_carried(offset, batch)
+        jobs.trail, jobs.lost = head.trail or ((now_ms, 0),), head.lost
         self._stored_start = jobs.start_offset
         if head.next_offset is not None and head.read_by != head.claimed_by:
             # After a loss of acknowledged records, new ones take their offsets and must not pass for settled.
             end = min(self.leader.end_of_epoch(head.read_by.leader_epoch)[1], self.leader.epoch_start_offset)
             if jobs.next_offset > end:
-                logger.warning("%s: the log has lost offsets %d to %d", self.title, end, jobs.next_offset - 1)
+                self.logger.warning("%s: the log has lost offsets %d to %d", self.title, end, jobs.next_offset - 1)
                 jobs.rewind(end)
         jobs.policy = policy()
         if len(self.leader.state.replicas) == 1:  # Otherwise they may have been timed by another clock.
@@ -150,7 +156,7 @@ class Source:
         """How far retention, which wants to remove all before `offset`, may go."""
         limit = min(self._stored_start, self.jobs.start_offset) if self.jobs else 0
         if self.jobs and limit < offset and not self._holds_back_retention:
-            logger.warning(
+            self.logger.warning(
                 "%s keeps records past their retention, from offset %d, until they are settled", self.title, limit
             )
         self._holds_back_retention = limit < offset and (self.jobs is not None or self._holds_back_retention)
@@ -210,19 +216,30 @@ class Source:
                 self._pass_over_trimmed(jobs, start)
             else:
                 self.resting_until_s = trio.current_time() + _REST_S
-                logger.debug("%s cannot be read at offset %d: %s", self.title, offset, error)
+                self.logger.debug("%s cannot be read at offset %d: %s", self.title, offset, error)
             return None
         if offset < (start := self.leader.log_start_offset):
             self._pass_over_trimmed(jobs, start)
             return None
         return chunk if self.jobs is jobs else None
 
+    def notice_trim(self) -> None:
+        """Drops the trimmed jobs now, and not only once a worker asks for one of them. Raises KafkaError."""
+        jobs, start = self.current(), self.leader.log_start_offset
+        if jobs.start_offset < start:
+            heads = [run.first for state in (State.FRESH, State.TIMED) if (run := jobs.runs.head(state))]
+            if any(offset < start and offset not in jobs.carried for offset in (*heads, jobs.next_offset)):
+                self._pass_over_trimmed(jobs, start)
+
     def _pass_over_trimmed(self, jobs: Jobs, start: int) -> None:
-        count = jobs.forget(0, start - 1) + max(0, start - jobs.next_offset)
-        jobs.next_offset = max(jobs.next_offset, start)
-        logger.warning(
-            "%s: %d records before offset %d were trimmed before they were settled", self.title, count, start
-        )
+        count = jobs.forget(0, start - 1) + records_between(jobs.next_offset, start)
+        jobs.next_offset, jobs.lost = max(jobs.next_offset, start), jobs.lost + count
+        jobs.is_overtaken |= count > 0
+        if count and trio.current_time() - self._warned_of_trim_s > _WARN_EVERY_S:
+            self._warned_of_trim_s = trio.current_time()
+            self.logger.warning(
+                "%s: %d records before offset %d were trimmed before they were settled", self.title, count, start
+            )
         self._on_change()
 
     def _has_unread(self, jobs: Jobs) -> bool:

@@ -55,6 +55,10 @@ class Delivery:
         return [run for run, _ in self.parts]
 
     @property
+    def size(self) -> int:
+        return sum(len(batch) for _, batch in self.parts)
+
+    @property
     def records(self) -> bytes:
         return b"".join(batch for _, batch in self.parts)
 
@@ -111,6 +115,8 @@ class Take:
             self.abandon()
         for delivery in stored:
             delivery.parts.sort(key=lambda part: part[0].first)
+            for run, batch in delivery.parts:
+                delivery.source.leader.counts.note_out(run.size, len(batch))
         return stored
 
     def abandon(self) -> None:

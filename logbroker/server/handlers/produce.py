@@ -45,6 +45,9 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
     uncommitted: list[_Uncommitted] = []
     refusal = None
     batches = 0
+    sizes = [len(partition.records or b"") for topic in request.topic_data for partition in topic.partition_data]
+    call.flow.identify(call.user, call.client_id)
+    call.flow.begin_produce(len(sizes), sum(sizes), can_be_told=request.acks != 0)
     enlistment = None
     if request.transactional_id is not None:
         await (enlistment := Enlistment()).ask(call, request.transactional_id, _sound_batches(call, request))
@@ -57,12 +60,14 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
                 replica, next_offset = await _append(call, request, topic, partition, answer, enlistment)
             except KafkaError as error:
                 _refuse(answer, refusal := error)
+                _count_refusal(call, topic, partition.index, error)
                 _hint(call, topic, answer, response)
             else:
                 if (replica.safe_offset if request.acks == 1 else replica.high_watermark) < next_offset:
                     uncommitted.append(_Uncommitted(replica, next_offset, answer))
             if (batches := batches + 1) % _YIELD_EVERY_BATCHES == 0:
                 await trio.lowlevel.checkpoint()
+    response.throttle_time_ms = call.flow.throttle()
     if request.acks == 0:
         if refusal:
             raise Disconnect(f"a batch sent with acks=0 was refused: {refusal}")
@@ -88,7 +93,7 @@ async def _append(
     batch = memoryview(partition.records or b"")
     destination = asked.name, asked.topic_id, partition.index
     try:
-        replica = _replica(call, request, asked, partition.index)
+        topic, replica = _replica(call, request, asked, partition.index)
         header = read_sole_header(batch)
         if header.codec == Codec.ZSTD and call.version < _ZSTD_SINCE_VERSION:
             raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce")
@@ -96,12 +101,15 @@ async def _append(
         if enlistment is None and header.attributes & TRANSACTIONAL:
             raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "the request has no transactional id")
         serial = enlistment.serial_for(replica, header) if enlistment else None
+        await call.flow.admit(replica, header, len(batch))
+        gate = call.backlogs.gate(request, topic, replica, header, batch, call.refusals.patience)
         stored = await replica.append(
-            header, batch, call.refusals.first_refused(destination, header), request.acks == -1, serial
+            header, batch, call.refusals.first_refused(destination, header), request.acks == -1, gate, serial
         )
     except KafkaError as error:
         raise call.refusals.note_refused(destination, batch, error) from None
     call.refusals.note_stored(destination, header)
+    call.flow.note_stored(replica, stored.record_count, len(batch))
     answer.base_offset = stored.base_offset
     if replica.log.settings.log_append_time:
         answer.log_append_time_ms = stored.max_timestamp
@@ -112,22 +120,18 @@ def _sound_batches(call: Call, request: ProduceRequest) -> Iterator[tuple[Partit
     for asked in request.topic_data:
         for partition in asked.partition_data:
             with suppress(KafkaError):
-                header = read_sole_header(memoryview(partition.records or b""))
-                yield (_topic(call, asked).id, partition.index), _replica(call, request, asked, partition.index), header
+                topic, replica = _replica(call, request, asked, partition.index)
+                yield (topic.id, partition.index), replica, read_sole_header(memoryview(partition.records or b""))
 
 
-def _topic(call: Call, asked: ProduceRequest.Topic) -> Topic:
+def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> tuple[Topic, Leader]:
     by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
-    return call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.name)
-
-
-def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> Leader:
-    topic = _topic(call, asked)
+    topic = call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.name)
     replica = call.replicas.leader(topic, index)
     if request.acks not in (-1, 0, 1):
         raise KafkaError(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {request.acks}")
     refuse_internal(topic)
-    return replica
+    return topic, replica
 
 
 async def _once_committed(
@@ -146,6 +150,11 @@ async def _once_committed(
         except KafkaError as error:
             _refuse(answer, error)
     return response
+
+
+def _count_refusal(call: Call, asked: ProduceRequest.Topic, index: int, error: KafkaError) -> None:
+    if topic := call.cluster.topics_by_id.get(asked.topic_id) or call.cluster.topics.get(asked.name):
+        call.meters.note_refused(call.replicas.counts_of(topic.id), error, topic.name, index, call.client_id)
 
 
 def _hint(
@@ -172,5 +181,5 @@ def _refuse(answer: ProduceResponse.Partition, error: KafkaError) -> None:
 
 ROUTES = [
     # Older librdkafka stops compressing unless the range starts at 0, so Kafka too advertises versions it refuses.
-    Route(ProduceRequest, produce, overlaps=True, advertised_oldest=0),
+    Route(ProduceRequest, produce, overlaps=True, advertised_oldest=0, metered=True),
 ]
