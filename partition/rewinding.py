@@ -78,7 +78,7 @@ def skip_to(files: OpenFiles, folder: Path, skipped: Prefix) -> None:
     files.disk.sync_folder(folder)
     offset = skipped.offset
     checkpoint = Checkpoint(
-        offset, offset, segment.start, 0, skipped.epochs, skipped.producers, 0, skipped.dropped_records
+        offset, offset, segment.start, 0, skipped.epochs, skipped.producers, dropped_records=skipped.dropped_records
     )
     write_checkpoint(files.disk, folder, checkpoint)
 
