@@ -5,6 +5,7 @@ Unless said otherwise, `data` is the uncompressed records of one batch, without 
 
 import struct
 from collections.abc import Iterable
+from hashlib import blake2b
 from typing import TypeAlias
 
 from crc32c import crc32c
@@ -22,16 +23,16 @@ _MASK_32 = 2**32 - 1
 class _Cursor:
     def __init__(self, data: Buffer, at: int = 0) -> None:
         self._data = bytes(data)
-        self._at = at
+        self.at = at
 
     def done(self) -> bool:
-        return self._at == len(self._data)
+        return self.at == len(self._data)
 
     def varint(self, bits: int = 32) -> int:
         raw = shift = 0
-        while self._at < len(self._data):
-            byte = self._data[self._at]
-            self._at += 1
+        while self.at < len(self._data):
+            byte = self._data[self.at]
+            self.at += 1
             if bits - shift < 7 and byte >> (bits - shift):
                 break
             raw |= (byte & 0x7F) << shift
@@ -42,12 +43,12 @@ class _Cursor:
 
     def span(self) -> bytes | None:
         size = self.varint()
-        if not -1 <= size <= len(self._data) - self._at:
+        if not -1 <= size <= len(self._data) - self.at:
             raise ValueError(_BROKEN)
         if size < 0:
             return None
-        self._at += size
-        return self._data[self._at - size : self._at]
+        self.at += size
+        return self._data[self.at - size : self.at]
 
     def required_span(self) -> bytes:
         if (span := self.span()) is None:
@@ -169,3 +170,64 @@ def murmur2(key: Buffer) -> int:
         state = (state ^ int.from_bytes(key[whole:], "little")) * multiplier & _MASK_32
     state = (state ^ state >> 13) * multiplier & _MASK_32
     return state ^ state >> 15
+
+
+class KeyMap:
+    """The last offset of each of up to `capacity` keys, which it knows by a hash of 128 bits under `secret`.
+
+    Its methods raise ValueError on a malformed record, and only one thread may use it at a time.
+    """
+
+    def __init__(self, capacity: int, secret: bytes) -> None:
+        if capacity < 1 or len(secret) != 16:
+            raise ValueError("a key map needs room for a key, and a secret of 16 bytes")
+        self._capacity = capacity
+        self._secret = secret
+        self._offsets: dict[bytes, int] = {}
+
+    def note(self, data: Buffer, base_offset: int, first_offset: int) -> int | None:
+        """Takes the keys from `first_offset` on. If one does not fit, it stops there and returns that offset."""
+        cursor = _Cursor(data)
+        while not cursor.done():
+            offset_delta, _, key, _, _ = cursor.record()
+            if key is not None and (offset := base_offset + offset_delta) >= first_offset:
+                if (digest := self._digest(key)) not in self._offsets and len(self._offsets) == self._capacity:
+                    return offset
+                self._offsets[digest] = offset
+        return None
+
+    def sift(
+        self, data: Buffer, base_offset: int, first_offset: int, first_tombstone: int
+    ) -> tuple[bytes, int, int, int, int]:
+        """Leaves out what precedes `first_offset` or its key's last offset, and tombstones before `first_tombstone`.
+
+        Returns the other records as they were, their count, their least and greatest timestamp delta, and the offset
+        of the last tombstone among them, or -1. A record with no key is not a tombstone.
+        """
+        cursor, kept = _Cursor(data), []
+        least, greatest, last_tombstone = 2**63 - 1, -(2**63), -1
+        while not cursor.done():
+            start = cursor.at
+            offset_delta, timestamp_delta, key, value, _ = cursor.record()
+            if (offset := base_offset + offset_delta) < first_offset:
+                continue
+            if key is not None:
+                if self._offsets.get(self._digest(key), -1) > offset or (value is None and offset < first_tombstone):
+                    continue
+                last_tombstone = offset if value is None else last_tombstone
+            kept.append(data[start : cursor.at])
+            least, greatest = min(least, timestamp_delta), max(greatest, timestamp_delta)
+        return b"".join(kept), len(kept), least, greatest, last_tombstone
+
+    def _digest(self, key: bytes) -> bytes:
+        return blake2b(key, digest_size=16, key=self._secret).digest()
+
+
+def shift_records(data: bytes, offsets: int, timestamps: int) -> bytes:
+    """Adds to each record's offset delta and timestamp delta. The sums must fit in 32 and 64 bits."""
+    cursor, out = _Cursor(data), []
+    while not cursor.done():
+        inside = _Cursor(body := cursor.required_span(), at=1)
+        deltas = _varint(inside.varint(64) + timestamps) + _varint(inside.varint() + offsets)
+        out.append(_span(body[:1] + deltas + body[inside.at :]))
+    return b"".join(out)

@@ -111,3 +111,54 @@ def test_the_compiled_builder_takes_no_timestamp_that_could_change_between_its_p
 @given(st.binary(max_size=40))
 def test_murmur2_is_kafkas(chosen, key):
     assert chosen.murmur2(key) == outside_murmur2(key)
+
+
+few_keys = st.none() | st.sampled_from([b"", b"a", b"a\0", b"12345678", b"123456789", b"x" * 40_000])
+keyed_records = st.lists(st.tuples(st.integers(-(2**61), 2**61), few_keys, optional_bytes, headers), max_size=12)
+
+
+@either_kernel
+@given(keyed_records, st.integers(1, 6), st.integers(100, 104), st.integers(100, 112))
+def test_sifting_keeps_the_last_of_each_key_that_fits(chosen, given_records, capacity, first, first_tombstone):
+    data, keys = chosen.build_records(given_records, 0), chosen.KeyMap(capacity, bytes(16))
+    stored, last, unfit = chosen.parse_records(data, 100, 0)[first - 100 :], {}, None
+    for offset, _, key, _, _ in stored:
+        if key is not None and key not in last and len(last) == capacity:
+            unfit = offset
+            break
+        last |= {} if key is None else {key: offset}
+    assert keys.note(data, 100, first) == unfit
+    expected = [r for r in stored if r[0] >= last.get(r[2], 0)]
+    expected = [r for r in expected if r[2] is None or r[3] is not None or r[0] >= first_tombstone]
+    kept, count, least, greatest, last_tombstone = keys.sift(data, 100, first, first_tombstone)
+    assert (chosen.parse_records(kept, 100, 0), count) == (expected, len(expected))
+    assert not expected or (least, greatest) == (min(r[1] for r in expected), max(r[1] for r in expected))
+    assert last_tombstone == max((r[0] for r in expected if r[2] is not None and r[3] is None), default=-1)
+
+
+@either_kernel
+@given(records, st.integers(0, 2**30), st.integers(-(2**61), 2**61))
+def test_shifted_records_are_the_same_under_another_base(chosen, given_records, offsets, timestamps):
+    data = chosen.build_records(given_records, 0)
+    shifted = chosen.shift_records(data, offsets, timestamps)
+    assert chosen.parse_records(shifted, -offsets, -timestamps) == chosen.parse_records(data, 0, 0)
+
+
+@given(keyed_records.flatmap(lambda given_records: mangled(python_kernel.build_records(given_records, 0))))
+def test_the_twins_sift_and_shift_broken_records_alike(data):
+    def outcome(chosen):
+        keys = chosen.KeyMap(3, bytes(16))
+        try:
+            return keys.note(data, 0, 0), keys.sift(data, 0, 0, 2)
+        except ValueError as error:
+            return str(error)
+
+    assert outcome(_kernel) == outcome(python_kernel)
+    assert_twins_agree("shift_records", data, 5, 0)
+
+
+def test_keys_are_hashed_by_siphash_with_128_bits():
+    keys = _kernel.KeyMap(1, bytes(range(16)))
+    assert keys.digest(b"").hex() == "a3817f04ba25a8e66df67214c7550293"
+    assert keys.digest(b"\0").hex() == "da87c1d86b99af44347659119b22fc45"
+    assert keys.digest(bytes(range(15))).hex() == "5493e99933b0a8117e08ec0f97cfc3d9"
