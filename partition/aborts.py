@@ -30,6 +30,8 @@ class Shelf(NamedTuple):
     first_offset: int
     """The least of them all."""
     record_count: int
+    start_offset: int = 0
+    """Compaction has removed those whose markers lay before it."""
 
     def path_in(self, folder: Path) -> Path:
         return folder / f"{self.first_marker_offset:020}{_SUFFIX}"
@@ -57,6 +59,14 @@ class Aborts:
             tuple(abort for abort in self.recent if abort.marker_offset < offset),
         )
 
+    def shelves_from(self, disk: Disk, folder: Path, offset: int) -> tuple[Shelf, ...]:
+        """With none at all that ended before `offset`. It may block, and raise OSError and Damage."""
+        shelves = self.since(offset).shelves
+        if not shelves or offset <= max(shelves[0].first_marker_offset, shelves[0].start_offset):
+            return shelves
+        left = read_shelf(disk, folder, first := shelves[0]._replace(start_offset=offset))
+        return first._replace(record_count=sum(abort.record_count for abort in left)), *shelves[1:]
+
     def within(self, disk: Disk, folder: Path, offset: int, stop_offset: int) -> list[Abort]:
         """Those that reach into the range. It blocks if there are shelves, and raises OSError and Damage."""
         shelves = [shelf for shelf in self.shelves if offset < shelf.stop_offset and shelf.first_offset < stop_offset]
@@ -79,7 +89,7 @@ def read_shelf(disk: Disk, folder: Path, shelf: Shelf) -> list[Abort]:
         raise Damage(path, shelf.first_offset) from None
     if aborts is None:
         raise Damage(path, shelf.first_offset, "is missing")
-    return [abort for abort in aborts if abort.marker_offset < shelf.stop_offset]
+    return [abort for abort in aborts if shelf.start_offset <= abort.marker_offset < shelf.stop_offset]
 
 
 def remove_other_shelves(disk: Disk, folder: Path, kept: Iterable[Shelf]) -> None:

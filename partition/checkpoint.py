@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from logbroker.partition.cleaning import Cleaning
 from logbroker.partition.disk import Disk
 from logbroker.partition.epochs import EpochStart
 from logbroker.partition.folder import FORMAT_VERSION
@@ -29,6 +30,9 @@ class Checkpoint(msgspec.Struct, frozen=True):
     transactions: TransactionState = msgspec.field(default_factory=TransactionState)
     dropped_records: int = 0
     """As `Log.dropped_records`."""
+    cleaning: Cleaning = msgspec.field(default_factory=Cleaning)
+    starts_afresh: bool = False
+    """Every segment in the folder is to go, and an empty one is to take their place."""
 
 
 def read_checkpoint(disk: Disk, folder: Path) -> Checkpoint | None:

@@ -1,16 +1,21 @@
 """One partition's commit log."""
 
 import logging
+import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import trio
 from msgspec.structs import replace
 
-from logbroker.partition import aborts, retention
+from logbroker.partition import aborts, cleaning, retention
 from logbroker.partition.checkpoint import Checkpoint, write_checkpoint
+from logbroker.partition.cleaning import Cleaning, Edition
+from logbroker.partition.draft import Draft
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.reading import ColdReader, Era, HotReader, Tail
 from logbroker.partition.recovery import LogState, remove_segment
@@ -20,16 +25,20 @@ from logbroker.partition.segment import Segment, SegmentView
 from logbroker.partition.settings import LogSettings
 from logbroker.partition.syncer import Syncer
 from logbroker.partition.writer import SyncJob, UnknownContents, Writer
-from logbroker.wire.batch import TRANSACTIONAL, BatchHeader, place
+from logbroker.wire.batch import COMPACTED, TRANSACTIONAL, BatchHeader, place
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.markers import read_marker
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 CHECKPOINT_EVERY_BYTES = 64 * 2**20
 CHECKPOINT_EVERY_S = 15
 _TAIL_LIFETIME_S = 60
 _POSTPONE_S = 0.1
+KEEP_REPLACED_S = 30
+"""For the reads and replies that were under way when a segment was compacted."""
+_HURRIED_KEEP_S = 1
 
 
 class Log:
@@ -49,6 +58,9 @@ class Log:
         self.producers = state.producers
         self.transactions = state.transactions
         self.epochs = state.epochs
+        self.cleaning = state.cleaning
+        self.generation = max(segment.generation for segment in state.segments)
+        """Rises whenever compaction replaces segments."""
         self.start_offset = self.stored_start_offset = state.log_start_offset
         self.end_offset = self.synced_offset = state.segments[-1].end.offset
         self.dropped_records = state.dropped_records
@@ -59,13 +71,22 @@ class Log:
         """Called when `synced_offset` or `failure` may have changed."""
         self.on_failure: Callable[[], None] = lambda: None
         self.on_trim: Callable[[], None] = lambda: None
-        self.committed_offset = self._stored_committed_offset = max(state.committed_offset, self.start_offset)
+        self.on_damage: Callable[[Exception], None] = lambda _: None
+        """For what compaction finds. Other readers report it themselves."""
+        self.committed_offset = max(state.committed_offset, self.start_offset, self.cleaning.compacted_offset)
         """The high watermark, as far as it is known here. Retention leaves everything from there on."""
         self.applies_retention = False
         """Only the leader's log does. The others follow its start, and so stay the same as it."""
         self.limit_retention: Callable[[int], int] = lambda offset: offset
         """Given the offset before which retention would remove all, says how far it may go."""
+        self.limit_compaction: Callable[[], float] = lambda: math.inf
+        """The offset of the hindmost follower that compaction must not overtake."""
         self.era = Era()
+        self._stored_committed_offset = self.committed_offset
+        self._compaction_holds = 0
+        self._replaced: list[tuple[float, Segment]] = []
+        """Each with the time of its swap."""
+        self._has_stale_shelves = False
         self._trimming_to = 0
         self._segments = state.segments
         self._files = files
@@ -128,8 +149,8 @@ class Log:
             self._note(header, batches, arrivals[max(0, at - 1)][1])
             batches = batches[header.size :]
 
-    def prefix(self, offset: int) -> Prefix:
-        return Prefix(offset, self.epochs.before(offset), self.producers.before(offset), self.dropped_records)
+    def prefix(self, offset: int, edition: Edition | None = None) -> Prefix:
+        return Prefix(offset, self.epochs.before(offset), self.producers.before(offset), self.dropped_records, edition)
 
     def reader(self, offset: int, stop_offset: int) -> HotReader | ColdReader:
         """For the batches from the one that holds `offset` up to `stop_offset`, a later boundary between batches.
@@ -203,6 +224,15 @@ class Log:
         if now - self._tail_started > _TAIL_LIFETIME_S:
             self.forget_tail()
             self.producers.expire(now_ms)
+        if self._replaced and now - self._replaced[0][0] >= KEEP_REPLACED_S:
+            await self.remove_replaced()
+        compaction = self.settings.compaction
+        if (
+            compaction
+            and not self.failure
+            and cleaning.is_overdue(self._segments[-1], self.cleaning, compaction, now_ms)
+        ):
+            self._roll()  # The active segment is never compacted.
         retained = self.start_offset
         if self.applies_retention:
             retained_from = partial(retention.retained_from, self._segments, self.settings, now_ms)
@@ -213,11 +243,64 @@ class Log:
         elif self._bytes_since_checkpoint >= CHECKPOINT_EVERY_BYTES or now - self._checkpoint_time > CHECKPOINT_EVERY_S:
             await self.checkpoint()
 
-    async def checkpoint(self) -> None:
+    async def checkpoint(self, always: bool = False) -> None:
         """Syncs, and spares the next recovery from reading anything written so far. Raises OSError."""
         stored = self._checkpoint_offset, self.stored_start_offset, self._stored_committed_offset
-        if (self.end_offset, self.start_offset, self.committed_offset) != stored and not self.failure:
+        if (always or (self.end_offset, self.start_offset, self.committed_offset) != stored) and not self.failure:
             async with self._upkeep:
+                await self._checkpoint()
+
+    def due_for_compaction(self) -> list[Segment]:
+        if self.failure or not self.settings.compaction or len(self._segments) < 2:
+            return []
+        stop_offset = int(min(self.transactions.stable_offset(self.committed_offset), self._compactable_offset()))
+        settings, now_ms = self.settings.compaction, self._wall_clock()
+        return cleaning.due_segments(self._segments[:-1], stop_offset, self.cleaning, settings, now_ms)
+
+    @contextmanager
+    def holding_compaction(self) -> Iterator[None]:
+        """For a reader who must not miss the tombstone of a record that it has read."""
+        self._compaction_holds += 1
+        try:
+            yield
+        finally:
+            self._compaction_holds -= 1
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        """Runs brief work on the log's files, during which it is neither trimmed nor retired. Raises OSError."""
+        async with self._upkeep:
+            self._check_open()
+            return await self._files.disk.offload(work)
+
+    async def swap_in(self, draft: Draft, last_arrival_ms: int, cleaned: Callable[[Cleaning], Cleaning]) -> bool:
+        """Puts a compacted segment in the place of those that it covers, if it still may. Raises OSError and Damage."""
+        disk, new = self._files.disk, draft.segment
+        async with self._upkeep:
+            self._check_open()
+            if new.base_offset < self.first_offset or new.end.offset > self._compactable_offset():
+                return False
+            shelves = await disk.offload(
+                partial(self.transactions.aborts.shelves_from, disk, self.folder, new.end.offset)
+            )
+            await disk.offload(partial(draft.publish, self.generation + 1, last_arrival_ms))
+            covered = slice(self._segment_number(new.base_offset), self._segment_number(new.end.offset))
+            for segment in self._segments[covered]:
+                self._writer.forget(segment)
+                self._replaced.append((trio.current_time(), segment))
+            self._segments[covered], self.generation, self._has_stale_shelves = [new], new.generation, True
+            self.transactions.forget_compacted(new.end.offset, shelves)
+            self.cleaning = cleaned(self.cleaning).reaching(new.end.offset)
+            self._writer.note_new_name()
+            await self._checkpoint()
+        return True
+
+    async def remove_replaced(self, at_once: bool = False) -> None:
+        """Removes the files that compaction has replaced and that no reader should still want. Raises OSError."""
+        if self._replaced:
+            await trio.sleep(_HURRIED_KEEP_S if at_once else 0)
+            latest = trio.current_time() - (0 if at_once else KEEP_REPLACED_S)
+            async with self._upkeep:
+                await self._remove_replaced(lambda swapped_at, _: swapped_at <= latest)
                 await self._checkpoint()
 
     async def retire(self) -> None:
@@ -231,6 +314,14 @@ class Log:
         self.failure = reason
         self._writer.abandon()
         self._sync_finished.unpark_all()
+
+    def _check_open(self) -> None:
+        if self.failure:
+            raise OSError(self.failure)
+
+    def _compactable_offset(self) -> float:
+        limit = self.limit_compaction()
+        return 0 if self._compaction_holds or limit < self.cleaning.compacted_offset else limit
 
     def _write(self, batches: memoryview, roll: bool) -> None:
         if self.failure:
@@ -254,6 +345,8 @@ class Log:
         active.note(header, arrival_ms)
         if header.attributes & TRANSACTIONAL:
             self.transactions.note(header, marker := read_marker(header, batch))
+        if header.attributes & COMPACTED:
+            self.cleaning = self.cleaning.reaching(header.next_offset)
         self.producers.note(header, arrival_ms, marker)
         self.epochs = self.epochs.noting(header.leader_epoch, header.base_offset)
         self.end_offset = header.next_offset
@@ -274,8 +367,7 @@ class Log:
         self.on_failure()
 
     async def _trim(self, offset: int, may_roll: bool, dropped_records: int) -> None:
-        if self.failure:
-            raise OSError(self.failure)
+        self._check_open()
         if offset <= self.stored_start_offset and not self._dropped:
             return
         if may_roll and offset == self.end_offset and self._segments[-1].size:
@@ -299,7 +391,16 @@ class Log:
         else:
             await self._remove_dropped()
 
+    async def _remove_replaced(self, is_due: Callable[[float, Segment], bool]) -> None:
+        if due := [each for each in self._replaced if is_due(*each)]:
+            await self.flush()  # What replaced them must have a durable name.
+        for each in due:
+            await self._files.disk.offload(partial(remove_segment, self._files, each[1]))
+            self._replaced.remove(each)
+
     async def _remove_dropped(self) -> None:
+        # These first, or they would count again once what covers them is gone.
+        await self._remove_replaced(lambda _, segment: segment.base_offset < self.first_offset)
         while self._dropped:
             await self._files.disk.offload(partial(remove_segment, self._files, self._dropped[0]))
             del self._dropped[0]
@@ -315,6 +416,7 @@ class Log:
             self.transactions.note_shelved(await disk.offload(partial(aborts.write_shelf, disk, self.folder, recent)))
 
     async def _checkpoint(self) -> None:
+        self._check_open()
         await self._shelve_aborts()
         active = self._segments[-1]
         checkpoint = Checkpoint(
@@ -326,6 +428,7 @@ class Log:
             self.producers.snapshot(),
             transactions=self.transactions.snapshot(),
             dropped_records=self.dropped_records,
+            cleaning=self.cleaning,
         )
         changed = self._segments[self._segment_number(self._checkpoint_offset - 1) :]
         indexes = [segment.index_path for segment in changed if segment.size]
@@ -334,15 +437,18 @@ class Log:
         if self._index_error:
             raise self._index_error
         checkpoint = replace(checkpoint, committed_offset=min(self.committed_offset, checkpoint.point.offset))
+        is_trimmed = checkpoint.log_start_offset > self.stored_start_offset
+        removes_shelves = (is_trimmed or self._has_stale_shelves) and not self._replaced
 
         def store() -> None:
             for path in indexes:
                 with self._files.lease(path) as index_file:
                     index_file.sync()
             write_checkpoint(self._files.disk, self.folder, checkpoint)
-            if checkpoint.log_start_offset > self.stored_start_offset:
+            if removes_shelves:
                 aborts.remove_other_shelves(self._files.disk, self.folder, checkpoint.transactions.shelves)
 
         await self._files.disk.offload(store)
         self._checkpoint_offset, self.stored_start_offset = checkpoint.point.offset, checkpoint.log_start_offset
         self._stored_committed_offset = checkpoint.committed_offset
+        self._has_stale_shelves &= not removes_shelves

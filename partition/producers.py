@@ -111,7 +111,8 @@ class Producers:
             state = ProducerState(epoch, arrival_ms, batches, marker.serial, header.base_offset)
         else:
             earlier = state.batches[1 - REMEMBERED_BATCHES :] if state and state.epoch == epoch else ()
-            batch = StoredBatch(header.base_sequence, header.record_count, header.base_offset, header.max_timestamp)
+            count = header.last_offset_delta + 1  # As it was sent, whatever compaction has left.
+            batch = StoredBatch(header.base_sequence, count, header.base_offset, header.max_timestamp)
             state = ProducerState(epoch, arrival_ms, (*earlier, batch), *(state[3:] if state else ()))
         self._states[header.producer_id] = state
         if len(self._states) > MAX_PRODUCERS:

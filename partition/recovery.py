@@ -1,27 +1,30 @@
 """Opening a partition's folder after any stop. It cuts a torn tail, and nothing else. Everything here blocks."""
 
 import logging
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from logbroker.partition import index
 from logbroker.partition.aborts import remove_other_shelves
-from logbroker.partition.checkpoint import Checkpoint, read_checkpoint
+from logbroker.partition.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from logbroker.partition.cleaning import Cleaning
 from logbroker.partition.disk import File
+from logbroker.partition.draft import remove_draft
 from logbroker.partition.epochs import Epochs
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.index import Point
+from logbroker.partition.listing import list_segments, mark_of
 from logbroker.partition.producers import Producers
 from logbroker.partition.scanning import CHUNK_BYTES, Damage, intact_batches
-from logbroker.partition.segment import Segment
+from logbroker.partition.segment import Segment, segment_named
 from logbroker.partition.transactions import Transactions
-from logbroker.wire.batch import BatchHeader
+from logbroker.wire.batch import COMPACTED, BatchHeader
 from logbroker.wire.markers import read_marker
 
 logger = logging.getLogger(__name__)
-_SEGMENT_FILE = re.compile(r"([0-9]{20})\.(log|index)")
 
 
 @dataclass
@@ -35,6 +38,7 @@ class LogState:
     checkpoint_offset: int
     committed_offset: int
     transactions: Transactions
+    cleaning: Cleaning
     dropped_records: int = 0
 
 
@@ -43,8 +47,10 @@ def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, no
     if not existed:
         files.disk.make_folder(folder)
     checkpoint = _usable_checkpoint(files, folder)
+    if checkpoint and checkpoint.starts_afresh:
+        _start_afresh(files, folder, checkpoint)
     try:
-        segments = _list_segments(files, folder)
+        segments, replaced = list_segments(files, folder)
     except FileNotFoundError:
         raise Damage(folder, 0, "is missing,") from None
     if not segments:
@@ -64,6 +70,7 @@ def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, no
     # Segments wholly before the log's start are what an interrupted trim left behind.
     start = max((s.base_offset for s in segments if s.base_offset <= checkpoint.log_start_offset), default=0)
     recovery.run(folder, [segment for segment in segments if segment.base_offset >= start])
+    _finish_compaction(files, folder, recovery.state, replaced)
     for segment in segments:
         if segment.base_offset < start:
             remove_segment(files, segment)
@@ -90,23 +97,26 @@ def _usable_checkpoint(files: OpenFiles, folder: Path) -> Checkpoint | None:
         return None
 
 
-def _list_segments(files: OpenFiles, folder: Path) -> list[Segment]:
-    found = {(int(match[1]), match[2]) for match in map(_SEGMENT_FILE.fullmatch, files.disk.names(folder)) if match}
-    bases = sorted(base for base, kind in found if kind == "log")
-    for base in sorted({base for base, _ in found}.difference(bases)):
-        orphan = Segment(folder, base)
-        if (not bases or base > bases[0]) and _mark_of(files, orphan):
-            raise Damage(orphan.path, base, "is missing")
-        files.remove(orphan.index_path)
-    return [Segment(folder, base) for base in bases]
+def _start_afresh(files: OpenFiles, folder: Path, checkpoint: Checkpoint) -> None:
+    files.disk.sync_folder(folder)  # A killed process may not have made that checkpoint durable.
+    for name in files.disk.names(folder):
+        if segment_named(folder, name):
+            files.remove(folder / name)
+    files.lease(Segment(folder, checkpoint.segment).path, create=True).release()
+    files.disk.sync_folder(folder)
+    write_checkpoint(files.disk, folder, replace(checkpoint, starts_afresh=False))
 
 
-def _mark_of(files: OpenFiles, segment: Segment) -> Point | None:
-    try:
-        with files.lease(segment.index_path) as index_file:
-            return index.read_mark(index_file)
-    except FileNotFoundError:
-        return None
+def _finish_compaction(files: OpenFiles, folder: Path, state: LogState, replaced: list[Segment]) -> None:
+    """The checkpoint may be older than the last swap."""
+    if offset := max(segment.compacted_offset for segment in state.segments):
+        state.cleaning = state.cleaning.reaching(offset)
+        state.transactions.forget_compacted(offset, state.transactions.aborts.shelves_from(files.disk, folder, offset))
+    if replaced:
+        files.disk.sync_folder(folder)  # What replaced them may not have a durable name yet.
+    for segment in replaced:
+        remove_segment(files, segment)
+    remove_draft(files.disk, folder)
 
 
 class _Recovery:
@@ -125,6 +135,7 @@ class _Recovery:
             checkpoint.point.offset,
             checkpoint.committed_offset,
             Transactions(checkpoint.transactions),
+            checkpoint.cleaning,
         )
         self.state.dropped_records = checkpoint.dropped_records
 
@@ -137,7 +148,7 @@ class _Recovery:
             kept.append(segment)
         last, torn = kept[-1], segments[len(kept) :]
         if last.end.offset < self._checkpoint.point.offset or any(
-            not self._may_cut or _mark_of(self._files, s) for s in torn
+            not self._may_cut or mark_of(self._files, s) for s in torn
         ):
             raise Damage(last.path, last.end.offset, "is damaged, or the next segment is missing,")
         self.state.log_start_offset = max(self.state.log_start_offset, kept[0].base_offset)
@@ -154,7 +165,7 @@ class _Recovery:
             self._settle(segment)
 
     def _load(self, segment: Segment) -> None:
-        mark = _mark_of(self._files, segment)
+        mark = mark_of(self._files, segment)
         with self._files.lease(segment.path) as file:
             size = file.size()
             if segment.base_offset < self._checkpoint.segment and mark and mark.position == size:
@@ -206,6 +217,8 @@ class _Recovery:
         self.state.epochs = self.state.epochs.noting(header.leader_epoch, header.base_offset)
         self.state.producers.note(header, arrival_ms, marker := read_marker(header, batch))
         self.state.transactions.note(header, marker)
+        if header.attributes & COMPACTED:
+            self.state.cleaning = self.state.cleaning.reaching(header.next_offset)
         return True
 
     def _is_unsettled(self, segment: Segment) -> bool:
@@ -215,7 +228,7 @@ class _Recovery:
 
     def _settle(self, segment: Segment) -> None:
         """Cuts the torn tail, and syncs what is left before anyone is served from it."""
-        mark = _mark_of(self._files, segment)
+        mark = mark_of(self._files, segment)
         with self._files.lease(segment.path) as file:
             if torn_bytes := file.size() - segment.size:
                 logger.warning("%s: cutting %d torn bytes at offset %d", segment.path, torn_bytes, segment.end.offset)

@@ -10,6 +10,7 @@ import msgspec
 
 from logbroker.partition import index
 from logbroker.partition.checkpoint import Checkpoint, write_checkpoint
+from logbroker.partition.cleaning import Cleaning, Edition
 from logbroker.partition.epochs import EpochStart
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.index import Point
@@ -28,6 +29,8 @@ class Prefix(msgspec.Struct, frozen=True):
     epochs: tuple[EpochStart, ...]
     producers: dict[int, ProducerState]
     dropped_records: int = 0
+    edition: Edition | None = None
+    """Of the batches that follow it."""
 
 
 def truncate(
@@ -37,8 +40,9 @@ def truncate(
     start: int,
     committed: int,
     transactions: TransactionState,
+    cleaning: Cleaning,
 ) -> None:
-    """Cuts off all from `kept.offset`, a boundary between batches. The segments must be synced."""
+    """Cuts off all from `kept.offset`, a boundary past any compacted batch. The segments must be synced."""
     folder, offset = segments[0].path.parent, kept.offset
     count = max(1, sum(segment.start.offset < offset for segment in segments))
     last = segments[count - 1]
@@ -57,6 +61,7 @@ def truncate(
             min(committed, offset),
             transactions,
             kept.dropped_records,
+            cleaning,
         )
         write_checkpoint(files.disk, folder, checkpoint)
         for segment in reversed(segments[count:]):
@@ -72,13 +77,17 @@ def truncate(
 
 
 def skip_to(files: OpenFiles, folder: Path, skipped: Prefix) -> None:
-    """Makes the log an empty one that starts at `skipped.offset`, which lies past its end."""
-    segment = Segment(folder, skipped.offset)
-    files.lease(segment.path, create=True).release()
-    files.disk.sync_folder(folder)
-    offset = skipped.offset
+    """Makes the log an empty one that starts at `skipped.offset`. Recovery removes the segments."""
     checkpoint = Checkpoint(
-        offset, offset, segment.start, 0, skipped.epochs, skipped.producers, dropped_records=skipped.dropped_records
+        skipped.offset,
+        skipped.offset,
+        Segment(folder, skipped.offset).start,
+        0,
+        skipped.epochs,
+        skipped.producers,
+        dropped_records=skipped.dropped_records,
+        cleaning=Cleaning(source=skipped.edition),
+        starts_afresh=True,
     )
     write_checkpoint(files.disk, folder, checkpoint)
 

@@ -1,5 +1,6 @@
 """One file of batches, and what is known of it without reading it."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from logbroker.wire.batch import BatchHeader
 
 INDEX_EVERY_BYTES = 32 * 1024
 INDEX_EVERY_MS = 1000
+_NAME = re.compile(r"([0-9]{20})(?:-([0-9]{20})-([1-9][0-9]*))?\.(?:log|index)")
 
 
 class Segment:
@@ -27,6 +29,14 @@ class Segment:
         self.stored_entries = 0
         self.unstored_entries: list[Point] = []
         self.last_entry: Point | None = None
+        self.compacted_offset = self.generation = 0
+        """If compaction wrote it: where the segments that it replaced ended, and a number above theirs."""
+
+    def name_as_compacted(self, compacted_offset: int, generation: int) -> None:
+        """Under a name of its own, it can never be read at a position that was found in what it replaces."""
+        self.compacted_offset, self.generation = compacted_offset, generation
+        stem = f"{self.base_offset:020}-{compacted_offset:020}-{generation}"
+        self.path, self.index_path = self.path.with_stem(stem), self.index_path.with_stem(stem)
 
     @property
     def size(self) -> int:
@@ -57,6 +67,16 @@ class Segment:
         """Accounts for a finished `view.store_index`."""
         del self.unstored_entries[: view.entry_count - self.stored_entries]
         self.stored_entries = view.entry_count
+
+
+def segment_named(folder: Path, name: str) -> Segment | None:
+    """The segment that has a file of this name, if any could."""
+    if (match := _NAME.fullmatch(name)) is None:
+        return None
+    segment = Segment(folder, int(match[1]))
+    if match[2]:
+        segment.name_as_compacted(int(match[2]), int(match[3]))
+    return segment
 
 
 @dataclass(slots=True)

@@ -4,6 +4,14 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class CompactionSettings:
+    delete_retention_ms: int
+    min_lag_ms: int
+    max_lag_ms: int | None
+    min_dirty_ratio: float
+
+
+@dataclass(frozen=True)
 class LogSettings:
     """`logbroker.metadata.settings` declares the names, defaults and meanings. None is no limit."""
 
@@ -20,3 +28,4 @@ class LogSettings:
     timestamp_after_max_ms: int
     keys_required: bool
     trimmable: bool
+    compaction: CompactionSettings | None

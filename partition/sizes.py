@@ -1,6 +1,7 @@
 """Between offsets and the bytes that follow them, by the index and the batches' headers. What takes `files` blocks."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from logbroker.partition.files import OpenFiles
@@ -14,6 +15,11 @@ class Place(NamedTuple):
     segment: int
     """Its base offset."""
     position: int
+    path: Path | None = None
+
+    def is_in(self, segments: Sequence[SegmentView]) -> bool:
+        """It no longer is once compaction has replaced its segment."""
+        return any(each.path == self.path for each in segments)
 
 
 def place_of(files: OpenFiles, segments: Sequence[SegmentView], offset: int) -> Place:
@@ -21,7 +27,7 @@ def place_of(files: OpenFiles, segments: Sequence[SegmentView], offset: int) -> 
     segment = next((each for each in segments if offset < each.end.offset), segments[-1])
     start = segment.search(files, lambda entry: entry.offset <= offset)
     _, position = _walk(files, segment, start, lambda _, header: header.next_offset <= offset)
-    return Place(segment.start.offset, position)
+    return Place(segment.start.offset, position, segment.path)
 
 
 def bytes_after(segments: Sequence[SegmentView], place: Place) -> int:

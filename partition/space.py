@@ -9,6 +9,16 @@ MAX_RESERVE_BYTES = 128 * 2**20
 _LOOK_EVERY_BYTES = 2**20
 
 
+def _reserve_bytes(total_bytes: int) -> int:
+    return min(MAX_RESERVE_BYTES, total_bytes // 20)
+
+
+def room_for_compaction(disk: Disk, folder: Path) -> int:
+    """It may use half of the reserve, since it is one of the ways out."""
+    total, free = disk.space(folder)
+    return free - _reserve_bytes(total) // 2
+
+
 class FreeSpace:
     """The reserve is left for committed offsets, checkpoints, and the metadata change that deletes a topic."""
 
@@ -33,4 +43,4 @@ class FreeSpace:
 
     def _reserve_and_free(self) -> tuple[int, int]:
         total, free = self._disk.space(self._folder)
-        return min(MAX_RESERVE_BYTES, total // 20), free
+        return _reserve_bytes(total), free

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import trio
 
 from logbroker.partition import rewinding
+from logbroker.partition.compaction import Compactor
 from logbroker.partition.disk import Disk
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.folder import DataFolder, PartitionId
@@ -53,6 +54,7 @@ class Storage:
         self._reads = trio.CapacityLimiter(_READ_THREADS)
         self._decompressions = trio.CapacityLimiter(_DECOMPRESS_THREADS)
         self._troubled: set[Log] = set()
+        self._compactor = Compactor(self.files, wall_clock)
 
     async def open(self, wanted: Mapping[PartitionId, WantedLog]) -> dict[PartitionId, Log | Exception]:
         """Recovers or creates each log. One that cannot be opened gives the reason, and spoils no other."""
@@ -85,18 +87,14 @@ class Storage:
         """Like the two calls below, it closes the log, for `open` to recover. Raises OSError and Damage."""
         if (log := self._logs.get(partition)) is None:
             return
-        if offset < log.first_offset:  # Only an election with loss goes back that far.
-            logger.warning(
-                "%s lies wholly past the leader's log, and is now %s", log.folder, await self.set_aside(partition)
-            )
+        if offset < max(log.first_offset, log.cleaning.compacted_offset):  # Only an election with loss goes so far.
+            cause = "lies wholly past" if offset < log.first_offset else "was compacted past the end of"
+            logger.warning("%s %s the leader's log, and is now %s", log.folder, cause, await self.set_aside(partition))
             return
         await self._close_for_change(partition)
         segments, kept, transactions = log.segments(), log.prefix(offset), log.transactions.snapshot()
-        await self.disk.offload(
-            partial(
-                rewinding.truncate, self.files, segments, kept, log.start_offset, log.committed_offset, transactions
-            )
-        )
+        state = log.start_offset, log.committed_offset, transactions, log.cleaning
+        await self.disk.offload(partial(rewinding.truncate, self.files, segments, kept, *state))
 
     async def skip_to(self, partition: PartitionId, skipped: Prefix) -> None:
         if partition not in self._logs:
@@ -135,12 +133,13 @@ class Storage:
             return await self.disk.offload(work)
 
     async def run(self) -> None:
-        """Syncs and tends the logs until cancelled."""
+        """Syncs, tends and compacts the logs until cancelled."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.syncer.run)
             while True:
                 await trio.sleep(TEND_EVERY_S)
                 await self._for_each_log(Log.tend)
+                self._compactor.start_due(self._logs.values(), nursery)
 
     def close(self) -> None:
         """Closes every file, synced or not. `run` must have ended."""

@@ -59,7 +59,7 @@ def _candidates(
 
 def _greatest_in(header: BatchHeader, batch: memoryview, start_offset: int) -> int:
     if header.attributes & LOG_APPEND_TIME:
-        return header.max_timestamp
+        return header.max_timestamp if _find_in(header, batch, start_offset, -(2**63)) else BEFORE_ALL_TIMESTAMPS
     records = records_bytes(header, batch)
     # Bisects the timestamp delta, in at most 64 passes of the kernel.
     low, high = -(2**63), header.max_timestamp - header.base_timestamp
@@ -74,7 +74,10 @@ def _find_in(header: BatchHeader, batch: memoryview, start_offset: int, timestam
     if header.max_timestamp < timestamp:
         return None
     if header.attributes & LOG_APPEND_TIME:
-        return Found(max(header.base_offset, start_offset), header.max_timestamp)
+        if not header.vacant:
+            return Found(max(header.base_offset, start_offset), header.max_timestamp)
+        deltas = kernel.find_timestamp(records_bytes(header, batch), start_offset - header.base_offset, -(2**63))
+        return deltas and Found(header.base_offset + deltas[0], header.max_timestamp)
     least_delta = max(timestamp - header.base_timestamp, -(2**63))
     deltas = kernel.find_timestamp(records_bytes(header, batch), start_offset - header.base_offset, least_delta)
     return deltas and Found(header.base_offset + deltas[0], header.base_timestamp + deltas[1])

@@ -94,6 +94,10 @@ class Transactions:
         """For when no record before `offset` is left to be read."""
         self._aborts = self.aborts.since(offset)
 
+    def forget_compacted(self, offset: int, shelves: tuple[Shelf, ...]) -> None:
+        """For when the aborted records and markers before `offset` are gone. Takes `aborts.shelves_from` there."""
+        self._aborts = Aborts(shelves, self.aborts.since(offset).recent)
+
     def _end(self, marker: Marker, offset: int) -> None:
         if (ended := self.open.pop(marker.producer_id, None)) is None:
             return

@@ -58,8 +58,11 @@ class Writer:
     def create(self, base_offset: int) -> Segment:
         segment = Segment(self._folder, base_offset)
         self._files.lease(segment.path, create=True).release()
-        self._unsynced_folders = self._unsynced_folders or (self._folder,)
+        self.note_new_name()
         return segment
+
+    def note_new_name(self) -> None:
+        self._unsynced_folders = self._unsynced_folders or (self._folder,)
 
     def write(self, segment: Segment, batch: memoryview) -> None:
         """Raises OSError with the segment as it was, or UnknownContents."""

@@ -8,6 +8,7 @@ from functools import partial
 import trio
 
 from logbroker.metadata.model import Broker, LogEnd
+from logbroker.partition.cleaning import Edition
 from logbroker.partition.folder import PartitionId
 from logbroker.partition.reading import ColdReader, HotReader, Slice
 from logbroker.partition.scanning import Damage
@@ -135,11 +136,14 @@ class Feed:
             leader, position = current
             log, (last_epoch, offset) = leader.log, position.end
             shared = LogEnd(*leader.end_of_epoch(last_epoch))
-            if offset < log.first_offset or shared.epoch < last_epoch or shared.offset < offset:
+            starts_afresh = offset < log.first_offset or _is_overtaken(leader, position)
+            if log.settings.compaction:
+                leader.copiers.note(self.node, log.first_offset if starts_afresh else offset, trio.current_time())
+            if starts_afresh or shared.epoch < last_epoch or shared.offset < offset:
                 answers.append(answer := _answer(leader, position))
                 del self._positions[partition]
-                if offset < log.first_offset:
-                    answer.skip = log.prefix(log.first_offset)
+                if starts_afresh:
+                    answer.skip = log.prefix(log.first_offset, _edition(leader))
                     producers_room -= len(answer.skip.producers)
                 else:
                     answer.diverges = shared
@@ -184,6 +188,15 @@ class Feed:
             if current is None or current[0].high_watermark >= current[1].end.offset:
                 del self._told_high_watermark[partition]
         return answers
+
+
+def _edition(leader: Leader) -> Edition:
+    return Edition(leader.leader_epoch, leader.log.generation)
+
+
+def _is_overtaken(leader: Leader, position: Position) -> bool:
+    """Whether going on from there could begin in mid-batch, or miss a tombstone or marker for what it already has."""
+    return position.end.offset < leader.log.cleaning.compacted_offset and position.source != _edition(leader)
 
 
 def _answer(leader: Leader, position: Position) -> Answer:

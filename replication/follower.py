@@ -170,9 +170,8 @@ class Follower:
         for partition in list(self._unreported)[:_MAX_POSITIONS]:
             replica = self._followed[partition]
             if replica.can_report and not replica.log.failure:
-                positions.append(
-                    Position(*partition, replica.state.leader_epoch, replica.end, replica.log.stored_start_offset)
-                )
+                log, epoch = replica.log, replica.state.leader_epoch
+                positions.append(Position(*partition, epoch, replica.end, log.stored_start_offset, log.cleaning.source))
             if replica.can_report or replica.log.failure:
                 del self._unreported[partition]
         left = [self._left.pop(partition) for partition in list(self._left)[:_MAX_POSITIONS]]
@@ -193,7 +192,7 @@ class Follower:
                 self._rewind(replica, answer.skip)
             elif answer.diverges:
                 self._rewind(replica, replica.truncation_offset(answer.diverges))
-            elif data and not answer.starts_segment and replica.log.has_just_rolled:
+            elif data and not answer.starts_segment and replica.log.has_just_rolled and not _rolls_itself(replica):
                 self._rewind(replica, answer.offset)  # Drops the empty segment, which this leader never began.
             else:
                 self._copy(replica, answer, memoryview(data))
@@ -231,3 +230,9 @@ class Follower:
             await trio.sleep(_REFUSED_APPEND_RETRY_S)
         self._trimming.remove(replica)
         self._report(replica)
+
+
+def _rolls_itself(replica: Replica) -> bool:
+    """To meet `max.compaction.lag.ms` even if no more records come."""
+    compaction = replica.log.settings.compaction
+    return compaction is not None and compaction.max_lag_ms is not None

@@ -166,7 +166,9 @@ class Hosting:
         folder = self._storage.folder.folder_of(partition)
         try:
             if isinstance(to, Prefix):
-                logger.info("%s: the leader's log now starts at %d, so this copy starts there too", folder, to.offset)
+                logger.info(
+                    "%s: the leader has removed what this copy needs next, so it starts afresh at %d", folder, to.offset
+                )
                 await self._storage.skip_to(partition, to)
             else:
                 logger.info("%s: cutting off the records from offset %d, which the leader does not have", folder, to)

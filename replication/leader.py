@@ -18,7 +18,7 @@ from logbroker.partition.storage import Storage
 from logbroker.partition.timestamps import Found
 from logbroker.replication import rules
 from logbroker.replication.admission import Gate, admit
-from logbroker.replication.progress import Followers, Progress
+from logbroker.replication.progress import Copiers, Followers, Progress
 from logbroker.replication.read_errors import ReadErrors
 from logbroker.wire.batch import BatchHeader, read_header
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -60,6 +60,7 @@ class Leader:
         self.safe_offset = log.safe_offset
         """How far this broker's own copy has got, which is what `acks=1` waits for."""
         self.followers = Followers(state.leader, state, trio.current_time())
+        self.copiers = Copiers()
         self.handover_began: float | None = None
         """For a moment from then, writes are refused, so that those in flight can finish."""
         self.own_progress = Progress()
@@ -78,6 +79,7 @@ class Leader:
         self._minimum = minimum
         self._around = around
         log.on_sync, log.on_trim, log.applies_retention = self._advance, around.is_trimmed, True
+        log.limit_compaction = lambda: self.copiers.hindmost_offset(trio.current_time())
         self._advance()
 
     @property
@@ -108,6 +110,7 @@ class Leader:
         if not self.closed:
             self.closed, self.log.applies_retention = True, False
             self.log.on_sync = self.log.on_trim = lambda: None
+            self.copiers = Copiers()
             self._wake()
 
     def hear_of(self, leader: int, leader_epoch: int) -> None:
@@ -276,11 +279,11 @@ class Leader:
         """The first committed record at or after `timestamp`; with None, the one with the greatest timestamp."""
         self.check_caught_up()
         while True:
-            start_offset, segments = self.log.start_offset, self.log.segments()
+            start_offset, generation, segments = self.log.start_offset, self.log.generation, self.log.segments()
             try:
                 found = await self._storage.decompress(partial(self._search, segments, start_offset, timestamp))
             except (OSError, Damage) as error:
-                if start_offset == self.log.start_offset:
+                if (start_offset, generation) == (self.log.start_offset, self.log.generation):
                     raise self.report_read_error(error) from error
             else:
                 return await self._once_committed(found)

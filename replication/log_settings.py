@@ -4,7 +4,7 @@ from logbroker.metadata import settings
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import Topic
 from logbroker.metadata.setting import Layers, Setting, Source, list_items
-from logbroker.partition.settings import LogSettings
+from logbroker.partition.settings import CompactionSettings, LogSettings
 
 
 def min_in_sync_setting(cluster: Cluster, topic: Topic) -> int | None:
@@ -22,6 +22,13 @@ def log_settings(layers: Layers) -> LogSettings:
     def retention(setting: Setting) -> int | None:
         return number(setting) if "delete" in policies and number(setting) >= 0 else None
 
+    max_lag = settings.MAX_COMPACTION_LAG_MS
+    compaction = CompactionSettings(
+        delete_retention_ms=number(settings.DELETE_RETENTION_MS),
+        min_lag_ms=number(settings.MIN_COMPACTION_LAG_MS),
+        max_lag_ms=None if layers.value(max_lag) == max_lag.default else number(max_lag),
+        min_dirty_ratio=float(layers.value(settings.MIN_DIRTY_RATIO)),
+    )
     return LogSettings(
         sync_always=layers.value(settings.SYNC) == "always",
         flush_ms=number(settings.FLUSH_MS),
@@ -36,4 +43,5 @@ def log_settings(layers: Layers) -> LogSettings:
         timestamp_after_max_ms=number(settings.TIMESTAMP_AFTER_MAX_MS),
         keys_required="compact" in policies,
         trimmable="delete" in policies or not policies,
+        compaction=compaction if "compact" in policies else None,
     )

@@ -9,6 +9,7 @@ from logbroker.metadata.model import PartitionState
 MAX_LAG_S = 5
 _CLOSE_S = 1
 UNKNOWN = -1
+COPYING_PAUSE_S = 30
 
 
 @dataclass(slots=True)
@@ -41,6 +42,20 @@ class Progress:
 
     def lags(self, now: float, listening_since: float) -> bool:
         return self._goal_set_at is not None and now - max(self._goal_set_at, listening_since) > MAX_LAG_S
+
+
+class Copiers:
+    """The followers that are getting on. One that compaction overtook would have to start afresh."""
+
+    def __init__(self) -> None:
+        self._reached: dict[int, tuple[int, float]] = {}
+
+    def note(self, node: int, offset: int, now: float) -> None:
+        if self._reached.get(node, (UNKNOWN,))[0] != offset:
+            self._reached[node] = offset, now
+
+    def hindmost_offset(self, now: float) -> float:
+        return min((at for at, since in self._reached.values() if now - since < COPYING_PAUSE_S), default=math.inf)
 
 
 class Followers:

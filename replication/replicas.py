@@ -117,6 +117,7 @@ class Replicas:
         self.hosted[replica.partition] = replica
         replica.log.limit_retention = lambda offset: self.limit_retention(replica.partition, offset)
         replica.log.on_failure = partial(self.attention.now, replica)
+        replica.log.on_damage = partial(self._note_damage, replica)
         self._take_role(replica, replica.state)
 
     def drop(self, partition: PartitionId) -> None:
@@ -130,6 +131,11 @@ class Replicas:
         if chore is not None or partition not in self.chores:
             self.chores[partition] = chore
         self.has_chores.set()
+
+    def _note_damage(self, replica: Replica, damage: Exception) -> None:
+        if len(replica.state.replicas) > 1 and self.hosted.get(replica.partition) is replica:
+            replica.damage = damage
+            self.ask_for(replica.partition, damage)
 
     def _leader_of(self, partition: PartitionId) -> Leader | None:
         replica = self.hosted.get(partition)
@@ -201,13 +207,9 @@ class Replicas:
         def is_heard(node: int) -> bool:
             return node in self._feeds and trio.current_time() - self._feeds[node].heard_at < 3 * HEARTBEAT_S
 
-        def is_damaged(damage: Exception) -> None:
-            replica.damage = damage
-            self.ask_for(replica.partition, damage)
-
         def is_trimmed() -> None:
             has_news()
             self.on_trim(replica.partition, replica.log.start_offset)
 
-        needs_review = partial(self.attention.now, replica)
+        needs_review, is_damaged = partial(self.attention.now, replica), partial(self._note_damage, replica)
         return Surroundings(has_news, needs_review, is_heard, is_damaged, self.announce, is_trimmed)

@@ -193,7 +193,6 @@ class Runtime(Generic[MachineT]):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(shard.keep_time)
                 if writable:
-                    nursery.start_soon(shard.keep_small)
                     self._service.loaded()
                     doubt = await shard.release_replies()
                 else:

@@ -121,17 +121,6 @@ class Shard(Generic[MachineT]):
                 self._run_own(name, lambda machine, turn: machine.resume(turn))
                 await trio.lowlevel.checkpoint()
 
-    async def keep_small(self) -> None:
-        while True:
-            await self._until(lambda: self._log.mostly_stale)
-            try:
-                await self._log.rewrite()
-                pause_s = 0.0
-            except KafkaError:
-                pause_s = 10 * RETRY_S  # Most likely the disk is full, and more copies would only add to that.
-            self._appended.set()
-            await trio.sleep(pause_s)
-
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             if self._appended.is_set():

@@ -1,4 +1,4 @@
-"""One partition of an internal topic, seen as the last value of each key."""
+"""One partition of an internal topic, seen as the last value of each key. Compaction removes the others."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -12,8 +12,6 @@ from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import NewRecord
 
 MAX_BYTES_PER_NAME = 32 * 2**20
-REWRITE_MIN_BYTES = 2**19
-REWRITE_RATIO = 4
 _CHUNK_BYTES = 2**15
 """About a millisecond of work, after which other tasks get a turn."""
 
@@ -27,7 +25,6 @@ class StateLog:
         self._live: dict[str, dict[Key, tuple[Stored, int]]] = {}
         self._bytes_by_name: dict[str, int] = {}
         self._live_bytes = 0
-        self._log_bytes = 0
         self.end_offset = 0
         """The offset after the last record that is reflected here."""
 
@@ -39,7 +36,9 @@ class StateLog:
 
     async def load(self, kinds: Mapping[str, type[Stored]]) -> None:
         """Reads what is below the high watermark. Raises KafkaError if any of it cannot be read."""
-        for stored_key, stored_value in (await self._read_last_values()).items():
+        with self._replica.log.holding_compaction():
+            last_values = await self._read_last_values()
+        for stored_key, stored_value in last_values.items():
             name, key, value = decode_record(stored_key, stored_value, kinds)
             before = self._live_bytes // _CHUNK_BYTES
             self._set(name, key, value, _size(stored_key, stored_value))
@@ -60,34 +59,6 @@ class StateLog:
         for (key, value), size in zip(records.items(), sizes, strict=True):
             self._set(name, key, value, size)
 
-    @property
-    def mostly_stale(self) -> bool:
-        return self._log_bytes > max(REWRITE_MIN_BYTES, REWRITE_RATIO * self._live_bytes)
-
-    async def rewrite(self) -> None:
-        """Appends the live records again and trims what precedes them. Other appends may go on meanwhile.
-
-        Each copy holds its key's value as of that moment, so the log means the same wherever this is cut short.
-        """
-        start_offset, stale_bytes = self.end_offset, self._log_bytes
-        chunk: list[tuple[bytes, bytes]] = []
-        chunk_bytes = 0
-        for name in self.names():
-            for key in list(self._live.get(name, ())):
-                if (entry := self._live.get(name, {}).get(key)) is None:
-                    continue
-                chunk.append((encode_key(name, key), encode_value(entry[0])))
-                chunk_bytes += entry[1]
-                if chunk_bytes >= _CHUNK_BYTES:
-                    self._write(chunk)
-                    chunk, chunk_bytes = [], 0
-                    await trio.lowlevel.checkpoint()
-        if chunk:
-            self._write(chunk)
-        await self._replica.committed(self.end_offset)
-        await self._replica.trim(start_offset)
-        self._log_bytes -= stale_bytes
-
     async def _read_last_values(self) -> dict[bytes, bytes]:
         last: dict[bytes, bytes] = {}
         self.end_offset, high_watermark = self._replica.log_start_offset, self._replica.high_watermark
@@ -102,16 +73,13 @@ class StateLog:
                     else:
                         last[key or b""] = value
                 self.end_offset = header.next_offset
-                self._log_bytes += header.size
             await trio.lowlevel.checkpoint()
         return last
 
     def _write(self, records: Iterable[tuple[bytes, bytes | None]]) -> None:
         now_ms = self._wall_clock()
         stamped: list[NewRecord] = [(now_ms, key, value, ()) for key, value in records]
-        batch = build_batch(stamped)
-        self.end_offset = self._replica.append_own(batch)
-        self._log_bytes += len(batch)
+        self.end_offset = self._replica.append_own(build_batch(stamped))
 
     def _set(self, name: str, key: Key, value: Stored | None, size: int) -> None:
         live = self._live.setdefault(name, {})

@@ -22,7 +22,23 @@ FLUSH_MS = Setting(
 )  # fmt: skip
 CLEANUP_POLICY = Setting(
     "cleanup.policy", Kind.LIST, "delete", "log.cleanup.policy", choices=("delete", "compact"),
-    meaning="Retention applies only with `delete`. `compact` requires keys; superseded records are kept, not removed.",
+    meaning="Retention applies only with `delete`. `compact` requires keys, and removes records that have a later one.",
+)  # fmt: skip
+DELETE_RETENTION_MS = Setting(
+    "delete.retention.ms", Kind.LONG, "86400000", "log.cleaner.delete.retention.ms", least=0,
+    meaning="How long a tombstone stays after compaction has first reached it.",
+)  # fmt: skip
+MIN_COMPACTION_LAG_MS = Setting(
+    "min.compaction.lag.ms", Kind.LONG, "0", "log.cleaner.min.compaction.lag.ms", least=0,
+    meaning="A segment is not compacted until this long after its last record arrived.",
+)  # fmt: skip
+MAX_COMPACTION_LAG_MS = Setting(
+    "max.compaction.lag.ms", Kind.LONG, _NEVER, "log.cleaner.max.compaction.lag.ms", least=1,
+    meaning="This long after its first record arrived, a segment is closed and compacted, whatever the dirty ratio.",
+)  # fmt: skip
+MIN_DIRTY_RATIO = Setting(
+    "min.cleanable.dirty.ratio", Kind.DOUBLE, "0.5", "log.cleaner.min.cleanable.ratio",
+    meaning="A partition is compacted once this share of its closed segments' bytes has never been.",
 )  # fmt: skip
 RETENTION_MS = Setting(
     "retention.ms", Kind.LONG, _WEEK_MS, "log.retention.ms", least=-1,
@@ -100,16 +116,12 @@ _TOPIC_WITHOUT_EFFECT = (
     Setting("compression.lz4.level", Kind.INT, "9", "compression.lz4.level", least=1, most=17),
     Setting("compression.type", Kind.STRING, "producer", "compression.type", choices=_CODECS),
     Setting("compression.zstd.level", Kind.INT, "3", "compression.zstd.level", least=-(2**17), most=22),
-    Setting("delete.retention.ms", Kind.LONG, "86400000", "log.cleaner.delete.retention.ms", least=0),
     Setting("errors.deadletterqueue.group.enable", Kind.BOOLEAN, "false"),
     Setting("file.delete.delay.ms", Kind.LONG, "60000", "log.segment.delete.delay.ms", least=0),
     Setting("flush.messages", Kind.LONG, _NEVER, "log.flush.interval.messages", least=1),
     Setting("index.interval.bytes", Kind.INT, "4096", "log.index.interval.bytes", least=0),
     Setting("local.retention.bytes", Kind.LONG, "-2", "log.local.retention.bytes", least=-2),
     Setting("local.retention.ms", Kind.LONG, "-2", "log.local.retention.ms", least=-2),
-    Setting("max.compaction.lag.ms", Kind.LONG, _NEVER, "log.cleaner.max.compaction.lag.ms", least=1),
-    Setting("min.cleanable.dirty.ratio", Kind.DOUBLE, "0.5", "log.cleaner.min.cleanable.ratio"),
-    Setting("min.compaction.lag.ms", Kind.LONG, "0", "log.cleaner.min.compaction.lag.ms", least=0),
     Setting("preallocate", Kind.BOOLEAN, "false", "log.preallocate"),
     Setting("remote.copy.lag.bytes", Kind.LONG, "-1", "log.remote.copy.lag.bytes", least=-1),
     Setting("remote.copy.lag.ms", Kind.LONG, "0", "log.remote.copy.lag.ms", least=-1),
@@ -126,7 +138,8 @@ TOPIC_SETTINGS = {
     for setting in (
         SYNC, FLUSH_MS, CLEANUP_POLICY, RETENTION_MS, RETENTION_BYTES, SEGMENT_BYTES, SEGMENT_MS, MAX_MESSAGE_BYTES,
         MAX_DECOMPRESSED, TIMESTAMP_TYPE, TIMESTAMP_BEFORE_MAX_MS, TIMESTAMP_AFTER_MAX_MS, MIN_IN_SYNC,
-        BACKLOG_MAX_RECORDS, BACKLOG_MAX_BYTES, BACKLOG_POLICY, BACKLOG_GROUPS, CLOSED, *_TOPIC_WITHOUT_EFFECT,
+        BACKLOG_MAX_RECORDS, BACKLOG_MAX_BYTES, BACKLOG_POLICY, BACKLOG_GROUPS, CLOSED,
+        DELETE_RETENTION_MS, MIN_COMPACTION_LAG_MS, MAX_COMPACTION_LAG_MS, MIN_DIRTY_RATIO, *_TOPIC_WITHOUT_EFFECT,
     )
 }  # fmt: skip
 

@@ -27,7 +27,15 @@ Placement = Sequence[Sequence[int]]
 """The brokers of each new partition, the preferred leader first."""
 
 _NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
-_INTERNAL_SETTINGS = {"cleanup.policy": "compact", "lb.sync": "always", "segment.bytes": str(8 * 2**20)}
+_INTERNAL_SETTINGS = {
+    "cleanup.policy": "compact",
+    "lb.sync": "always",
+    # A coordinator loads its live records, and with them the active segment and the tombstones that are left.
+    "segment.bytes": str(2**20),
+    "delete.retention.ms": "60000",
+    "min.compaction.lag.ms": "0",
+    "min.cleanable.dirty.ratio": "0.5",
+}
 
 
 def check_name(name: str) -> None:

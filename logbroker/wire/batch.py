@@ -25,6 +25,8 @@ CODEC_BITS = 0x07
 LOG_APPEND_TIME = 0x08
 TRANSACTIONAL = 0x10
 CONTROL = 0x20
+COMPACTED = 0x4000
+"""Ours: compaction wrote this batch. Kafka leaves the bit unused, and its clients ignore it."""
 
 _LENGTH_END = 12
 _CRC_AT = 17

@@ -2,6 +2,7 @@
 
 import errno
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from random import Random
 
 import cbor2
@@ -277,29 +278,26 @@ async def test_a_new_leader_epoch_releases_those_who_wait_and_loads_afresh(clien
     assert await client.heartbeat(member) == E.NONE
 
 
-async def test_the_log_stays_small_and_a_power_cut_at_any_step_loses_nothing(start, disk, monkeypatch):
-    monkeypatch.setattr(state_log, "REWRITE_MIN_BYTES", 0)
-    monkeypatch.setattr(state_log, "_CHUNK_BYTES", 200)  # So that a rewrite takes several batches.
+async def test_the_log_stays_small_and_a_power_cut_at_any_step_loses_nothing(start, disk, mock_clock):
     random, acknowledged, cuts = Random(2), {}, []
     async with start(disk) as client:
         for index in range(PARTITIONS):
             await client.commit(acknowledged.setdefault(index, 0), index)
-        disk.on_step = lambda *_: cuts.append((disk.after_power_cut(random), dict(acknowledged)))
-        for offset in range(1, 1000):
-            if client.replica.log_start_offset:
-                break
-            if offset == 15:  # Only from here on can a rewrite be near.
-                cuts.clear()
+        log = client.replica.log
+        log.configure(replace(log.settings, segment_bytes=2000))
+        for offset in range(1, 200):
             assert await client.commit(offset) == E.NONE
             acknowledged[0] = offset
+        size = log.size
+        disk.on_step = lambda *_: cuts.append((disk.after_power_cut(random), dict(acknowledged)))
+        mock_clock.jump(1)
+        await trio.testing.wait_all_tasks_blocked()
         disk.on_step = None
         cuts.append((disk.after_power_cut(random), dict(acknowledged)))
-        for offset in range(1000, 1200):
-            await client.commit(offset)
-        assert client.replica.log_end_offset - client.replica.log_start_offset < 15 * PARTITIONS
+        assert log.size < 3000 < size // 5
     for survivor, promised in cuts:
         async with start(survivor) as client:
-            assert await client.offsets() in (promised, promised | {0: promised[0] + 1})
+            assert await client.offsets() == promised
 
 
 async def test_the_offsets_of_a_deleted_topic_leave_the_log(client):

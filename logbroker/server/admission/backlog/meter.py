@@ -161,7 +161,7 @@ class Meter:
         places = self._places = {each: self._places[each] for each in wanted if each in self._places}
         storage = self._around.replicas.storage
         for leader, offset in wanted:
-            if (leader, offset) not in places:
+            if not ((place := places.get((leader, offset))) and place.is_in(measure.extents[leader].segments)):
                 with suppress(OSError):
                     find = partial(sizes.place_of, storage.files, measure.extents[leader].segments, offset)
                     places[leader, offset] = await storage.read(find)
