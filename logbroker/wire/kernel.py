@@ -7,11 +7,16 @@ except ImportError:
 
 COMPILED = _chosen.__name__.endswith("._kernel")
 
-KeyMap = _chosen.KeyMap
-build_records = _chosen.build_records
-check_records = _chosen.check_records
-find_timestamp = _chosen.find_timestamp
-murmur2 = _chosen.murmur2
-parse_records = _chosen.parse_records
-shift_records = _chosen.shift_records
-walk_batches = _chosen.walk_batches
+try:
+    KeyMap = _chosen.KeyMap
+    build_records = _chosen.build_records
+    check_records = _chosen.check_records
+    find_timestamp = _chosen.find_timestamp
+    murmur2 = _chosen.murmur2
+    parse_records = _chosen.parse_records
+    shift_records = _chosen.shift_records
+    walk_batches = _chosen.walk_batches
+except AttributeError:
+    raise ImportError(
+        "the compiled kernel is older than its source: run `python setup.py build_ext --inplace`"
+    ) from None
