@@ -28,6 +28,7 @@ from logbroker.client.quotas import Quota
 from logbroker.client.replay import Replay, open_replay
 from logbroker.client.times import Duration, Position, parse_position
 from logbroker.client.topics import Setting, TopicInfo, TopicSummary
+from logbroker.client.transactions.block import make_terms
 from logbroker.client.values import Encoding
 from logbroker.wire.admin_calls import ClusterStatus, Drain, Election, ElectStale, Move, Rebalance, Status, Undrain
 from logbroker.wire.errors import ErrorCode
@@ -61,14 +62,20 @@ class Client:
         spool_bytes: int = 2**30,
         backfill: str | Mapping[str, str] | None = None,
         fall_back_after: Duration = 2,
+        transactional_id: str | None = None,
+        transaction_timeout: Duration = 60,
     ) -> AbstractAsyncContextManager[Producer]:
         """Leaving the block waits for every record, and raises DeliveryError if any was not stored.
 
         While the cluster is full, or has been away for `fall_back_after`, records go to the `standby` cluster, or else
         to the folder `spool`. From there they are sent later, to their own topic or to the `backfill` topic.
+
+        With a `transactional_id` it fences earlier producers of that id, and sends only inside transactions. The broker
+        aborts one that lasts longer than `transaction_timeout`.
         """
         plan = make_plan(self._cluster, standby, spool, spool_bytes, backfill, fall_back_after)
-        return open_producer(self._cluster, encoding, compression, buffer_bytes, plan)
+        terms = make_terms(transactional_id, transaction_timeout)
+        return open_producer(self._cluster, encoding, compression, buffer_bytes, plan, terms)
 
     def consumer(
         self,
@@ -82,6 +89,8 @@ class Client:
         protocol: GroupProtocol = "auto",
         session_timeout: float = 30,
         rebalance_timeout: float = 300,
+        transactional: bool = False,
+        uncommitted: bool = False,
     ) -> AbstractAsyncContextManager[Consumer]:
         """Joins `group`, and reads this member's share from where the group left off, or else from `since`.
 
@@ -90,6 +99,9 @@ class Client:
 
         Without `follow`, it ends once its share is read up to where the log ended on entry. Leaving the block commits
         what was processed and hands the share to the other members.
+
+        A `transactional` one commits only through `producer.transaction(consumer)`. With `uncommitted` it also reads
+        the records of open and aborted transactions.
         """
         if [topic, pattern, assign].count(None) != 2:
             raise ValueError("a consumer takes one of `topic`, `pattern` and `assign`")
@@ -97,6 +109,8 @@ class Client:
             raise ValueError(f"the protocol is auto, consumer or classic, not {protocol!r}")
         timeouts = Timeouts(_as_ms(session_timeout, "session"), _as_ms(rebalance_timeout, "rebalance"))
         group = None if group is None else checked_name(group, "group")
+        if transactional and group is None:
+            raise ValueError("a transactional consumer needs a `group` to keep its offsets")
         plan: Joining | Picking
         if assign is not None:
             plan = Picking(group, _partitions(assign))
@@ -104,7 +118,7 @@ class Client:
             raise ValueError("a consumer needs a `group`, or partitions in `assign`; `replay` reads with neither")
         else:
             plan = Joining(group, _compiled(pattern) if topic is None else _names(topic), protocol, timeouts)
-        return open_consumer(self._cluster, plan, parse_position(since), follow)
+        return open_consumer(self._cluster, plan, parse_position(since), follow, transactional, uncommitted)
 
     def replay(
         self,
@@ -115,13 +129,17 @@ class Client:
         key: str | bytes | None = None,
         partition: int | None = None,
         follow: bool = False,
+        uncommitted: bool = False,
     ) -> AbstractAsyncContextManager[Replay]:
-        """Reads from `since` to just before `until`, or to the log's end as of now. With `follow`, it never ends."""
+        """Reads from `since` to just before `until`, or to the log's end as of now. With `follow`, it never ends.
+
+        The log ends where its oldest open transaction begins. With `uncommitted`, open and aborted ones are read too.
+        """
         if follow and until is not None:
             raise ValueError("a replay that follows the log has no `until`")
         end = None if follow else parse_position("latest" if until is None else until)
         raw_key = key.encode() if isinstance(key, str) else key
-        return open_replay(self._cluster, _names(topic), parse_position(since), end, raw_key, partition)
+        return open_replay(self._cluster, _names(topic), parse_position(since), end, raw_key, partition, uncommitted)
 
     async def create_topic(
         self,

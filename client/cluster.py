@@ -57,6 +57,8 @@ class Cluster:
 
     def __init__(self, bootstrap: Sequence[Address], dial: Dial, client_id: str, timeout_s: float) -> None:
         self.timeout_s = timeout_s
+        self.keeps_to_older_flow = False
+        """Of transactions, whatever the brokers offer. For tests."""
         self._dial = dial
         self._client_id = client_id
         self._pool = Pool(dial, client_id, timeout_s)

@@ -71,6 +71,8 @@ class Consumer(Reader):
         """Counts all that was handed out as processed, the latest too, and returns once the group has recorded it."""
         if self._member.group is None:
             raise ValueError("this consumer has no group to commit to")
+        if self._member.custody.is_on:
+            raise RuntimeError("this consumer's offsets are committed only by `producer.transaction(consumer)`")
         self._inbox.mark_processed()
         await self._member.commit()
 
@@ -91,9 +93,21 @@ class Consumer(Reader):
         self._member.set_paused(_selection(topic, partition), False)
 
 
+def member_of(consumer: Consumer) -> Member:
+    """This is no method, as those are public."""
+    if not isinstance(consumer, Consumer):
+        raise TypeError(f"a transaction takes a consumer, not {type(consumer).__name__}")
+    return consumer._member
+
+
 @asynccontextmanager
 async def open_consumer(
-    cluster: Cluster, plan: Joining | Picking, since: Place, follow: bool
+    cluster: Cluster,
+    plan: Joining | Picking,
+    since: Place,
+    follow: bool,
+    transactional: bool = False,
+    uncommitted: bool = False,
 ) -> AsyncIterator[Consumer]:
     subscription = Subscription(cluster, plan.topics)
     await subscription.refresh()
@@ -108,7 +122,7 @@ async def open_consumer(
         session_s = math.inf
     else:
         membership, session_s = _join(cluster, subscription, plan), plan.timeouts.session_ms / 1000
-    member = Member(cluster, subscription, membership, plan.group, session_s)
+    member = Member(cluster, subscription, membership, plan.group, session_s, transactional, uncommitted)
     async with finishing(member.stop):
         await member.start(partitions, since, follow)
         async with in_background(member.fetcher.run), in_background(member.run):

@@ -1,13 +1,14 @@
-"""Requests to the broker that coordinates a group, and the group's committed offsets."""
+"""Requests to the broker that coordinates a group or a transactional id, and a group's committed offsets."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
+from typing import Literal, TypeAlias
 
 import trio
 
 from logbroker.client.asking import unless_replaced
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic, checked_name
-from logbroker.client.connection import Address
+from logbroker.client.connection import Address, NotSentError
 from logbroker.client.errors import MISSING_TOPIC, BrokerError, LogbrokerError, check, deleted, in_use, is_transient
 from logbroker.client.offsets import Offsets
 from logbroker.wire.errors import ErrorCode
@@ -19,11 +20,19 @@ from logbroker.wire.schema import Request, ResponseT, Uuid
 NO_GENERATION = -1
 VERIFY_EVERY_S = 3
 RESEND_EVERY_S = 15
+_ASK_LATER = {ErrorCode.UNSTABLE_OFFSET_COMMIT, *MISSING_TOPIC}
+
+ResumePoints: TypeAlias = dict[TopicPartition, int | None]
+"""Committed offsets, with None for none. A partition is left out while an open transaction may yet move its offset."""
 
 
 class Coordinator:
-    def __init__(self, cluster: Cluster, group: str) -> None:
-        self.group = checked_name(group, "group")
+    def __init__(self, cluster: Cluster, group: str, kind: Literal["group", "transaction"] = "group") -> None:
+        self.group = checked_name(group, kind)
+        self.sent = self.unanswered = 0
+        """How many requests may have reached a coordinator, and how many of those got no reply."""
+        self._subject = f"{kind} {group}"
+        self._finding = FindCoordinatorRequest(group, key_type=int(kind == "transaction"))
         self._cluster = cluster
         self._address: Address | None = None
         self._verified_at = trio.current_time()
@@ -35,12 +44,18 @@ class Coordinator:
 
         async def attempt() -> ResponseT:
             address = self._address or await self._find()
+            self.sent += 1
+            self.unanswered += 1
             try:
                 answer = self._ask(address, request, wait_s)
                 reply = await unless_replaced(address, answer, partial(self._is_replaced, address))
+                self.unanswered -= 1
                 for code in codes(reply):
-                    check(code, f"group {self.group}", getattr(reply, "error_message", None))
+                    check(code, self._subject, getattr(reply, "error_message", None))
             except LogbrokerError as error:
+                if isinstance(error, NotSentError):
+                    self.sent -= 1
+                    self.unanswered -= 1
                 if is_transient(error) and self._address == address:
                     self._address = None
                 raise
@@ -55,7 +70,7 @@ class Coordinator:
 
     async def committed(self) -> Offsets:
         reply = await self.call(
-            OffsetFetchRequest(self.group, topics=None, require_stable=True),
+            OffsetFetchRequest(self.group, topics=None),
             lambda reply: [reply.error_code, *(each.error_code for t in reply.topics for each in t.partitions)],
         )
         return {
@@ -63,6 +78,22 @@ class Coordinator:
             for topic in reply.topics
             for each in topic.partitions
             if each.committed_offset >= 0
+        }
+
+    async def resume_points(self, partitions: Collection[TopicPartition]) -> ResumePoints:
+        # By name, as Kafka's list of all leaves out a partition whose first offset is still in a transaction.
+        topics = [OffsetFetchRequest.Topic(*entry) for entry in by_topic((p, p.partition) for p in partitions)]
+        reply = await self.call(
+            OffsetFetchRequest(self.group, topics=topics, require_stable=True),
+            lambda r: {r.error_code, *(each.error_code for t in r.topics for each in t.partitions)} - _ASK_LATER,
+        )
+        return {
+            TopicPartition(topic.name, each.partition_index): each.committed_offset
+            if each.committed_offset >= 0
+            else None
+            for topic in reply.topics
+            for each in topic.partitions
+            if not each.error_code
         }
 
     async def commit(self, offsets: Offsets, ids: Mapping[str, Uuid], member_id: str, generation: int) -> None:
@@ -104,7 +135,7 @@ class Coordinator:
     async def _is_replaced(self, address: Address) -> bool:
         """Follows the other brokers if most of them name another. There is no epoch here to show who is stale."""
         self._verified_at = trio.current_time()
-        replies = await self._cluster.canvass(FindCoordinatorRequest(self.group), address)
+        replies = await self._cluster.canvass(self._finding, address)
         named = [Address(reply.host, reply.port) for reply in replies.values() if not reply.error_code]
         if 2 * named.count(address) >= len(named):
             return False
@@ -112,7 +143,7 @@ class Coordinator:
         return True
 
     async def _find(self) -> Address:
-        reply = await self._cluster.call_any(FindCoordinatorRequest(self.group))
-        check(reply.error_code, f"group {self.group}", reply.error_message)
+        reply = await self._cluster.call_any(self._finding)
+        check(reply.error_code, self._subject, reply.error_message)
         self._address = Address(reply.host, reply.port)
         return self._address

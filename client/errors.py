@@ -48,6 +48,18 @@ class RefusedError(DeliveryError):
         self.retry_after = retry_after
 
 
+class TransactionAbortedError(LogbrokerError):
+    """Nothing of the transaction took effect, or ever will. It is safe to run again."""
+
+
+class FencedError(LogbrokerError):
+    """A newer producer has the transactional id. This one's open transaction is aborted, and it must stop."""
+
+
+class TransactionInDoubtError(LogbrokerError):
+    """The commit got no clear answer. The transaction took effect whole or not at all, so a rerun may repeat it."""
+
+
 class SpoolError(LogbrokerError):
     """The spool is in use, full, damaged or of a newer format, or its disk has failed."""
 

@@ -12,7 +12,7 @@ from logbroker.client.cluster import Cluster, TopicPartition, by_topic
 from logbroker.client.connection import Address
 from logbroker.client.dispatch import Dispatcher, Lane
 from logbroker.client.errors import BrokerError, LogbrokerError, OffsetOutOfRangeError, UnavailableError, refusal
-from logbroker.client.offsets import READ_COMMITTED, find_offsets
+from logbroker.client.offsets import READ_COMMITTED, READ_UNCOMMITTED, find_offsets
 from logbroker.client.record import Record
 from logbroker.wire.batch import CONTROL, TRANSACTIONAL, BatchHeader, read_records, split_batches
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -64,8 +64,13 @@ class Fetcher:
     """Calls `notify` when there is news. An error that `excuses` accepts is retried until its partition is removed."""
 
     def __init__(
-        self, cluster: Cluster, notify: Callable[[], object], excuses: Callable[[LogbrokerError], bool]
+        self,
+        cluster: Cluster,
+        notify: Callable[[], object],
+        excuses: Callable[[LogbrokerError], bool],
+        uncommitted: bool = False,
     ) -> None:
+        self._uncommitted = uncommitted
         self._cluster = cluster
         self._notify = notify
         self._excuses = excuses
@@ -141,7 +146,7 @@ class Fetcher:
             max_wait_ms=0 if any(cursor.log_end is None for cursor in cursors) else MAX_WAIT_MS,
             min_bytes=1,
             max_bytes=MAX_FETCH_BYTES,
-            isolation_level=READ_COMMITTED,
+            isolation_level=READ_UNCOMMITTED if self._uncommitted else READ_COMMITTED,
             topics=[FetchRequest.Topic(name, ids[name], partitions) for name, partitions in asked],
         )
         partitions = [each.partition for each in cursors]
@@ -172,7 +177,7 @@ class Fetcher:
             return
         if answer.error_code:
             raise refusal(answer.error_code, str(cursor.partition))
-        cursor.log_end = answer.last_stable_offset
+        cursor.log_end = answer.high_watermark if self._uncommitted else answer.last_stable_offset
         if not answer.records or isinstance(answer.records, Spliced):
             return
         try:
@@ -189,7 +194,7 @@ class Fetcher:
     async def _step_over_gap(self, cursor: Cursor) -> None:
         partition, offset = cursor.partition, cursor.offset
         (start,) = (await find_offsets(self._cluster, [partition], "earliest")).values()
-        (end,) = (await find_offsets(self._cluster, [partition], "latest")).values()
+        (end,) = (await find_offsets(self._cluster, [partition], "latest", self._uncommitted)).values()
         if start <= offset <= end:
             raise UnavailableError(f"{partition}: the leader both has and lacks offset {offset}")
         if offset < start:

@@ -1,5 +1,6 @@
 """Hands fetched records to the caller, and knows which of them have been processed."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
@@ -28,7 +29,8 @@ class _Holding:
 class Inbox:
     """What was handed out is in hand until the caller asks for more; then it is processed."""
 
-    def __init__(self, keep: Callable[[Record], bool] | None = None) -> None:
+    def __init__(self, keep: Callable[[Record], bool] | None = None, uncommitted: bool = False) -> None:
+        self.reads_uncommitted = uncommitted
         self._keep = keep
         self._fetcher: Fetcher
         self._failure: Exception | None = None
@@ -41,6 +43,7 @@ class Inbox:
         # Counts within the chunk's records: _processed <= _handed, and nothing is handed out from _available on.
         self._records: list[Record] = []
         self._processed = self._handed = self._available = 0
+        self._handed_before: Counter[TopicPartition] = Counter()
         self._yield_at = 0.0
 
     @property
@@ -62,7 +65,7 @@ class Inbox:
         return fetcher
 
     def open_empty(self, cluster: Cluster, excuses: Callable[[LogbrokerError], bool]) -> Fetcher:
-        self._fetcher = Fetcher(cluster, self._changed.unpark_all, excuses)
+        self._fetcher = Fetcher(cluster, self._changed.unpark_all, excuses, self.reads_uncommitted)
         return self._fetcher
 
     def add(self, partition: TopicPartition, topic_id: Uuid, start: int, end: int) -> None:
@@ -73,7 +76,7 @@ class Inbox:
     def set_flowing(self, partition: TopicPartition, flowing: bool) -> None:
         holding = self._holdings[partition]
         if flowing and not holding.flowing:
-            self._fetcher.add(partition, holding.topic_id, self._next_to_hand_out(partition), holding.end)
+            self._fetcher.add(partition, holding.topic_id, self.next_to_hand_out(partition), holding.end)
         elif holding.flowing and not flowing:
             self._fetcher.remove(partition)
             if self._chunk and self._chunk.partition == partition:
@@ -99,6 +102,10 @@ class Inbox:
         self._is_whole = True
         self._changed.unpark_all()
 
+    def expect_more(self) -> None:
+        """Takes back `finish`."""
+        self._is_whole = False
+
     def halt(self, failure: Exception) -> None:
         """Hands out nothing more, and raises `failure` from now on."""
         self._available = 0
@@ -117,6 +124,16 @@ class Inbox:
         """For each partition, the offset before which all is processed."""
         self._note_progress()
         return {each: holding.processed for each, holding in self._holdings.items()}
+
+    def next_to_hand_out(self, partition: TopicPartition) -> int:
+        if self._chunk and self._chunk.partition == partition:
+            return self._chunk.offset_after(self._handed)
+        return self._holdings[partition].processed
+
+    def handed_out(self, partition: TopicPartition) -> int:
+        """How many of its records, ever."""
+        is_current = self._chunk and self._chunk.partition == partition
+        return self._handed_before[partition] + (self._handed if is_current else 0)
 
     async def changed(self) -> None:
         await self._changed.park()
@@ -176,6 +193,8 @@ class Inbox:
         return True
 
     def _hold(self, chunk: Chunk | None) -> None:
+        if self._chunk:
+            self._handed_before[self._chunk.partition] += self._handed
         self._chunk, self._records, self._gap_in_hand = chunk, chunk.records if chunk else [], False
         self._processed, self._handed, self._available = 0, 0, len(self._records)
 
@@ -183,15 +202,10 @@ class Inbox:
         if self._chunk and not self._gap_in_hand:
             self._holdings[self._chunk.partition].processed = self._chunk.offset_after(self._processed)
 
-    def _next_to_hand_out(self, partition: TopicPartition) -> int:
-        if self._chunk and self._chunk.partition == partition:
-            return self._chunk.offset_after(self._handed)
-        return self._holdings[partition].processed
-
     def _is_all_processed(self) -> bool:
         if self.in_hand or self._handed < self._available or not self._fetcher.is_drained:
             return False
-        return all(held.flowing or self._next_to_hand_out(each) >= held.end for each, held in self._holdings.items())
+        return all(held.flowing or self.next_to_hand_out(each) >= held.end for each, held in self._holdings.items())
 
 
 class Reader:

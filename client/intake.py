@@ -32,7 +32,7 @@ _STICKY_BYTES = 16 * 2**10
 
 class Intake(ABC):
     def __init__(self, tally: Tally, encoding: values.Encoding) -> None:
-        self._tally = tally
+        self.tally = tally
         self._encoding = encoding
 
     def prepare(
@@ -59,11 +59,11 @@ class Intake(ABC):
         """None if it would have to wait or report. With `defer`, it leaves to that whatever needs the event loop."""
 
     async def queue(self, topic: str, record: NewRecord, size: int, partition: int | None) -> Receipt:
-        tally = self._tally
+        tally = self.tally
         await trio.lowlevel.checkpoint()
         while (receipt := self.try_queue(topic, record, size, partition)) is None:
             if tally.closed:
-                raise trio.ClosedResourceError("the producer's block has ended")
+                raise trio.ClosedResourceError("the producer's or the transaction's block has ended")
             if earlier := tally.unheard:
                 tally.unheard = None
                 raise undelivered(str(earlier), earlier.in_doubt, earlier.__cause__)

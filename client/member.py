@@ -1,7 +1,8 @@
 """A consumer's background half: it takes the partitions that it is given, commits, and lets go of them when asked."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
 
 import trio
 
@@ -10,12 +11,13 @@ from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.errors import BrokerError, LogbrokerError, OffsetOutOfRangeError, UnavailableError
 from logbroker.client.fetcher import NO_END, Fetcher
 from logbroker.client.inbox import Inbox
-from logbroker.client.membership.contract import MOVED_ON, Membership, Share
+from logbroker.client.membership.contract import MOVED_ON, Committer, Membership, Share
 from logbroker.client.offsets import Offsets, find_offsets
 from logbroker.client.pauses import Pauses, Selection
 from logbroker.client.retry import Backoff, gave_up
 from logbroker.client.subscription import Subscription
 from logbroker.client.times import Place
+from logbroker.client.transactions.custody import Custody, Marks, Stake
 
 HEARTBEAT_EVERY_S = 0.5
 """Also how often progress is committed, and how soon a rebalance is noticed."""
@@ -27,9 +29,18 @@ FIRST_SHARE_WAIT_S = 5
 
 class Member:
     def __init__(
-        self, cluster: Cluster, subscription: Subscription, membership: Membership, group: str | None, session_s: float
+        self,
+        cluster: Cluster,
+        subscription: Subscription,
+        membership: Membership,
+        group: str | None,
+        session_s: float,
+        transactional: bool = False,
+        uncommitted: bool = False,
     ) -> None:
-        self.inbox = Inbox()
+        self.inbox = Inbox(uncommitted=uncommitted)
+        self.custody = Custody(self.inbox)
+        self._is_transactional = transactional
         self.held: Share = {}
         self.pauses = Pauses()
         self.group = group
@@ -39,6 +50,7 @@ class Member:
         self._membership = membership
         self._session_s = session_s
         self._leaving: set[TopicPartition] = set()
+        self._leaving_since = 0.0
         # Where the log's partitions began for us, and ended, on entry.
         self._at_entry: Share = {}
         self._starts: Offsets = {}
@@ -64,6 +76,7 @@ class Member:
         while not await self._step(ask_if_settled=True) and backoff.elapsed_s < FIRST_SHARE_WAIT_S:  # noqa: ASYNC110
             await trio.sleep(backoff.next_pause_s())
         await self._commit()  # So that the start holds for the group, even if this process dies at once.
+        self.custody.is_on = self._is_transactional
 
     async def run(self) -> None:
         inbox, asked = self.inbox, False
@@ -103,6 +116,31 @@ class Member:
             if self._loss and self._loss is not earlier_loss:
                 raise self._loss  # While this call waited its turn.
 
+    @contextmanager
+    def in_transaction(self, timeout_s: float) -> Iterator[Stake]:
+        """The caller sets the stake's outcome before it leaves the block."""
+        if self._closed:
+            raise self._closed
+        if self.group is None:
+            raise ValueError("this consumer has no group to commit to")
+        if self.custody.open_for_s:
+            raise RuntimeError("this consumer is in a transaction already")
+        self.custody.is_on, self.custody.open_for_s = True, timeout_s
+        stake = Stake(self._offer)
+        try:
+            yield stake
+        finally:
+            if stake.outcome == "committed":
+                self.custody.note_committed(stake.marks)
+                self._committed |= {each: mark.offset for each, mark in stake.marks.items() if each in self.held}
+            else:
+                self.custody.rewind()
+            if stake.outcome == "unknown":  # The next step takes them again, from where the group then says.
+                self._release(set(self.held))
+                self.inbox.expect_more()
+            self.custody.open_for_s = None
+            self._update_flows(self._leaving)
+
     async def seek(self, selection: Selection, to: Place) -> None:
         await self._despite_deletions(lambda: self._seek(selection, to))
 
@@ -110,8 +148,23 @@ class Member:
         if self._closed:
             raise self._closed
         self.pauses.set(selection, paused)
-        for each in self._held_of(selection):
-            self._update_flow(each)
+        self._update_flows(self._held_of(selection))
+
+    async def _offer(self, by: Committer) -> Marks:
+        """Puts the offsets of all that was handed out into the transaction."""
+        self.inbox.mark_processed()
+        self.custody.check_none_lost()
+        marks = self.custody.marks()
+        if news := {each: mark.offset for each, mark in marks.items() if mark.offset != self._committed.get(each)}:
+            async with self._talking:
+                self.custody.check_none_lost()
+                try:
+                    await self._membership.commit({p: at for p, at in news.items() if p in self.held}, self.held, by)
+                except BrokerError as error:
+                    if error.code in MOVED_ON:
+                        raise BrokerError(error.code, f"group {self.group} moved on without this member") from None
+                    raise
+        return marks
 
     async def _despite_deletions(self, attempt: Callable[[], Awaitable[None]]) -> None:
         """Tries again without those of a pattern's topics that have gone meanwhile."""
@@ -129,11 +182,11 @@ class Member:
     async def _survey(self, partitions: list[TopicPartition], since: Place, follow: bool) -> None:
         self._at_entry = self._subscription.with_ids(partitions)
         partitions = list(self._at_entry)
-        ends = await find_offsets(self._cluster, partitions, "latest") if not follow or since != "earliest" else {}
+        ends = await self._find(partitions, "latest") if not follow or since != "earliest" else {}
         self._ends = None if follow else ends
         if since != "earliest":
             # Found once, now: "latest" must not move on while the group rebalances.
-            starts = ends if since == "latest" else await find_offsets(self._cluster, partitions, since)
+            starts = ends if since == "latest" else await self._find(partitions, since)
             # A start gets committed, and one beyond the end would skip records that are yet to be written.
             self._starts = {each: min(start, ends[each]) for each, start in starts.items()}
 
@@ -180,9 +233,10 @@ class Member:
         """Commits, and gives up what it can. The record in hand is still ours: the next owner must start after it."""
         ids, count = self._subscription.ids, len(self.held)
         self._release({each for each, topic_id in self.held.items() if ids.get(each.topic) != topic_id})
-        for each in [each for each in self.held if each not in wanted]:
-            self._leaving.add(each)
-            self._update_flow(each)
+        if not self._leaving:
+            self._leaving_since = trio.current_time()
+        self._leaving |= self.held.keys() - wanted.keys()
+        self._update_flows(self._leaving)
         # All or none: the group waits for the last of them anyway, and until then the caller may seek in any.
         done = set(self._leaving) if self._can_let_go() else set()
         if trio.current_time() >= self._recommit_at:
@@ -196,14 +250,16 @@ class Member:
             log.warning("%s", refusal)
             self._loss = refusal
             self._unrecorded |= {(p, self.held[p]): (self._committed.get(p), at) for p, at in unrecorded.items()}
-        self._release(done)
+        self._release(done & self.held.keys())
         return len(self.held) < count
 
     async def _take(self, new: Share) -> None:
         if not new:
             self._stuck_since = None
             return
-        committed = await self._membership.committed()
+        points = await self._membership.resume_points(new)
+        new = {each: topic_id for each, topic_id in new.items() if each in points}  # The next step asks for the rest.
+        committed = {each: offset for each, offset in points.items() if offset is not None}
         known = {each for each, topic_id in new.items() if self._at_entry.get(each) == topic_id}
         starts = {each: offset for each, offset in self._starts.items() if each in known} | committed
         starts |= await self._find_earliest([each for each in new if each not in starts])
@@ -215,15 +271,19 @@ class Member:
             end = NO_END if self._ends is None else self._ends[each] if each in known else 0
             self.held[each] = topic_id
             self.inbox.add(each, topic_id, start, end)
-            self._update_flow(each)
+            self.custody.take(each, start)
+        self._update_flows(new)
         self._committed |= {each: offset for each, offset in committed.items() if each in new}
+
+    async def _find(self, partitions: Collection[TopicPartition], place: Place) -> Offsets:
+        return await find_offsets(self._cluster, partitions, place, self.inbox.reads_uncommitted)
 
     async def _find_earliest(self, partitions: list[TopicPartition]) -> Offsets:
         """Empty if a leader is missing for so long that a heartbeat is due. The next step asks again."""
         since = trio.current_time() if self._stuck_since is None else self._stuck_since
         self._stuck_since = None
         with trio.move_on_after(self._session_s / 3):
-            return await find_offsets(self._cluster, partitions, "earliest")
+            return await self._find(partitions, "earliest")
         if trio.current_time() - since >= (timeout_s := self._cluster.timeout_s):
             topics = " or ".join(sorted({each.topic for each in partitions}))
             raise gave_up(UnavailableError(f"no leader answers for a partition of topic {topics}"), timeout_s)
@@ -231,10 +291,10 @@ class Member:
         return {}
 
     async def _find_within_log(self, partitions: Share, place: Place) -> Offsets:
-        offsets = await find_offsets(self._cluster, partitions, place)
+        offsets = await self._find(partitions, place)
         if isinstance(place, int):
-            starts = await find_offsets(self._cluster, partitions, "earliest")
-            for each, end in (await find_offsets(self._cluster, partitions, "latest")).items():
+            starts = await self._find(partitions, "earliest")
+            for each, end in (await self._find(partitions, "latest")).items():
                 if not starts[each] <= place <= end:
                     raise OffsetOutOfRangeError(*each, place, f"the log runs from offset {starts[each]} to {end}")
         return offsets
@@ -253,15 +313,17 @@ class Member:
             if not self._subscription.excuses(error):
                 raise
         self._committed |= news
+        self.custody.note_own_commit(news)
         self._in_doubt.clear()
         return None
 
     def _uncommitted(self) -> Offsets:
-        progress = self.inbox.progress().items()
+        progress = {}.items() if self.custody.is_on else self.inbox.progress().items()
         return {each: at for each, at in progress if at != self._committed.get(each) or each in self._in_doubt}
 
     def _release(self, partitions: set[TopicPartition]) -> None:
         for each in sorted(partitions):
+            self.custody.release(each)
             self.inbox.remove(each)
             self._committed.pop(each, None)
             del self.held[each]
@@ -271,11 +333,18 @@ class Member:
     def _held_of(self, selection: Selection) -> Share:
         return {each: topic_id for each, topic_id in self.held.items() if selection.covers(each)}
 
-    def _update_flow(self, partition: TopicPartition) -> None:
-        self.inbox.set_flowing(partition, partition not in self._leaving and partition not in self.pauses)
+    def _update_flows(self, partitions: Collection[TopicPartition]) -> None:
+        # A transaction that reads until it has enough could never end if its partitions stood still.
+        stopped = () if self._awaits_transaction() else self._leaving
+        for each in sorted(partitions):
+            self.inbox.set_flowing(each, each not in stopped and each not in self.pauses)
+
+    def _awaits_transaction(self) -> bool:
+        is_patient = trio.current_time() - self._leaving_since < self.custody.patience_s
+        return is_patient and self.custody.is_owed(self._leaving)
 
     def _can_let_go(self) -> bool:
-        return bool(self._leaving) and self.inbox.in_hand not in self._leaving
+        return bool(self._leaving) and self.inbox.in_hand not in self._leaving and not self._awaits_transaction()
 
     def _is_at_end(self) -> bool:
         return self._ends is not None and self.inbox.is_waiting_to_finish

@@ -16,7 +16,7 @@ Offsets: TypeAlias = dict[TopicPartition, int]
 Answer: TypeAlias = tuple[str, int, int, int]
 """Topic, partition, error code, offset."""
 
-READ_COMMITTED = 1
+READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 _CONSUMER = -1
 _TIMESTAMPS = {"latest": -1, "earliest": -2}
 
@@ -47,22 +47,31 @@ async def ask_leaders(
     return await cluster.retry(attempt) if partitions else {}
 
 
-async def find_offsets(cluster: Cluster, partitions: Collection[TopicPartition], place: Place) -> Offsets:
-    """Where `place` is in each partition. For a time: the first record at or after it, else the log's end."""
+async def find_offsets(
+    cluster: Cluster, partitions: Collection[TopicPartition], place: Place, uncommitted: bool = False
+) -> Offsets:
+    """Where `place` is in each partition. For a time: the first record at or after it, else the log's end.
+
+    That end is the last stable offset, or with `uncommitted` the high watermark.
+    """
+    isolation = READ_UNCOMMITTED if uncommitted else READ_COMMITTED
     if isinstance(place, int):
         return dict.fromkeys(partitions, place)
     if not isinstance(place, datetime):
-        return await _list_offsets(cluster, partitions, _TIMESTAMPS[place])
-    ends = await find_offsets(cluster, partitions, "latest")  # First, or a record could slip in between the two.
-    found = await _list_offsets(cluster, partitions, max(to_epoch_ms(place), 0))
+        return await _list_offsets(cluster, partitions, _TIMESTAMPS[place], isolation)
+    # First, or a record could slip in between the two.
+    ends = await find_offsets(cluster, partitions, "latest", uncommitted)
+    found = await _list_offsets(cluster, partitions, max(to_epoch_ms(place), 0), isolation)
     return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
 
 
-async def _list_offsets(cluster: Cluster, partitions: Collection[TopicPartition], timestamp: int) -> Offsets:
+async def _list_offsets(
+    cluster: Cluster, partitions: Collection[TopicPartition], timestamp: int, isolation: int
+) -> Offsets:
     async def ask(leader: Address, led: list[TopicPartition]) -> list[Answer]:
         asked = by_topic((each, ListOffsetsRequest.Partition(each.partition, timestamp=timestamp)) for each in led)
         topics = [ListOffsetsRequest.Topic(name, entries) for name, entries in asked]
-        request = ListOffsetsRequest(_CONSUMER, READ_COMMITTED, topics, cluster.broker_timeout_ms)
+        request = ListOffsetsRequest(_CONSUMER, isolation, topics, cluster.broker_timeout_ms)
         reply = await cluster.call_leader(leader, led, request)
         return [(t.name, p.partition_index, p.error_code, p.offset) for t in reply.topics for p in t.partitions]
 

@@ -115,7 +115,7 @@ class Outbox(Lane):
         self.batches.append(self.open)
         return self.open
 
-    def encode(self, identity: Identity, codec: Codec) -> bytearray:
+    def encode(self, identity: Identity, codec: Codec, flags: int = 0) -> bytearray:
         """The part to send now. `identity` is taken up only if the outbox has none."""
         if self._encoded is None:
             if self.batches[0] is self.open:
@@ -123,7 +123,7 @@ class Outbox(Lane):
             if self.identity is None:
                 self.identity, self._sequence = identity, 0
             records = self.batches[0].records[self._start : self._start + self._max_records]
-            self._encoded = build_batch(records, codec, *self.identity, self._sequence)
+            self._encoded = build_batch(records, codec, *self.identity, self._sequence, flags)
         return self._encoded
 
     def split(self) -> bool:

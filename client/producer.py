@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -12,6 +12,7 @@ from trio import current_time
 from logbroker.client import values
 from logbroker.client.background import YIELD_EVERY_S, finishing, report_beside
 from logbroker.client.cluster import Cluster
+from logbroker.client.consumer import Consumer, member_of
 from logbroker.client.fallback.plan import Plan
 from logbroker.client.intake import DirectIntake, GivenHeaders, Intake
 from logbroker.client.outbox import Receipt
@@ -19,12 +20,15 @@ from logbroker.client.record import SetAside
 from logbroker.client.sender import Sender
 from logbroker.client.tally import Tally
 from logbroker.client.times import Duration, to_seconds
+from logbroker.client.transactions.block import Terms, Transactions
 from logbroker.wire.compression import Codec
 
 if TYPE_CHECKING:
     from logbroker.client.fallback.relay import Relay
 
 Compression: TypeAlias = Literal["none", "gzip", "snappy", "lz4", "zstd"]
+
+_NO_FALLBACK = "a producer with a spool or a standby has no transactions: one cannot span two places"
 
 
 class Producer:
@@ -33,7 +37,10 @@ class Producer:
     A record leaves as soon as its broker has answered the request before, so batches grow with the load.
     """
 
-    def __init__(self, tally: Tally, intake: Intake, relay: "Relay | None") -> None:
+    def __init__(
+        self, tally: Tally, intake: Intake, relay: "Relay | None", transactions: Transactions | None = None
+    ) -> None:
+        self._transactions = transactions
         self._tally = tally
         self._intake = intake
         self._relay = relay
@@ -41,7 +48,7 @@ class Producer:
 
     @property
     def stored(self) -> int:
-        """How many records the broker has acknowledged."""
+        """How many records the broker has acknowledged. Those of a transaction count once it is committed."""
         return self._tally.stored
 
     @property
@@ -82,7 +89,20 @@ class Producer:
 
         Raises DeliveryError if any has failed since the last flush.
         """
-        await self._tally.flush()
+        await self._intake.tally.flush()
+
+    def transaction(self, consumer: Consumer | None = None) -> AbstractAsyncContextManager[None]:
+        """What any task sends during the block is committed as it ends, or aborted if it raises or is cancelled.
+
+        The offsets of all that `consumer` has handed out are committed with it, and an abort rewinds the consumer.
+        Leaving the block raises TransactionAbortedError, FencedError or TransactionInDoubtError unless it committed.
+        """
+        if self._transactions is None:
+            raise ValueError(_NO_FALLBACK)
+        return self._transactions.open(None if consumer is None else member_of(consumer), self._use)
+
+    def _use(self, intake: Intake) -> None:
+        self._intake = intake
 
     async def drain(self, timeout: Duration | None = None) -> None:
         """Flushes, and waits until the spool is empty. Raises UnavailableError if that outlasts `timeout`.
@@ -90,7 +110,7 @@ class Producer:
         Raises DeliveryError if the spool holds records that were set aside.
         """
         deadline = math.inf if timeout is None else current_time() + to_seconds(timeout, "timeout")
-        await self._tally.flush()
+        await self.flush()
         if self._relay:
             await self._relay.until_spool_is_empty(deadline)
 
@@ -106,7 +126,12 @@ class Producer:
 
 @asynccontextmanager
 async def open_producer(
-    cluster: Cluster, encoding: values.Encoding, compression: Compression, buffer_bytes: int, plan: Plan | None
+    cluster: Cluster,
+    encoding: values.Encoding,
+    compression: Compression,
+    buffer_bytes: int,
+    plan: Plan | None,
+    terms: Terms,
 ) -> AsyncIterator[Producer]:
     if encoding not in values.ENCODERS:
         raise ValueError(f"the encoding is cbor or json, not {encoding!r}")
@@ -115,13 +140,19 @@ async def open_producer(
     codec = Codec[compression.upper()]
     tally: Tally
     if plan:
+        if terms.transactional_id:
+            raise ValueError(_NO_FALLBACK)
         from logbroker.client.fallback.relay import Relay, RelayIntake  # Late, as it brings SQLite.
 
         tally = relay = Relay(cluster, codec, plan)
         producer = Producer(relay, RelayIntake(relay, encoding, buffer_bytes), relay)
     else:
         tally = sender = Sender(cluster, codec)
-        producer = Producer(sender, DirectIntake(sender, encoding, buffer_bytes), None)
+        plain = DirectIntake(sender, encoding, buffer_bytes)
+        transactions = Transactions(cluster, codec, encoding, buffer_bytes, terms, plain)
+        producer = Producer(sender, transactions.between, None, transactions)
+        if terms.transactional_id:
+            await transactions.start()
 
     async def close() -> None:
         tally.closed = True

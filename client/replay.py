@@ -81,18 +81,19 @@ async def open_replay(
     until: Place | None,
     key: bytes | None,
     partition: int | None,
+    uncommitted: bool = False,
 ) -> AsyncIterator[Replay]:
     """With no `until`, it follows the log for ever."""
     _check_selection(since, until, key)
     partitions = await cluster.partitions(topics, partition)
-    starts = await find_offsets(cluster, partitions, since)
+    starts = await find_offsets(cluster, partitions, since, uncommitted)
     ends = None
     if until is not None:
         # Timestamps are not in order, so a record before `until` may lie anywhere up to the log's end.
-        ends = await find_offsets(cluster, partitions, "earliest" if until == "earliest" else "latest")
+        ends = await find_offsets(cluster, partitions, "earliest" if until == "earliest" else "latest", uncommitted)
         if isinstance(until, int):
             ends = {each: min(end, until) for each, end in ends.items()}
-    inbox = Inbox(_selection(since, until, key))
+    inbox = Inbox(_selection(since, until, key), uncommitted)
     tables = ExitStack()
 
     def new_table() -> Table:

@@ -34,6 +34,8 @@ SEQUENCE_UNKNOWN = (ErrorCode.UNKNOWN_PRODUCER_ID, ErrorCode.OUT_OF_ORDER_SEQUEN
 
 
 class Sender(Tally):
+    _batch_flags = 0
+
     def __init__(self, cluster: Cluster, codec: Codec, topics_apart: bool = False, retry_refusals: bool = True) -> None:
         super().__init__()
         self.outboxes: dict[str, list[Outbox]] = {}
@@ -89,13 +91,13 @@ class Sender(Tally):
         sent: dict[TopicPartition, Outbox] = {}
         parts, size = [], 0
         for outbox in outboxes:
-            records = outbox.encode(identity, self._codec)
+            records = outbox.encode(identity, self._codec, self._batch_flags)
             parts.append((outbox.partition, ProduceRequest.Partition(outbox.partition.partition, records)))
             sent[outbox.partition] = outbox
             if (size := size + len(records)) >= MAX_REQUEST_BYTES:
                 break
         topics = [ProduceRequest.Topic(name, partition_data=data) for name, data in by_topic(parts)]
-        request = ProduceRequest(acks=ACKS_ALL, timeout_ms=self._cluster.broker_timeout_ms, topic_data=topics)
+        request = self._request(topics)
         try:
             reply = await self._cluster.call_leader(leader, sent, request)
         except BaseException as error:
@@ -108,6 +110,9 @@ class Sender(Tally):
             self._cluster.note_hint(partition, answers.get(partition, silence).current_leader, reply.node_endpoints)
         errors = {outbox: self._apply(outbox, answers.get(partition, silence)) for partition, outbox in sent.items()}
         return {outbox: error for outbox, error in errors.items() if error}
+
+    def _request(self, topics: list[ProduceRequest.Topic]) -> ProduceRequest:
+        return ProduceRequest(acks=ACKS_ALL, timeout_ms=self._cluster.broker_timeout_ms, topic_data=topics)
 
     async def _new_identity(self) -> Identity:
         reply = await self._cluster.call_any(InitProducerIdRequest())

@@ -4,18 +4,21 @@ Each class stands for the async one of its name, which does the work in a thread
 the call that is waiting, and the `with` blocks then clean up as they do after a cancellation.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from typing import Self, TypeVar
 
 from logbroker import in_process
 from logbroker.client import client, consumer, inbox, outbox, producer, replay
+from logbroker.client.errors import DeliveryError
 from logbroker.client.intake import GivenHeaders
 from logbroker.client.outbox import Stored
 from logbroker.client.queues import queue
 from logbroker.client.queues.fan_out import in_chunks
 from logbroker.client.record import Record
+from logbroker.client.transactions.block import is_doomed
 from logbroker.client.twins import Shown, Twin, entered, giving, iterated, on_the_loop, opened, waited
 
 __all__ = ["Client", "Consumer", "Producer", "Queue", "Receipt", "Replay", "Ticket", "connect", "embedded"]
@@ -65,6 +68,23 @@ class Producer(Twin[producer.Producer]):
         if (receipt := portal.at_hand(intake.try_queue, topic, record, size, partition, portal.defer)) is None:
             receipt = portal.call(partial(intake.queue, topic, record, size, partition))
         return Receipt(portal, receipt)
+
+    @contextmanager
+    def transaction(self, consumer: "Consumer | None" = None) -> Iterator[None]:
+        """What any thread sends during the block is committed as it ends, or aborted if it raises.
+
+        The offsets of all that `consumer` has handed out are committed with it, and an abort rewinds the consumer.
+        Leaving the block raises TransactionAbortedError, FencedError or TransactionInDoubtError unless it committed.
+        """
+        if consumer is not None and getattr(consumer, "_portal", None) is not self._portal:
+            raise ValueError("a transaction takes a consumer of the same client as its producer")
+        with self._portal.enter(self._original.transaction(consumer._original if consumer else None)):
+            try:
+                yield
+            except DeliveryError:
+                # The loop sees only a stand-in for an exception. Left to commit, it says why it cannot.
+                if not is_doomed(self._original._intake):
+                    raise
 
 
 class _Reader(Twin[_ReaderT]):

@@ -6,9 +6,17 @@ import trio
 
 from logbroker.client import assignment, subscription
 from logbroker.client.cluster import Cluster, TopicPartition
-from logbroker.client.coordinator import NO_GENERATION, Coordinator
+from logbroker.client.coordinator import NO_GENERATION, Coordinator, ResumePoints
 from logbroker.client.errors import BrokerError, check
-from logbroker.client.membership.contract import MOVED_ON, Membership, Share, Timeouts, say_goodbye, topic_ids
+from logbroker.client.membership.contract import (
+    MOVED_ON,
+    Committer,
+    Membership,
+    Share,
+    Timeouts,
+    say_goodbye,
+    topic_ids,
+)
 from logbroker.client.offsets import Offsets
 from logbroker.client.retry import Backoff
 from logbroker.client.subscription import Subscription
@@ -59,9 +67,14 @@ class ClassicMembership(Membership):
     async def committed(self) -> Offsets:
         return await self._coordinator.committed()
 
-    async def commit(self, offsets: Offsets, held: Share) -> None:
+    async def resume_points(self, partitions: Share) -> ResumePoints:
+        return await self._coordinator.resume_points(partitions)
+
+    async def commit(self, offsets: Offsets, held: Share, by: Committer | None = None) -> None:
         try:
-            await self._coordinator.commit(offsets, topic_ids(held), self._member_id, self._generation)
+            await (by or Coordinator.commit)(
+                self._coordinator, offsets, topic_ids(held), self._member_id, self._generation
+            )
         except BrokerError as error:
             if error.code == ErrorCode.GROUP_ID_NOT_FOUND:  # It dropped this member, and was then deleted.
                 raise BrokerError(ErrorCode.UNKNOWN_MEMBER_ID) from None

@@ -1,6 +1,7 @@
 """What a consumer needs of its group, whichever protocol they speak."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias
 import trio
 
 from logbroker.client.cluster import TopicPartition
-from logbroker.client.coordinator import Coordinator
+from logbroker.client.coordinator import Coordinator, ResumePoints
 from logbroker.client.errors import LogbrokerError
 from logbroker.client.offsets import Offsets
 from logbroker.wire.errors import ErrorCode
@@ -16,6 +17,8 @@ from logbroker.wire.schema import Request, Uuid
 
 Share: TypeAlias = dict[TopicPartition, Uuid]
 """Partitions, each with its topic's id."""
+Committer: TypeAlias = Callable[[Coordinator, Offsets, Mapping[str, Uuid], str, int], Awaitable[None]]
+"""Does what `Coordinator.commit` does, or does it as part of a transaction."""
 
 MOVED_ON = (
     ErrorCode.REBALANCE_IN_PROGRESS,
@@ -49,7 +52,10 @@ class Membership(ABC):
     async def committed(self) -> Offsets: ...
 
     @abstractmethod
-    async def commit(self, offsets: Offsets, held: Share) -> None: ...
+    async def resume_points(self, partitions: Share) -> ResumePoints: ...
+
+    @abstractmethod
+    async def commit(self, offsets: Offsets, held: Share, by: Committer | None = None) -> None: ...
 
     @abstractmethod
     async def leave(self) -> None: ...

@@ -1,7 +1,8 @@
 """The consumer protocol where the broker and the group take it, and else the classic one."""
 
+from logbroker.client.coordinator import ResumePoints
 from logbroker.client.errors import BrokerError
-from logbroker.client.membership.contract import Membership, Share
+from logbroker.client.membership.contract import Committer, Membership, Share
 from logbroker.client.offsets import Offsets
 from logbroker.wire.errors import ErrorCode
 
@@ -29,8 +30,11 @@ class EitherMembership(Membership):
     async def committed(self) -> Offsets:
         return await self._current.committed()
 
-    async def commit(self, offsets: Offsets, held: Share) -> None:
-        await self._current.commit(offsets, held)
+    async def resume_points(self, partitions: Share) -> ResumePoints:
+        return await self._current.resume_points(partitions)
+
+    async def commit(self, offsets: Offsets, held: Share, by: Committer | None = None) -> None:
+        await self._current.commit(offsets, held, by)
 
     async def leave(self) -> None:
         await self._current.leave()

@@ -6,9 +6,9 @@ from typing import TypeAlias
 from uuid import uuid4
 
 from logbroker.client.cluster import TopicPartition
-from logbroker.client.coordinator import Coordinator
+from logbroker.client.coordinator import Coordinator, ResumePoints
 from logbroker.client.errors import BrokerError, check
-from logbroker.client.membership.contract import Membership, Share, Timeouts, say_goodbye, topic_ids
+from logbroker.client.membership.contract import Committer, Membership, Share, Timeouts, say_goodbye, topic_ids
 from logbroker.client.offsets import Offsets
 from logbroker.client.subscription import Subscription
 from logbroker.wire.errors import ErrorCode
@@ -24,6 +24,7 @@ from logbroker.wire.schema import Uuid
 _Partitions: TypeAlias = set[tuple[Uuid, int]]
 
 _EXPELLED = {ErrorCode.UNKNOWN_MEMBER_ID, ErrorCode.FENCED_MEMBER_EPOCH, ErrorCode.GROUP_ID_NOT_FOUND}
+_MAYBE_STALE = {ErrorCode.STALE_MEMBER_EPOCH, ErrorCode.ILLEGAL_GENERATION, ErrorCode.GROUP_ID_NOT_FOUND}
 
 
 class ServerSideMembership(Membership):
@@ -58,14 +59,18 @@ class ServerSideMembership(Membership):
     async def committed(self) -> Offsets:
         return await self._coordinator.committed()
 
-    async def commit(self, offsets: Offsets, held: Share) -> None:
+    async def resume_points(self, partitions: Share) -> ResumePoints:
+        return await self._coordinator.resume_points(partitions)
+
+    async def commit(self, offsets: Offsets, held: Share, by: Committer | None = None) -> None:
+        commit = by or Coordinator.commit
         for last_try in (False, True):
             if self._expelled:
                 break
             try:
-                return await self._coordinator.commit(offsets, topic_ids(held), self._member_id, self._epoch)
+                return await commit(self._coordinator, offsets, topic_ids(held), self._member_id, self._epoch)
             except BrokerError as error:
-                if error.code not in (ErrorCode.STALE_MEMBER_EPOCH, ErrorCode.GROUP_ID_NOT_FOUND):
+                if error.code not in _MAYBE_STALE:
                     raise
             if not last_try:
                 await self._report(held)  # The reply that raised our epoch was lost.
