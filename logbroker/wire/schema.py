@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, ClassVar, Generic, NewType, TypeAlias, TypeVar, cast, get_args
+from typing import Annotated, Any, ClassVar, Generic, NewType, TypeAlias, TypeVar, cast, get_args
 
 import msgspec
 
@@ -83,7 +83,7 @@ class Request(Message, Generic[ResponseT]):
 
 @cache
 def _declared_response(request_type: type) -> type:
-    return cast(type, get_args(vars(request_type)["__orig_bases__"][0])[0])
+    return cast(type, get_args(cast(Any, request_type).__orig_bases__[0])[0])
 
 
 def response_type(request_type: type[Request[ResponseT]]) -> type[ResponseT]:

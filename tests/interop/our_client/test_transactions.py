@@ -1,0 +1,1 @@
+from tests.client.test_transactions import *  # noqa: F403
