@@ -14,7 +14,7 @@ from logbroker.partition.files import OpenFiles
 from logbroker.partition.log import Log
 from logbroker.partition.rebatching import Rebatcher
 from logbroker.partition.scanning import Damage, is_damage
-from logbroker.partition.segment import SegmentView
+from logbroker.partition.segment import Segment, SegmentView
 from logbroker.partition.sifting import Cursor, Sifter
 from logbroker.partition.space import room_for_compaction
 
@@ -75,7 +75,7 @@ async def compact(files: OpenFiles, log: Log, wall_clock: Callable[[], int]) -> 
     """Runs one pass, if one is due. On OSError and Damage the log is as good as it was."""
     if segments := log.due_for_compaction():
         try:
-            await _Pass(files, log, [segment.view() for segment in segments], wall_clock).run()
+            await _Pass(files, log, segments, wall_clock).run()
         except (_Overtaken, OSError, Damage) as error:
             with suppress(OSError):
                 await log.offload(partial(remove_draft, files.disk, log.folder))
@@ -86,16 +86,17 @@ async def compact(files: OpenFiles, log: Log, wall_clock: Callable[[], int]) -> 
 class _Pass:
     """Goes from the oldest segment on, so a record is always gone before the tombstone or marker that cancels it."""
 
-    def __init__(self, files: OpenFiles, log: Log, segments: list[SegmentView], wall_clock: Callable[[], int]) -> None:
+    def __init__(self, files: OpenFiles, log: Log, segments: list[Segment], wall_clock: Callable[[], int]) -> None:
         assert log.settings.compaction
         self._disk = files.disk
         self._log = log
-        self._segments = segments
+        self._segments = [segment.view() for segment in segments]
+        self._began_ms = {segment.base_offset: segment.first_arrival_ms for segment in segments}
         self._wall_clock = wall_clock
         self._settings = log.settings
         self._seen_offset = log.end_offset
         first_tombstone = log.cleaning.first_tombstone(log.settings.compaction, wall_clock())
-        self._sifter = Sifter(files, log, segments, first_tombstone)
+        self._sifter = Sifter(files, log, self._segments, first_tombstone)
 
     async def run(self) -> None:
         await self._make_certain()
@@ -132,7 +133,7 @@ class _Pass:
             cursor = Cursor(last := remaining.pop(), last.start)
             while not cursor.is_done:
                 await self._step(first, partial(sifter.sift, cursor, out))
-            if not remaining or not self._may_merge(draft, first, remaining[-1]):
+            if not remaining or not self._may_merge(draft, remaining[-1]):
                 break
         await self._step(first, out.finish)
 
@@ -145,12 +146,12 @@ class _Pass:
         if not await log.swap_in(draft, last.end.arrival_ms, cleaned):
             raise _Overtaken
 
-    def _may_merge(self, draft: Draft, first: SegmentView, following: SegmentView) -> bool:
+    def _may_merge(self, draft: Draft, following: SegmentView) -> bool:
         settings = self._settings
         if settings.retention_ms is not None:
             # A segment expires with its last record, so one that kept taking in later ones never would.
-            began_ms = draft.segment.first_arrival_ms if draft.segment.size else first.end.arrival_ms
-            if following.end.arrival_ms - began_ms > min(settings.segment_ms, settings.retention_ms):
+            span_ms = following.end.arrival_ms - self._began_ms[draft.segment.base_offset]
+            if span_ms > min(settings.segment_ms, settings.retention_ms):
                 return False
         return draft.segment.size < settings.segment_bytes // 2
 

@@ -15,6 +15,8 @@ from logbroker.wire.errors import ErrorCode
 from tests.simulation.copies import Copies
 from tests.simulation.faults import Faults, change_state
 from tests.simulation.queue_workload import QueueWorkload
+from tests.simulation.table_workload import TOPIC as TABLE
+from tests.simulation.table_workload import TableWorkload
 from tests.simulation.workload import EARLY_GROUP, HOSTS, STEADY_GROUP, Workload
 from tests.simulation.world import simulate
 from tests.support.history import History
@@ -25,7 +27,11 @@ RECOVERY_S = 30
 
 
 def run(seed, only_fault=None):
-    """Raises if a check fails. Returns the journal, and a digest of all that happened. Odd seeds have a queue too."""
+    """Raises if a check fails. Returns the journal, and a digest of all that happened.
+
+    Odd seeds have a queue too, and every third a compacted topic.
+    """
+    table_random = Random(f"table {seed}") if seed % 3 == 1 else None
     random, queue_random = Random(f"shape {seed}"), Random(f"queue {seed}") if seed % 2 else None
     with (
         patch("logbroker.coordinators.groups.coordinator.PARTITIONS", 1),
@@ -34,11 +40,17 @@ def run(seed, only_fault=None):
         # Or a client whose broker lost power would sit out the rest of the faults.
         patch("logbroker.client.pool.REQUEST_TIMEOUT_S", random.choice([1, 3])),
         patch("logbroker.partition.log.CHECKPOINT_EVERY_S", random.choice([1, 4, 15])),
+        patch("logbroker.partition.log.KEEP_REPLACED_S", 1),
+        patch("logbroker.replication.progress.COPYING_PAUSE_S", 1),
     ):
-        return simulate(seed, partial(_story, random, queue_random, only_fault), brokers=random.choice([3, 3, 3, 4, 5]))
+        return simulate(
+            seed,
+            partial(_story, random, queue_random, table_random, only_fault),
+            brokers=random.choice([3, 3, 3, 4, 5]),
+        )
 
 
-async def _story(random, queue_random, only_fault, world):
+async def _story(random, queue_random, table_random, only_fault, world):
     history = History()
     topics = await _create_topics(random, world)
     partitions = [each for each in world.partitions() if each[0] in topics]
@@ -48,8 +60,12 @@ async def _story(random, queue_random, only_fault, world):
         machine.max_disk_delay_s = random.choice([0.002, 0.002, 0.02, 0.06])
     if queue := queue_random and QueueWorkload(queue_random, world, workload):
         await queue.start(world.nursery)
+    if table := table_random and TableWorkload(table_random, world):
+        await table.create()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(copies.watch)
+        if table:
+            nursery.start_soon(table.write)
         workload.start(nursery, FAULTS_S, [name for name, upkeep in topics.items() if upkeep == "trims"])
         await trio.sleep(0.3)
         await Faults(random, world, workload, copies).run(FAULTS_S, only_fault)
@@ -63,12 +79,16 @@ async def _story(random, queue_random, only_fault, world):
         await _write_to_each(client, workload)
         await _uncover_damage(world, client, workload, copies)
         logs, offsets = await _read_all(client, workload), await _committed_offsets(client)
+        if table:
+            await table.check(client)
         if queue:
             await queue.drain(RECOVERY_S)
             jobs = history.stored(logs)  # So far only admins' trims are noted: retention is no excuse for losing a job.
             trimmed = {value for value, place in jobs.items() if history.is_trimmed(*place)}
             await queue.check(client, jobs, history.excused, trimmed)
     await _within_bound(world, "the replicas are identical", lambda: _is_settled(world) and not _differing(world))
+    if table:
+        await _within_bound(world, "the compacted replicas agree", lambda: _is_settled(world) and not table.differs())
     for partition in partitions:
         if topics[partition[0]] == "retention":
             history.may_trim(partition, max(_log_starts(world, partition)))
@@ -175,7 +195,7 @@ def _log_starts(world, partition):
 def _differing(world):
     """The partitions whose replicas do not have the same bytes in the same segments, from the latest log start."""
     differing = []
-    for partition in world.partitions():
+    for partition in (each for each in world.partitions() if each[0] != TABLE):  # Each copy of that compacts alone.
         start = max(_log_starts(world, partition))
         contents = [_segments_from(world[node], partition, start) for node in world.state(*partition).replicas]
         if any(content != contents[0] for content in contents):

@@ -33,3 +33,18 @@ async def committed_records(storage, replica, offset, max_bytes=2**20):
                 records += [record for record in read_records(header, batch) if record[0] >= offset]
         offset = part.records.next_offset
     return records
+
+
+def log_on(machine, topic):
+    """Of partition 0 on a simulated machine, unless it is being rewound."""
+    replica = machine.broker.replicas.hosted.get((machine.broker.cluster.topic(topic).id, 0))
+    return replica and replica.log
+
+
+def last_values(machine, topic):
+    """The table that one copy would give if it led. It must hold no aborted record."""
+    if (log := log_on(machine, topic)) is None:
+        return None
+    data = b"".join(machine.disk.entries[segment.path].cached for segment in log.segments())
+    last = {r[2]: r[3] for each in split_batches(data) if not read_marker(*each) for r in read_records(*each)}
+    return {key: value for key, value in last.items() if value is not None}
