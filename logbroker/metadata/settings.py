@@ -1,5 +1,6 @@
 """Every topic and broker setting, declared once. Checks, DescribeConfigs and `docs/settings.md` come from here."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from logbroker.metadata.cluster import Cluster
@@ -7,6 +8,7 @@ from logbroker.metadata.model import Topic
 from logbroker.metadata.setting import Kind, Layers, Setting
 from logbroker.wire import backlog_calls
 from logbroker.wire.batch import MAX_DECOMPRESSED_BYTES
+from logbroker.wire.errors import ErrorCode, KafkaError
 
 MAX_TOPIC_PARTITIONS = 10_000
 _NEVER = str(2**63 - 1)
@@ -195,3 +197,11 @@ def layers(cluster: Cluster, topic: Topic | None = None) -> Layers:
     """The settings that bear on a topic on this broker, or on the broker itself."""
     own = topic.settings if topic else {}
     return Layers(own, cluster.broker_settings(cluster.node_id), cluster.broker_settings(None))
+
+
+def check_together(own: Mapping[str, str]) -> None:
+    """For a topic's own settings, each of which is good alone."""
+    least, most = (int(own.get(each.name, each.default)) for each in (MIN_COMPACTION_LAG_MS, MAX_COMPACTION_LAG_MS))
+    if least > most:
+        message = f"{MIN_COMPACTION_LAG_MS.name} ({least}) is greater than {MAX_COMPACTION_LAG_MS.name} ({most})"
+        raise KafkaError(ErrorCode.INVALID_CONFIG, message)

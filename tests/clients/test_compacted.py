@@ -76,3 +76,13 @@ def test_an_export_has_the_survivors(bootstrap, survivors, tmp_path):
     assert [json.loads(line)["_offset"] for line in (tmp_path / "out.jsonl").read_text().splitlines()] == list(
         survivors
     )
+
+
+def test_lags_that_contradict_each_other_are_refused(bootstrap):
+    lags, topic = {"min.compaction.lag.ms": 9, "max.compaction.lag.ms": 5}, unique("topic")
+    with logbroker.blocking.connect(bootstrap) as client:
+        with pytest.raises(logbroker.BrokerError, match="is greater than"):
+            client.create_topic(topic, settings=lags)
+        client.create_topic(topic, settings={"max.compaction.lag.ms": 5})
+        with pytest.raises(logbroker.BrokerError, match="is greater than"):
+            client.configure_topic(topic, {"min.compaction.lag.ms": 9})

@@ -176,6 +176,7 @@ def _plan(
     # Kafka's reassignment tool sets and clears its throttles on the internal topics too.
     if any(key not in settings.THROTTLED_REPLICAS for key, _ in altered.items() ^ resource.own.items()):
         topics.refuse_internal(resource.topic)
+    settings.check_together(altered)
     return {topic_key(name): replace(resource.topic, settings=altered)}
 
 

@@ -73,6 +73,7 @@ async def _create(call: Call, asked: CreateTopicsRequest.Topic, validate_only: b
     topics.check_name(asked.name)
     topics.check_absent(call.cluster, asked.name)
     given = check_all(settings.TOPIC_SETTINGS, ((config.name, config.value) for config in asked.configs))
+    settings.check_together(given)
     topic = topics.new_topic(call.cluster, asked.name, given)
     topics.refuse_internal(topic)
     placement = _placement(call, asked)

@@ -144,10 +144,9 @@ def test_the_same_values_are_valid(both):
         assert codes == {0, ErrorCode.INVALID_CONFIG}, name
 
 
-def test_settings_without_effect_are_not_checked_against_each_other(both):
+def test_the_compaction_lags_are_checked_against_each_other(both):
     lags = ("min.compaction.lag.ms", "9"), ("max.compaction.lag.ms", "5")
-    accepted = Deliberate("settings-without-effect", error_code=(ErrorCode.INVALID_CONFIG, 0))
-    overwrite(both, TOPIC, both.create_topic().name, *lags, differs=accepted)
+    assert overwrite(both, TOPIC, both.create_topic().name, *lags) == ErrorCode.INVALID_CONFIG
 
 
 def test_the_decompression_limit_can_only_be_lowered(both):
