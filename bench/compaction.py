@@ -6,6 +6,7 @@ import random
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import trio
 
@@ -29,7 +30,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, BrokerProcess(Path(folder) / "data") as broker:
         with logbroker.blocking.connect(broker.bootstrap) as client:
             # No segment is closed, and so nothing is compacted, until the greatest lag is set.
-            settings = {"cleanup.policy": "compact", "segment.bytes": 2**31 - 1}
+            settings = {"cleanup.policy": "compact", "segment.bytes": str(2**31 - 1)}
             client.create_topic(_TOPIC, partitions=1, settings=settings)
             last_offsets = trio.run(_fill, broker.port, given.records, given.keys)
             before_bytes, idle_mb, cpu_s = _size(broker, "*.log"), _megabytes(broker, "VmRSS"), _cpu_s(broker)
@@ -54,9 +55,10 @@ def main() -> None:
 
 async def _fill(port: int, records: int, keys: int) -> dict[int, int]:
     """Each key once, and then keys at random. Returns the last offset of each."""
-    chance, last_offsets, value = random.Random(0), {}, b"v" * 40
+    chance, value = random.Random(0), b"v" * 40
+    last_offsets: dict[int, int] = {}
     async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
-        wire = Wire(stream)
+        wire: Any = Wire(stream)  # type: ignore[no-untyped-call]
         for first in range(0, records, _BATCH_RECORDS):
             offsets = range(first, min(first + _BATCH_RECORDS, records))
             chosen = offsets if offsets.stop <= keys else chance.choices(range(keys), k=len(offsets))

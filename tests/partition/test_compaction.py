@@ -175,3 +175,12 @@ async def test_a_log_is_removed_without_waiting_for_its_pass(turns):
     assert host.log.generation <= generation + 1 < 29
     assert host.log.folder not in disk.entries
     assert not disk.files(".draft")
+
+
+async def test_a_cut_into_what_was_compacted_sets_the_copy_aside():
+    """After an election with loss, what superseded a record may be cut off too."""
+    async with compacted(disk := SimulatedDisk()) as host:
+        await put(host, "a=1", "a=2", "z=")
+        await compact(host)
+        await host.storage.truncate(PARTITION, 1)
+        assert {path.parent.parent.name for path in disk.files(".log")} == {"set-aside"}

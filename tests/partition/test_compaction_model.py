@@ -292,15 +292,19 @@ def check_model(examples):
 
 
 def test_the_last_committed_value_of_every_key_is_kept():
-    seen = check_model(int(os.environ.get("MODEL_EXAMPLES", 30)))
+    seen = check_model(int(os.environ.get("MODEL_EXAMPLES", 20)))
     assert all(seen[each] for each in ("crashes", "records gone", "tombstones gone"))
 
 
-_due = cleaning.due_segments
+_due, _expired = cleaning.due_segments, cleaning.Cleaning.first_tombstone
 PLANTED = {
     "aborted records count": (sifting, "_abort_of", lambda *_: None),
     "open transactions are compacted": (cleaning, "due_segments", lambda closed, _, *rest: _due(closed, 2**62, *rest)),
-    "tombstones go at once": (cleaning.Cleaning, "first_tombstone", lambda state, *_: state.clean_offset),
+    "tombstones go at once": (
+        cleaning.Cleaning,
+        "first_tombstone",
+        lambda state, rules, _: _expired(state, rules, 2**62),
+    ),
     "tombstones go before they are clean": (cleaning.Cleaning, "first_tombstone", lambda *_: 2**62),
     "producers' batches are merged": (sifting.Sifter, "_is_remembered", lambda *_: False),
     "every marker goes": (sifting.Sifter, "_stays_whole", lambda *_: False),

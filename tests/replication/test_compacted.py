@@ -4,11 +4,14 @@ import pytest
 import trio
 
 from logbroker.replication import feed, progress
+from logbroker.wire.batch import TRANSACTIONAL, read_header
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.markers import Marker
 from tests.replication.stories import create, move, next_leader, produce, store
 from tests.replication.test_moves import limit_rate
 from tests.simulation.world import simulated
 from tests.support.compacted import last_values, log_on
+from tests.support.local import batch_of
 
 EAGER = {"cleanup.policy": "compact", "max.compaction.lag.ms": "500", "delete.retention.ms": "0"}
 
@@ -56,6 +59,26 @@ async def test_without_that_it_would_never_agree(world, monkeypatch):
     await world[3].start()
     await trio.sleep(10)
     assert last_values(world[3], "t") != {b"kept": b"new"}
+
+
+@simulated(seeds=1)
+async def test_a_follower_that_missed_a_marker_is_left_with_no_open_transaction(world):
+    await create(world, EAGER)
+    leader = world[1].broker.replicas.leader(world.topic("t"), 0)
+    for serial, (key, commits) in enumerate([(b"aborted", False), (b"committed", True)]):
+        batch = batch_of(
+            b"v", key=key, timestamp=1, producer_id=7, producer_epoch=0, base_sequence=serial, flags=TRANSACTIONAL
+        )
+        await leader.append(read_header(batch), memoryview(bytearray(batch)), None, serial=serial)
+        await leader.committed(leader.log_end_offset)
+        if not serial:
+            await world[3].stop()
+        leader.append_marker(Marker(7, 0, serial, commits))
+    await until_compacted(world, world[1])
+    await world[3].start()
+    await until_tables_are(world, {b"committed": b"v"})
+    copy = log_on(world[3], "t")
+    assert (copy.transactions.open, copy.transactions.aborts.recent, copy.producers.has_ended(7, 1)) == ({}, (), True)
 
 
 @pytest.mark.lengthy

@@ -24,12 +24,13 @@ from tests.support.history import History
 FAULTS_S = 10
 RECOVERY_S = 30
 """The bound on each step of progress once the faults have ended."""
+_SMALL_STATE_LOGS = {"segment.ms": "1000", "delete.retention.ms": "0"}
 
 
 def run(seed, only_fault=None):
     """Raises if a check fails. Returns the journal, and a digest of all that happened.
 
-    Odd seeds have a queue too, and every third a compacted topic.
+    Odd seeds have a queue too, and every third a compacted topic and internal ones that are compacted often.
     """
     table_random = Random(f"table {seed}") if seed % 3 == 1 else None
     random, queue_random = Random(f"shape {seed}"), Random(f"queue {seed}") if seed % 2 else None
@@ -42,6 +43,7 @@ def run(seed, only_fault=None):
         patch("logbroker.partition.log.CHECKPOINT_EVERY_S", random.choice([1, 4, 15])),
         patch("logbroker.partition.log.KEEP_REPLACED_S", 1),
         patch("logbroker.replication.progress.COPYING_PAUSE_S", 1),
+        patch.dict("logbroker.metadata.topics._INTERNAL_SETTINGS", _SMALL_STATE_LOGS if table_random else {}),
     ):
         return simulate(
             seed,
@@ -195,7 +197,9 @@ def _log_starts(world, partition):
 def _differing(world):
     """The partitions whose replicas do not have the same bytes in the same segments, from the latest log start."""
     differing = []
-    for partition in (each for each in world.partitions() if each[0] != TABLE):  # Each copy of that compacts alone.
+    for partition in world.partitions():
+        if partition[0] == TABLE or world.topic(partition[0]).settings.items() >= _SMALL_STATE_LOGS.items():
+            continue  # Each copy is compacted alone.
         start = max(_log_starts(world, partition))
         contents = [_segments_from(world[node], partition, start) for node in world.state(*partition).replicas]
         if any(content != contents[0] for content in contents):
