@@ -9,7 +9,16 @@ import trio
 from logbroker.client.asking import unless_replaced
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic, checked_name
 from logbroker.client.connection import Address, NotSentError
-from logbroker.client.errors import MISSING_TOPIC, BrokerError, LogbrokerError, check, deleted, in_use, is_transient
+from logbroker.client.errors import (
+    MISSING_TOPIC,
+    BrokerError,
+    LogbrokerError,
+    check,
+    deleted,
+    has_code,
+    in_use,
+    is_transient,
+)
 from logbroker.client.offsets import Offsets
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse
@@ -30,7 +39,7 @@ class Coordinator:
     def __init__(self, cluster: Cluster, group: str, kind: Literal["group", "transaction"] = "group") -> None:
         self.group = checked_name(group, kind)
         self.sent = self.unanswered = 0
-        """How many requests may have reached a coordinator, and how many of those got no reply."""
+        """How many requests may have had an effect, and how many got no reply."""
         self._subject = f"{kind} {group}"
         self._finding = FindCoordinatorRequest(group, key_type=int(kind == "transaction"))
         self._cluster = cluster
@@ -53,9 +62,8 @@ class Coordinator:
                 for code in codes(reply):
                     check(code, self._subject, getattr(reply, "error_message", None))
             except LogbrokerError as error:
-                if isinstance(error, NotSentError):
-                    self.sent -= 1
-                    self.unanswered -= 1
+                self.unanswered -= isinstance(error, NotSentError)
+                self.sent -= isinstance(error, NotSentError) or has_code(error, ErrorCode.CONCURRENT_TRANSACTIONS)
                 if is_transient(error) and self._address == address:
                     self._address = None
                 raise

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from logbroker.client import assignment
-from logbroker.client.cluster import Cluster, TopicPartition
+from logbroker.client import assignment, brokers
+from logbroker.client.cluster import Cluster, TopicPartition, by_topic
 from logbroker.client.coordinator import Coordinator
-from logbroker.client.errors import BrokerError, check, in_use, refusal
-from logbroker.client.offsets import find_offsets
+from logbroker.client.errors import MISSING_TOPIC, BrokerError, check, in_use, refusal
+from logbroker.client.offsets import Offsets, find_offsets
 from logbroker.client.times import Place
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.lag_calls import CountBehind
 from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeResponse
 from logbroker.wire.messages.groups import (
     DeleteGroupsRequest,
@@ -34,7 +35,7 @@ class MemberInfo(msgspec.Struct, frozen=True):
 
 
 class GroupOffset(msgspec.Struct, frozen=True):
-    """A group's place in one partition. `lag` is the offsets from there to the end; `member` is its owner's id."""
+    """A group's place in one partition. `lag` is the records from there to the end; `member` is its owner's id."""
 
     topic: str
     partition: int
@@ -83,10 +84,27 @@ async def describe(cluster: Cluster, name: str) -> GroupInfo:
     topics = await cluster.retry(lambda: cluster.refresh(sorted({each.topic for each in partitions})))
     led = {TopicPartition(t.name or "", p.partition_index) for t in topics for p in t.partitions if p.leader_id >= 0}
     readable = [each for each in partitions if each in led]
-    starts, ends = await find_offsets(cluster, readable, "earliest"), await find_offsets(cluster, readable, "latest")
+    starts = await find_offsets(cluster, readable, "earliest")
+    ends = await find_offsets(cluster, readable, "latest", uncommitted=True)
     lags = {each: max(0, end - max(committed.get(each, 0), starts[each])) for each, end in ends.items()}
+    counted = await _count_behind(cluster, {each: ends[each] - lag for each, lag in lags.items() if lag})
+    lags |= {each: min(count, lags[each]) for each, count in counted.items()}  # More may have arrived since.
     offsets = [GroupOffset(*p, committed.get(p), ends.get(p), lags.get(p), owners.get(p)) for p in partitions]
     return msgspec.structs.replace(group, offsets=offsets)
+
+
+async def _count_behind(cluster: Cluster, offsets: Offsets) -> Offsets:
+    """Without markers and uncommitted records. Empty from Kafka, which cannot tell."""
+    counts: Offsets = {}
+    for topic, places in by_topic((each, (each.partition, offset)) for each, offset in offsets.items()):
+        try:
+            found = await brokers.ask(cluster, CountBehind(cluster.topic(topic).topic_id, dict(places)))
+        except BrokerError as error:
+            if error.code not in (ErrorCode.UNSUPPORTED_VERSION, *MISSING_TOPIC):
+                raise
+        else:
+            counts |= {TopicPartition(topic, index): count for index, count in found.items()}
+    return counts
 
 
 async def reset(

@@ -180,7 +180,8 @@ async def describe(cluster: Cluster, name: str) -> TopicInfo:
     await cluster.partitions([name])
     layout = cluster.topic(name).partitions
     led = [TopicPartition(name, each.partition_index) for each in layout if each.leader_id >= 0]
-    starts, ends = await find_offsets(cluster, led, "earliest"), await find_offsets(cluster, led, "latest")
+    starts = await find_offsets(cluster, led, "earliest")
+    ends = await find_offsets(cluster, led, "latest", uncommitted=True)
     partitions = []
     for each in layout:
         key, leader = TopicPartition(name, each.partition_index), each.leader_id if each.leader_id >= 0 else None

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from logbroker.partition import aborts, cleaning, retention
 from logbroker.partition.checkpoint import Checkpoint, write_checkpoint
 from logbroker.partition.cleaning import Cleaning, Edition
+from logbroker.partition.counting import Stock, as_aborts
 from logbroker.partition.draft import Draft
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.reading import ColdReader, Era, HotReader, Tail
@@ -173,6 +174,14 @@ class Log:
 
     def segments(self) -> list[SegmentView]:
         return [segment.view() for segment in self._segments]
+
+    def stock(self, offset: int, with_open: bool) -> Stock | None:
+        """For counting from `offset` on, with or without open transactions. None if each offset there is a record."""
+        ongoing = () if with_open else as_aborts(self.transactions.open)
+        if not (ongoing or any(segment.end.vacant for segment in self._segments[self._segment_number(offset) :])):
+            return None
+        compacted_offset = self.cleaning.compacted_offset
+        return Stock(self._files, self.folder, self.segments(), self.transactions.aborts, ongoing, compacted_offset)
 
     async def flush(self) -> None:
         """Returns once all that was written before the call is synced. Raises OSError if it never will be."""

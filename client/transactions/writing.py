@@ -7,6 +7,7 @@ from logbroker.client.connection import Address
 from logbroker.client.errors import LogbrokerError
 from logbroker.client.outbox import Identity, Outbox
 from logbroker.client.sender import METADATA_MAX_AGE_S, Sender
+from logbroker.client.tally import not_stored
 from logbroker.client.transactions.session import Session
 from logbroker.wire.batch import TRANSACTIONAL
 from logbroker.wire.compression import Codec
@@ -77,5 +78,5 @@ class TransactionSender(Sender):
         self.doom = self.doom or LogbrokerError(f"the leader of {outbox.partition} has lost track of this producer")
 
     def _fail(self, outbox: Outbox, cause: LogbrokerError) -> None:
-        self.doom = self.doom or cause
+        self.doom = self.doom or not_stored(cause, outbox.in_doubt)
         super()._fail(outbox, cause)

@@ -50,13 +50,16 @@ START = Setting(
     names.START, Kind.STRING, "latest", choices=("earliest", "latest"),
     meaning="Where a topic is started when it joins the queue. `lb queue create` sets `earliest`.",
 )  # fmt: skip
+ISOLATION = Setting(
+    "share.isolation.level", Kind.STRING, "read_committed", choices=("read_committed",),
+    meaning="A record in a transaction becomes a job only once that is committed. There is no other level.",
+)  # fmt: skip
 
 _WITHOUT_EFFECT = (
     Setting("errors.deadletterqueue.copy.record.enable", Kind.BOOLEAN, "true"),
     Setting("share.assignment.interval.ms", Kind.INT, "0", least=0),
     Setting("share.assignor.offload.enable", Kind.BOOLEAN, "false"),
     Setting("share.heartbeat.interval.ms", Kind.INT, "1000", least=1),
-    Setting("share.isolation.level", Kind.STRING, "read_uncommitted", choices=("read_committed", "read_uncommitted")),
     Setting("share.partition.max.record.locks", Kind.INT, "50000", least=1),
     Setting("share.renew.acknowledge.enable", Kind.BOOLEAN, "true"),
     Setting("share.session.timeout.ms", Kind.INT, "45000", least=1),
@@ -66,6 +69,6 @@ QUEUE_SETTINGS = {
     setting.name: setting
     for setting in (
         ATTEMPTS, VISIBILITY_MS, RETRY_AFTER_MS, MAX_RETRY_AFTER_MS, DEAD_LETTER, MATCH, COMBINE_MS, RATE,
-        HEAVY_FAN_OUT, MAX_WAITING, START, *_WITHOUT_EFFECT,
+        HEAVY_FAN_OUT, MAX_WAITING, START, ISOLATION, *_WITHOUT_EFFECT,
     )
 }  # fmt: skip

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from logbroker.wire.own import OwnCall
+from logbroker.wire.schema import Uuid
 
 LagState: TypeAlias = Literal["idle", "keeping-up", "draining", "falling-behind", "stalled"]
 
@@ -31,6 +32,14 @@ class Lag(msgspec.Struct, frozen=True):
     members: int
     unavailable: list[int]
     """Partitions that the figures leave out, because no broker could speak for them."""
+
+
+class CountBehind(OwnCall[dict[int, int]]):
+    """The committed records from an offset on, by partition. One that no broker can speak for is left out."""
+
+    name = "lag.count"
+    topic_id: Uuid
+    offsets: dict[int, int]
 
 
 class MeasureLag(OwnCall[list[Lag]]):

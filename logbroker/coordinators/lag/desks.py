@@ -18,7 +18,6 @@ from logbroker.coordinators.queues.runs import State
 from logbroker.coordinators.queues.service import Queues
 from logbroker.coordinators.queues.source import Source
 from logbroker.metadata.cluster import Cluster
-from logbroker.partition.counting import records_between
 from logbroker.replication.replicas import Replicas
 from logbroker.wire.errors import KafkaError
 
@@ -65,9 +64,10 @@ class Desks:
         jobs, leader, logs = await source.loaded(), source.leader, self._logs
         source.notice_trim()
         recent, span_s = await logs.inflow(leader)
-        arrived = records_between(recent, leader.high_watermark)
         if jobs.policy.match:
             arrived = await self._newcomers.count(source, jobs.policy, recent, leader.high_watermark, deadline_s)
+        else:
+            arrived = await self._newcomers.count_all(source, recent, leader.high_watermark)
         load = await self._queues.census.load(source, None, self._wall_clock(), deadline_s)
         out = motion(jobs.trail, self._wall_clock())
         standing = Standing(load.waiting + load.running, 0, 0, arrived / span_s, out, jobs.lost, jobs.is_overtaken)
@@ -79,10 +79,11 @@ class Desks:
     async def _oldest(self, source: Source, jobs: Jobs) -> tuple[int, int] | None:
         """Since when the job that has waited longest has waited, and its offset."""
         leader, now_ms = source.leader, self._wall_clock()
+        unread = await self._logs.stretch(leader, jobs.next_offset)
         heads = [run for state in (State.FRESH, State.TIMED) if (run := jobs.runs.head(state))]
         waiting = [(run.time_ms, run.first) for run in heads if run.state == State.FRESH or run.time_ms <= now_ms]
-        if not jobs.runs.counts[State.FRESH]:
-            waiting.append((0, jobs.next_offset))
+        if unread.records and not jobs.runs.counts[State.FRESH]:
+            waiting.append((0, unread.first_offset))
         # A job with no time of its own is unread, or was freed to be taken again at once.
         untimed = [at for time_ms, at in waiting if not time_ms and at < leader.high_watermark]
         held = [at for at in untimed if at >= leader.log_start_offset]

@@ -13,11 +13,12 @@ from logbroker.coordinators.lag.turns import in_turns
 from logbroker.coordinators.queues.chunks import Chunks
 from logbroker.metadata.cluster import Cluster
 from logbroker.partition import arrivals
-from logbroker.partition.counting import records_between
+from logbroker.partition.counting import Stretch, offsets_between
 from logbroker.partition.reading import HotReader
 from logbroker.partition.segment import INDEX_EVERY_MS
 from logbroker.replication.leader import Leader
 from logbroker.replication.replicas import Replicas
+from logbroker.replication.stocktaking import stretches
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.schema import Uuid
 
@@ -46,20 +47,25 @@ class Logs:
         for topic_id, offsets in call.entries:
             for index, offset in offsets.items():
                 wanted.setdefault((topic_id, index), set()).add(offset)
-        found: dict[tuple[Uuid, int], tuple[Leader, dict[int, Behind]]] = {}
+        found: dict[tuple[Uuid, int], tuple[Leader, dict[int, Behind], dict[int, int]]] = {}
         async for (topic_id, index), distinct in in_turns(wanted.items()):
             with suppress(KafkaError):
                 leader = self._replicas.leader(self._cluster.topic_by_id(topic_id), index)
-                found[topic_id, index] = leader, await self._behind(topic_id, leader, distinct)
+                found[topic_id, index] = leader, *await self._behind(topic_id, leader, distinct)
         answers, deadline_s = [], trio.current_time() + READ_FOR_S
         async for topic_id, offsets in in_turns(call.entries):
             answer = {i: found[topic_id, i][1][offset] for i, offset in offsets.items() if (topic_id, i) in found}
             if waiting := [index for index in answer if answer[index].depth]:
                 index = max(waiting, key=lambda index: answer[index].age_s)
-                leader, offset = found[topic_id, index][0], max(offsets[index], answer[index].log_start_offset)
+                leader, _, oldest = found[topic_id, index]
+                offset = oldest[offsets[index]]
                 answer[index].event_age_s = await self.event_age_s(topic_id, leader, offset, deadline_s)
             answers.append(answer)
         return answers
+
+    async def stretch(self, leader: Leader, first: int) -> Stretch:
+        """The records from an offset to the high watermark. Raises KafkaError."""
+        return await self._chunks.stretch(leader, max(first, leader.log_start_offset), leader.high_watermark)
 
     async def inflow(self, leader: Leader) -> tuple[int, float]:
         """The offset from which records count as recent, and over how many seconds. Raises KafkaError."""
@@ -102,17 +108,24 @@ class Logs:
     def age_s(self, time_ms: int) -> float:
         return max(0, self._wall_clock() - time_ms) / 1000
 
-    async def _behind(self, topic_id: Uuid, leader: Leader, offsets: set[int]) -> dict[int, Behind]:
+    async def _behind(
+        self, topic_id: Uuid, leader: Leader, offsets: set[int]
+    ) -> tuple[dict[int, Behind], dict[int, int]]:
+        """For each offset, its figures, and where its oldest record is."""
         leader.check_caught_up()
         recent, span_s = await self.inflow(leader)
         start, end = leader.log_start_offset, leader.high_watermark
-        in_per_s = records_between(recent, end) / span_s
-        times = await self.arrivals_ms(topic_id, leader, {at for each in offsets if (at := max(each, start)) < end})
-        ages = {offset: self.age_s(arrival_ms) for offset, arrival_ms in times.items()}
-        return {
-            offset: Behind(start, records_between(max(offset, start), end), in_per_s, ages.get(max(offset, start), 0))
-            for offset in offsets
-        }
+        firsts = {offset: max(offset, start) for offset in offsets}
+        ahead = await stretches(self._replicas.storage, leader, {recent, *firsts.values()}, end)
+        oldest = {offset: ahead[first].first_offset for offset, first in firsts.items()}
+        times = await self.arrivals_ms(topic_id, leader, {at for at in oldest.values() if at < end})
+        behind = {}
+        for offset, first in firsts.items():
+            age_s = self.age_s(times[oldest[offset]]) if oldest[offset] < end else 0
+            span = offsets_between(sample := min(first, recent), end)
+            density = ahead[sample].records / span if span and ahead[sample].records else 1
+            behind[offset] = Behind(start, ahead[first].records, ahead[recent].records / span_s, age_s, 0, density)
+        return behind, oldest
 
 
 def _remember(times: dict[_Spot, int], spot: _Spot, time_ms: int) -> None:

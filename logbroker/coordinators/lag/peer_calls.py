@@ -52,6 +52,8 @@ class Behind(msgspec.Struct, array_like=True, gc=False):
     in_per_s: float
     age_s: float = 0
     event_age_s: float | None = 0
+    density: float = 1
+    """Records for each offset. A coordinator sees a group's pace only in offsets."""
 
 
 class LookBehind(OwnCall[list[dict[int, Behind]]]):

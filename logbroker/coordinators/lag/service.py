@@ -29,7 +29,7 @@ from logbroker.metadata.model import GROUPS_TOPIC, NOBODY, QUEUES_TOPIC, Topic
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
 from logbroker.wire.errors import ErrorCode, KafkaError
-from logbroker.wire.lag_calls import Lag, MeasureLag
+from logbroker.wire.lag_calls import CountBehind, Lag, MeasureLag
 from logbroker.wire.schema import Uuid
 
 _COORDINATOR_PATIENCE_S = 3
@@ -56,6 +56,7 @@ class LagService:
         readers, logs = GroupReaders(cluster, replicas, groups.runtime, wall_clock), Logs(cluster, replicas, wall_clock)
         switchboard.answers |= {
             MeasureLag: self._measure,
+            CountBehind: self._count_behind,
             FindReaders: readers.find,
             NoteTrims: readers.note_trims,
             LookBehind: logs.look_behind,
@@ -88,6 +89,10 @@ class LagService:
                 raise KafkaError(outcome.code, outcome.message)
             return outcome
 
+    async def _count_behind(self, call: CountBehind) -> dict[int, int]:
+        (found,) = await self._look_behind([(self._cluster.topic_by_id(call.topic_id).id, call.offsets)])
+        return {index: behind.depth for index, behind in found.items()}
+
     async def _queue_rows(self, name: str | None) -> list[Lag]:
         cluster = self._cluster
         if not (queues := [queue for queue in cluster.queues.values() if name in (None, queue.name)]):
@@ -110,7 +115,9 @@ class LagService:
         if name is not None and not readers:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND, f"there is no group or queue {name[:300]!r}")
         readings = [(reader, *each) for reader in readers for each in reader.topics.items()]
-        behind = await self._look_behind([(topic_id, positions) for _, topic_id, positions in readings])
+        behind = await self._look_behind(
+            [(topic_id, {i: at.offset for i, at in each.items()}) for _, topic_id, each in readings]
+        )
         rows = []
         async for (reader, topic_id, positions), found in in_turns(zip(readings, behind, strict=True)):
             if topic := self._cluster.topics_by_id.get(topic_id):
@@ -124,9 +131,8 @@ class LagService:
         if untold := newly_lost(position.offset, position.lost_before, behind.log_start_offset):
             self._losses.note(partition, behind.log_start_offset)  # Its leader may have died before it could tell.
         lost, is_overtaken = position.lost + untold, 0 <= position.offset < behind.log_start_offset
-        return Standing(
-            behind.depth, behind.age_s, behind.event_age_s, behind.in_per_s, position.out, lost, is_overtaken
-        )
+        out = position.out._replace(per_s=position.out.per_s * behind.density)
+        return Standing(behind.depth, behind.age_s, behind.event_age_s, behind.in_per_s, out, lost, is_overtaken)
 
     async def _readers(self, name: str | None) -> list[Reader]:
         """All or an error: of a coordinator that does not answer, not even the names of its groups are known."""
@@ -151,14 +157,14 @@ class LagService:
             await trio.sleep(_ASK_AGAIN_S)
         return []
 
-    async def _look_behind(self, readings: list[tuple[Uuid, dict[int, Position]]]) -> list[dict[int, Behind]]:
+    async def _look_behind(self, readings: list[tuple[Uuid, dict[int, int]]]) -> list[dict[int, Behind]]:
         topics = self._cluster.topics_by_id
         leaders = {each: self._leaders(topics[each]) for each in {each for each, _ in readings} if each in topics}
         shares: dict[int, dict[int, dict[int, int]]] = {}
-        for number, (topic_id, positions) in enumerate(readings):
+        for number, (topic_id, offsets) in enumerate(readings):
             for index, node in enumerate(leaders.get(topic_id, ())):
-                if node != NOBODY and index in positions:
-                    shares.setdefault(node, {}).setdefault(number, {})[index] = positions[index].offset
+                if node != NOBODY and index in offsets:
+                    shares.setdefault(node, {}).setdefault(number, {})[index] = offsets[index]
         calls = {node: LookBehind([(readings[n][0], at) for n, at in share.items()]) for node, share in shares.items()}
         behind: list[dict[int, Behind]] = [{} for _ in readings]
         for node, answer in (await self._switchboard.ask_each(calls)).items():

@@ -9,7 +9,6 @@ from logbroker.coordinators.queues.chunks import READ_AHEAD_BYTES, Chunk, Chunks
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import State
 from logbroker.coordinators.queues.source import Source
-from logbroker.partition.counting import records_between
 from logbroker.wire.queue_calls import PartitionLoad, Place
 
 _BLOCK_OFFSETS = 4096
@@ -59,18 +58,18 @@ class Census:
         """The records between two offsets that are jobs for the queue. Raises KafkaError."""
         first, stop = max(first, source.leader.log_start_offset), min(stop, source.leader.high_watermark)
         if not policy.match or first >= stop:
-            return records_between(first, stop)
+            return await self.count_all(source, first, stop)
         pattern, blocks = self._blocks.get(source, ("", {}))
         blocks = {start: count for start, count in blocks.items() if start >= first and pattern == policy.match}
         self._blocks[source] = policy.match, blocks
-        total, chunk = 0, Chunk(0, 0)
+        total, chunk, stable_offset = 0, Chunk(0, 0), source.leader.stable_offset
         while first < stop:
             start, end = first, min(stop, first - first % _BLOCK_OFFSETS + _BLOCK_OFFSETS)
             is_whole, count = end - start == _BLOCK_OFFSETS, 0
             if is_whole and start in blocks:
                 count = blocks[start]
             elif trio.current_time() > deadline_s:
-                count = records_between(start, end)
+                return total + await self._count_late(source, blocks, start, stop)
             else:
                 while first < end:
                     if not chunk.first <= first < chunk.stop:
@@ -78,7 +77,19 @@ class Census:
                     count += len(sorting.matching(chunk.between(first, end - 1), policy))
                     first = chunk.stop
                     await trio.lowlevel.checkpoint()
-                if is_whole:
+                if is_whole and end <= stable_offset:
                     blocks[start] = count
             total, first = total + count, end
         return total
+
+    async def count_all(self, source: Source, first: int, stop: int) -> int:
+        """Whatever their keys. Raises KafkaError."""
+        return (await self._chunks.stretch(source.leader, first, stop)).records
+
+    async def _count_late(self, source: Source, blocks: dict[int, int], first: int, stop: int) -> int:
+        """Each stretch between the blocks that are known counts in full."""
+        total = 0
+        for start in sorted(start for start in blocks if first <= start <= stop - _BLOCK_OFFSETS):
+            total += blocks[start] + (await self.count_all(source, first, start) if first < start else 0)
+            first = start + _BLOCK_OFFSETS
+        return total + await self.count_all(source, first, stop)

@@ -12,10 +12,15 @@ from functools import partial
 from operator import itemgetter
 
 from logbroker.coordinators.queues.runs import Run
+from logbroker.partition.aborts import Abort, Aborts
+from logbroker.partition.counting import Stretch, Unseen, as_aborts
+from logbroker.partition.scanning import Damage
 from logbroker.partition.storage import Storage
 from logbroker.replication.leader import Leader
+from logbroker.replication.stocktaking import stretches
 from logbroker.wire import batch as batches
 from logbroker.wire.compression import OutputTooLarge
+from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.jobs import COUNT
 from logbroker.wire.schema import Headers, NewRecord, StoredRecord
 
@@ -32,7 +37,7 @@ _offset = itemgetter(0)
 
 @dataclass(eq=False)
 class Chunk:
-    """All the records from `first` to just before `stop`. Offsets may have gaps."""
+    """All the records from `first` to just before `stop`. Markers and uncommitted records leave gaps."""
 
     first: int
     stop: int
@@ -104,25 +109,45 @@ class Chunks:
         return None
 
     async def read(self, leader: Leader, offset: int, max_bytes: int, keep: bool = True) -> Chunk:
-        """The chunk that holds a committed offset. Raises KafkaError."""
+        """The chunk that holds an offset. One to `keep` ends by the stable offset. Raises KafkaError."""
         if chunk := self.at_hand(leader, offset):
             return chunk
+        if keep and offset >= leader.stable_offset:
+            raise KafkaError(ErrorCode.OFFSET_NOT_AVAILABLE)
+        # Taken with no wait before the read is planned, so that they tell the fate of every batch in it.
+        stop = leader.stable_offset if keep else leader.high_watermark
+        aborts, ongoing = leader.log.transactions.aborts, as_aborts(leader.log.transactions.open)
         data, arrivals = await leader.read_timed(offset, max_bytes)
-        stored = list(batches.split_batches(data))
+        stored = [each for each in batches.split_batches(data) if each[0].base_offset < stop]
+        if any(header.attributes & batches.TRANSACTIONAL for header, _ in stored):
+            ongoing += await self._aborts_within(leader, aborts, offset, stored[-1][0].next_offset)
+        unseen = Unseen(ongoing)
         chunk = None
         if len(data) <= _INLINE_BYTES:
             with suppress(OutputTooLarge):
-                chunk = _decode(offset, stored, _INLINE_BYTES, whole_first=False)
+                chunk = _decode(offset, stored, unseen, _INLINE_BYTES, whole_first=False)
         chunk = chunk or await self._storage.decompress(
-            partial(_decode, offset, stored, 8 * max_bytes, whole_first=True)
+            partial(_decode, offset, stored, unseen, 8 * max_bytes, whole_first=True)
         )
         chunk.arrivals = arrivals
         if keep and not leader.closed:
             self._keep(leader, chunk := _cut_to_fit(chunk, offset))
         return chunk
 
+    async def stretch(self, leader: Leader, first: int, stop: int) -> Stretch:
+        """How many records the chunks between two offsets would hold, without reading them. Raises KafkaError."""
+        return (await stretches(self._storage, leader, [first], stop))[first]
+
     def forget(self, leader: Leader) -> None:
         self._memory_bytes -= sum(map(_memory, self._by_log.pop(leader, [])))
+
+    async def _aborts_within(self, leader: Leader, aborts: Aborts, offset: int, stop: int) -> list[Abort]:
+        find = partial((aborts := aborts.since(offset)).within, self._storage.disk, leader.log.folder, offset, stop)
+        try:
+            return await self._storage.read(find) if aborts.shelves else find()
+        except (OSError, Damage) as error:
+            leader.check_in_range(offset)
+            raise leader.report_read_error(error) from error
 
     def _keep(self, leader: Leader, chunk: Chunk) -> None:
         self._memory_bytes += _memory(chunk)
@@ -157,13 +182,17 @@ def _cut_to_fit(chunk: Chunk, offset: int) -> Chunk:
 
 
 def _decode(
-    offset: int, stored: Iterable[tuple[batches.BatchHeader, memoryview]], max_bytes: int, whole_first: bool
+    offset: int,
+    stored: Iterable[tuple[batches.BatchHeader, memoryview]],
+    unseen: Unseen,
+    max_bytes: int,
+    whole_first: bool,
 ) -> Chunk:
     """Stops once it has `max_bytes`. Without `whole_first`, a batch that decompresses to more raises OutputTooLarge."""
     chunk = Chunk(offset, offset)
     for header, batch in stored:
         chunk.first, chunk.stop = min(chunk.first, header.base_offset), header.next_offset
-        if not header.attributes & batches.CONTROL:
+        if header not in unseen:
             records, size_bytes = batches.read_sized_records(header, batch, None if whole_first else max_bytes)
             chunk.records += records
             chunk.size_bytes += size_bytes

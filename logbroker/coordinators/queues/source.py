@@ -16,7 +16,7 @@ from logbroker.coordinators.queues.peer_calls import Entry
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import Run, State
 from logbroker.metadata.model import Queue, Topic
-from logbroker.partition.counting import records_between
+from logbroker.partition.counting import offsets_between
 from logbroker.replication.leader import Leader
 from logbroker.wire.errors import ErrorCode, KafkaError
 
@@ -232,7 +232,7 @@ class Source:
                 self._pass_over_trimmed(jobs, start)
 
     def _pass_over_trimmed(self, jobs: Jobs, start: int) -> None:
-        count = jobs.forget(0, start - 1) + records_between(jobs.next_offset, start)
+        count = jobs.forget(0, start - 1) + offsets_between(jobs.next_offset, start)
         jobs.next_offset, jobs.lost = max(jobs.next_offset, start), jobs.lost + count
         jobs.is_overtaken |= count > 0
         if count and trio.current_time() - self._warned_of_trim_s > _WARN_EVERY_S:
@@ -243,7 +243,7 @@ class Source:
         self._on_change()
 
     def _has_unread(self, jobs: Jobs) -> bool:
-        return jobs.next_offset < self.leader.high_watermark and not jobs.is_full
+        return jobs.next_offset < self.leader.stable_offset and not jobs.is_full
 
     def _announce(self) -> None:
         self._news.unpark_all()

@@ -10,7 +10,7 @@ from logbroker.coordinators.queues.census import Census
 from logbroker.coordinators.queues.desk import Desk
 from logbroker.coordinators.queues.runs import State
 from logbroker.metadata.model import Topic
-from logbroker.partition.counting import records_between
+from logbroker.partition.counting import offsets_between
 from logbroker.replication.leader import Leader
 from logbroker.wire.errors import KafkaError
 
@@ -23,7 +23,7 @@ class Unsettled(NamedTuple):
     scattered: int
     """How many lie from `first_offset` up to `next_offset`."""
     unread: int
-    """How many lie from there on."""
+    """How many lie from there on, if every offset holds a record."""
 
 
 class Counter:
@@ -48,7 +48,8 @@ class Counter:
                 if (jobs := source.current()).policy.match:
                     first, stop = max(jobs.next_offset, leader.log_start_offset), leader.high_watermark
                     matched = await self._census.count(source, jobs.policy, first, stop, deadline_s)
-                    self._unmatched[leader] = first, max(0, records_between(first, stop) - matched)
+                    unmatched = await self._census.count_all(source, first, stop) - matched
+                    self._unmatched[leader] = first, max(0, unmatched)
 
     def count(self, topic: Topic, leader: Leader, with_running: bool) -> Unsettled | None:
         """None while the queue's state in that partition is not loaded."""
@@ -63,5 +64,5 @@ class Counter:
         next_offset = max(jobs.next_offset, start)
         counted_from, unmatched = self._unmatched.get(leader, (0, 0))
         unmatched = max(0, unmatched - abs(next_offset - counted_from))
-        unread = max(0, records_between(next_offset, leader.log_end_offset) - unmatched)
+        unread = max(0, offsets_between(next_offset, leader.log_end_offset) - unmatched)
         return Unsettled(max(jobs.start_offset, start), next_offset, scattered, unread)

@@ -210,7 +210,7 @@ def test_a_groups_settings(both, group):
     name = both.name("later")
     for key, value, default in [
         (calls.ATTEMPTS, "3", "5"),
-        ("share.isolation.level", "read_committed", "read_uncommitted"),
+        ("share.renew.acknowledge.enable", "false", "true"),
     ]:
         assert amend(both, GROUP_RESOURCE, name, (key, SET, value), validate_only=True) == E.NONE
         await_value(both, name, key, default, DEFAULT)
@@ -228,6 +228,7 @@ def test_a_groups_settings(both, group):
     for key, value, codes in [
         ("consumer.session.timeout.ms", "50000", (E.NONE, E.INVALID_CONFIG)),
         (calls.START, "by_duration:PT1H", (E.NONE, E.INVALID_CONFIG)),
+        ("share.isolation.level", "read_uncommitted", (E.NONE, E.INVALID_CONFIG)),
         (calls.ATTEMPTS, "1", (E.INVALID_CONFIG, E.NONE)),
         (calls.RATE, "5", (E.INVALID_CONFIG, E.NONE)),
     ]:

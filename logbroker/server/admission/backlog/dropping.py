@@ -7,7 +7,8 @@ from functools import partial
 import trio
 
 from logbroker.partition import sizes
-from logbroker.partition.counting import records_between
+from logbroker.partition.counting import offsets_between
+from logbroker.partition.scanning import Damage
 from logbroker.replication.leader import Leader
 from logbroker.server.admission.backlog.figures import Amount, Share, Tally, apportion
 from logbroker.server.admission.backlog.meter import Extent, Meter, Surroundings
@@ -55,7 +56,7 @@ class Dropper:
             async def cut(leader: Leader, keep: Amount) -> None:
                 try:
                     outcomes.append(await self._cut(leader, measure.extents[leader], backlog[leader], keep))
-                except (KafkaError, OSError) as error:
+                except (KafkaError, OSError, Damage) as error:
                     logger.debug("cannot yet drop records of %s: %s", self.limit.title, error)
                     outcomes.append(False)
 
@@ -101,13 +102,21 @@ class Dropper:
 
     async def _cut(self, leader: Leader, extent: Extent, backlog: Amount, keep: Amount) -> bool:
         """Returns False if it stopped short, at records that are not yet committed."""
+        storage, stock = self._around.replicas.storage, extent.stock
+
+        async def records_from(offset: int) -> int:
+            if stock:
+                return await storage.read(partial(stock.records_from, offset))
+            return offsets_between(offset, extent.end_offset)
+
         wanted = extent.end_offset - keep.records if keep.records < backlog.records else 0
+        if stock and keep.records < backlog.records:
+            wanted = await storage.read(partial(stock.offset_keeping, keep.records, extent.start_offset))
         if keep.bytes < backlog.bytes:
-            storage = self._around.replicas.storage
             find = partial(sizes.offset_keeping, storage.files, extent.segments, keep.bytes)
             wanted = max(wanted, await storage.read(find))
         offset = min(wanted, leader.high_watermark)
-        unprocessed = backlog.records - records_between(offset, extent.end_offset)
-        if unprocessed > 0 and offset > leader.log.doomed_before and not leader.closed:
-            await leader.trim(offset, min(unprocessed, records_between(leader.log.doomed_before, offset)))
+        kept, present = await records_from(offset), await records_from(leader.log.doomed_before)
+        if (unprocessed := backlog.records - kept) > 0 and offset > leader.log.doomed_before and not leader.closed:
+            await leader.trim(offset, min(unprocessed, max(0, present - kept)))
         return offset == wanted

@@ -13,7 +13,8 @@ from logbroker.coordinators.queues.unsettled import Counter, Unsettled
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import NOBODY, Topic
 from logbroker.partition import sizes
-from logbroker.partition.counting import records_between
+from logbroker.partition.counting import Stock, Stretch, offsets_between
+from logbroker.partition.scanning import Damage
 from logbroker.partition.segment import SegmentView
 from logbroker.replication.leader import Leader
 from logbroker.replication.replicas import Replicas
@@ -45,6 +46,8 @@ class Extent(NamedTuple):
     end_offset: int
     segments: list[SegmentView]
     """Only if bytes are limited."""
+    stock: Stock | None
+    """None if every offset holds a record. Those of open transactions count, or one could pass any limit."""
 
 
 @dataclass
@@ -57,6 +60,8 @@ class Measure:
     backlog: dict[str, dict[Leader, Amount]] = field(default_factory=dict)
     totals: dict[str, Amount] = field(default_factory=dict)
     whole: Amount = NOTHING
+    stretches: dict[tuple[Leader, int], Stretch] = field(default_factory=dict)
+    """From an offset to the end, in the partitions that have a `stock`."""
     per_s: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
@@ -137,16 +142,31 @@ class Meter:
         if not left or not (named or self._groups.is_complete):
             left[WHOLE_LOG] = whole
 
+        await self._take_stock(measure, [whole, *left.values()])
         await self._find_places(measure, [whole, *left.values()])
         for reader, by_leader in left.items():
-            backlog = {each: self._amount(each, extents[each], unsettled) for each, unsettled in by_leader.items()}
+            backlog = {each: self._amount(measure, each, unsettled) for each, unsettled in by_leader.items()}
             measure.backlog[reader], measure.totals[reader] = backlog, total(backlog.values())
-        measure.whole = total(self._amount(each, extents[each], whole[each]) for each in extents)
+        measure.whole = total(self._amount(measure, each, whole[each]) for each in extents)
         return measure
 
     def _extent(self, leader: Leader, topic: Topic) -> Extent:
         segments = leader.log.segments() if self.limit.most.bytes < UNLIMITED else []
-        return Extent(topic, leader.log_start_offset, leader.log_end_offset, segments)
+        stock = leader.log.stock(leader.log_start_offset, with_open=True)
+        return Extent(topic, leader.log_start_offset, leader.log_end_offset, segments, stock)
+
+    async def _take_stock(self, measure: Measure, readers: list[dict[Leader, Unsettled]]) -> None:
+        for leader, extent in measure.extents.items():
+            if extent.stock:
+                count = partial(
+                    extent.stock.stretches, {each[leader].next_offset for each in readers}, extent.end_offset
+                )
+                try:
+                    found = await self._around.replicas.storage.read(count)
+                except (OSError, Damage):
+                    measure.certain = False
+                else:
+                    measure.stretches |= {(leader, offset): stretch for offset, stretch in found.items()}
 
     async def _find_places(self, measure: Measure, readers: list[dict[Leader, Unsettled]]) -> None:
         if self.limit.most.bytes == UNLIMITED:
@@ -155,7 +175,11 @@ class Meter:
             (leader, offset)
             for by_leader in readers
             for leader, unsettled in by_leader.items()
-            for offset in (unsettled.first_offset, unsettled.next_offset)
+            for offset in (
+                unsettled.first_offset,
+                unsettled.next_offset,
+                _unread(measure, leader, unsettled).first_offset,
+            )
             if offset < measure.extents[leader].end_offset
         ]
         places = self._places = {each: self._places[each] for each in wanted if each in self._places}
@@ -167,17 +191,23 @@ class Meter:
                     places[leader, offset] = await storage.read(find)
                 measure.certain &= (leader, offset) in places
 
-    def _amount(self, leader: Leader, extent: Extent, unsettled: Unsettled) -> Amount:
+    def _amount(self, measure: Measure, leader: Leader, unsettled: Unsettled) -> Amount:
+        extent, unread = measure.extents[leader], _unread(measure, leader, unsettled)
+
         def bytes_from(offset: int) -> int:
             if offset >= extent.end_offset:
                 return 0
             return sizes.bytes_after(extent.segments, self._places.get((leader, offset), sizes.Place(0, 0)))
 
-        size = bytes_from(unsettled.next_offset)
+        size = bytes_from(unread.first_offset)  # No reader need ever commit past the markers before that.
         if unsettled.scattered:  # These count at the mean size of the stretch that they lie in.
             stretch = max(unsettled.scattered, unsettled.next_offset - unsettled.first_offset)
-            size += (bytes_from(unsettled.first_offset) - size) * unsettled.scattered // stretch
-        return Amount(unsettled.scattered + unsettled.unread, size)
+            size += (
+                (bytes_from(unsettled.first_offset) - bytes_from(unsettled.next_offset))
+                * unsettled.scattered
+                // stretch
+            )
+        return Amount(unsettled.scattered + unread.records, size)
 
     def _note_rates(self, measure: Measure) -> None:
         samples, now_s = self._samples, measure.began_s
@@ -194,7 +224,14 @@ class Meter:
             samples.append(measure)
 
 
+def _unread(measure: Measure, leader: Leader, unsettled: Unsettled) -> Stretch:
+    if (found := measure.stretches.get((leader, unsettled.next_offset))) is None:
+        return Stretch(unsettled.unread, unsettled.next_offset)
+    empty = offsets_between(unsettled.next_offset, measure.extents[leader].end_offset) - found.records
+    return Stretch(max(0, unsettled.unread - empty), found.first_offset)
+
+
 def _from(offset: int, extent: Extent) -> Unsettled:
     """The backlog of a reader that has processed all before `offset`."""
     offset = min(max(offset, extent.start_offset), extent.end_offset)
-    return Unsettled(offset, offset, 0, records_between(offset, extent.end_offset))
+    return Unsettled(offset, offset, 0, offsets_between(offset, extent.end_offset))
