@@ -31,6 +31,14 @@ def has_async_parts(name):
     return any(is_async(*each) for each in members(thing).items()) if inspect.isclass(thing) else is_async(name, thing)
 
 
+def parameters(function):
+    """Where the async call takes a consumer, its twin takes the consumer's twin."""
+    return [
+        each.replace(annotation=logbroker.Consumer | None) if each.annotation == "Consumer | None" else each
+        for each in inspect.signature(function).parameters.values()
+    ]
+
+
 def test_whatever_is_async_has_a_blocking_twin():
     assert sorted(filter(has_async_parts, logbroker.__all__)) == sorted(blocking.__all__)
 
@@ -47,9 +55,7 @@ def test_a_twin_has_the_same_members(name):
             assert not inspect.iscoroutinefunction(made)
             assert not inspect.isasyncgenfunction(made)
             assert made.__name__ == each
-            assert list(inspect.signature(made).parameters.values()) == list(
-                inspect.signature(member).parameters.values()
-            )
+            assert parameters(made) == parameters(member)
 
 
 def test_embedded_takes_what_connect_takes():
