@@ -8,6 +8,8 @@ from logbroker.partition import aborts, segment
 from logbroker.replication.stocktaking import stretches
 from logbroker.wire.batch import TRANSACTIONAL, build_batch, read_header
 from logbroker.wire.markers import Marker
+from tests.partition.test_compaction import compact, compacted
+from tests.partition.test_transactions import read_committed
 from tests.support.disk import SimulatedDisk
 from tests.support.logs import START_MS, hosting
 
@@ -60,3 +62,15 @@ async def test_a_log_with_no_transactions_is_counted_without_reading():
         batch = build_batch([(START_MS, None, b"v", ())] * 5)
         await host.replica.append(read_header(batch), memoryview(batch), None)
         assert await stretches(None, host.replica, [2, 9], 5) == {2: (3, 2), 9: (0, 5)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_what_compaction_removes_is_not_counted(seed):
+    async with compacted(segment_bytes=600) as host:
+        await write_history(host, random.Random(seed))
+        for producer in list(host.log.transactions.open):
+            await host.replica.committed(host.replica.append_marker(Marker(producer, 0, 1000, commits=False)))
+        before = (await stretches(host.storage, host.replica, [0], end := host.replica.high_watermark))[0]
+        await compact(host)
+        after = (await stretches(host.storage, host.replica, [0], end))[0]
+        assert after.records == len(await read_committed(host)) < before.records
