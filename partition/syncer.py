@@ -8,6 +8,7 @@ import trio
 
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.writer import SyncJob
+from logbroker.wire.figures import Latencies
 
 _MAX_LEASED_SHARE = 0.75
 _SHORT_ROUND_LOGS = 4
@@ -41,6 +42,8 @@ class Syncer:
         self.written_bytes = self.unsynced_bytes = 0
         self.keeps_rounds_short = False
         """A log cannot be hurried out of a round that has begun, but each round costs a trip to a thread."""
+        self.latencies = Latencies()
+        """Of the rounds that replies wait for."""
         self._files = files
         self._express, self._awaited, self._background = self._lanes = _Lane(), _Lane(), _Lane()
         self._running: set[Syncable] = set()
@@ -121,8 +124,11 @@ class Syncer:
             for job in jobs.values():
                 job.run()
 
+        began = trio.current_time()
         with trio.CancelScope(shield=True):
             await self._files.disk.offload(run_jobs)
+        if lane is not self._background:
+            self.latencies.note(trio.current_time() - began)
         self._running.difference_update(logs)
         self.unsynced_bytes, lane.running_bytes = self.unsynced_bytes - lane.running_bytes, 0
         for log, job in jobs.items():

@@ -49,6 +49,17 @@ class PartitionCounts(msgspec.Struct):
     offline: int = 0
 
 
+class Load(msgspec.Struct):
+    pressure: int
+    loop_delay_s: float
+    request_bytes: int
+    request_budget_bytes: int
+    unread_reply_bytes: int
+    unsynced_bytes: int
+    memory_budget_bytes: int
+    throttled_s: float
+
+
 class BrokerFigures(msgspec.Struct):
     node_id: int
     speaks_for_cluster: bool
@@ -62,6 +73,7 @@ class BrokerFigures(msgspec.Struct):
     partitions: PartitionCounts
     requests: dict[str, int]
     connections: int
+    load: Load
     produce: Latencies
     sync: Latencies
     disk_bytes: int | None

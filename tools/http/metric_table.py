@@ -68,7 +68,7 @@ def _of_process(name: str, meaning: str) -> Metric:
 
 
 SECTIONS: dict[str, list[Metric]] = {
-    "Lag": [
+    "Groups and queues": [
         _of_groups("group_lag_age_seconds", "Since the oldest unprocessed record arrived", lambda g: g.age_s),
         _of_groups("group_lag_records", "Records that are not yet processed", lambda g: g.depth),
         _of_groups("group_catch_up_seconds", "Until none is left at these rates; absent if never", lambda g: g.eta_s),
@@ -124,6 +124,16 @@ SECTIONS: dict[str, list[Metric]] = {
             lambda b: b.brokers_down if b.speaks_for_cluster else None,
         ),
         _of_broker("metadata_store_reachable", "1, or 0 while etcd is away", lambda b: b.reaches_store),
+    ],
+    "Load": [
+        _of_broker("pressure_level", "0 is calm, 1 slows the heaviest producers, 2 sheds", lambda b: b.load.pressure),
+        _of_broker("event_loop_delay_seconds", "How late the event loop runs", lambda b: b.load.loop_delay_s),
+        _of_broker("throttled_seconds_total", "Waits imposed by quotas and pressure", lambda b: b.load.throttled_s),
+        _of_broker("request_memory_bytes", "Requests being read or handled", lambda b: b.load.request_bytes),
+        _of_broker("request_memory_budget_bytes", "The limit on those", lambda b: b.load.request_budget_bytes),
+        _of_broker("unread_reply_bytes", "Replies that wait for their readers", lambda b: b.load.unread_reply_bytes),
+        _of_broker("unsynced_bytes", "Written, but not yet on disk", lambda b: b.load.unsynced_bytes),
+        _of_broker("memory_budget_bytes", "What resident memory should stay in", lambda b: b.load.memory_budget_bytes),
     ],
     "The broker": [
         _metric("info", ("node", "version"), "Always 1", lambda s: [((str(s.broker.node_id), _VERSION), 1)]),

@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from logbroker.metadata import settings
@@ -11,7 +12,7 @@ from logbroker.server.admin.status import cluster_status
 from logbroker.server.admission.backlog.limits import value_of
 from logbroker.server.call import Call, Later, OwnRoute, responding
 from logbroker.wire.admin_calls import ClusterStatus
-from logbroker.wire.figures import BrokerFigures, MeasureBroker, PartitionCounts, RollCall, TopicCounts
+from logbroker.wire.figures import BrokerFigures, Load, MeasureBroker, PartitionCounts, RollCall, TopicCounts
 from logbroker.wire.own import OwnResponse, respond
 
 _ROLL_CALL_S = 1
@@ -50,6 +51,7 @@ async def _figures(call: Call) -> BrokerFigures:
         partitions=_partition_counts(call, status, speaks),
         requests={api.__name__.removesuffix("Request"): meters.requests[api.api.key] for api in apis},
         connections=meters.connections,
+        load=convert(call.traffic.figures()._asdict(), Load),
         produce=meters.produce,
         sync=storage.syncer.latencies,
         disk_bytes=disk_bytes,
