@@ -49,6 +49,7 @@ export function tail(name) {
   function state(now) {
     if (!feeds.length) return badge("quiet", "Paused");
     if (feeds[0].isStale(now)) return badge("bad", "Interrupted");
+    if (feeds[0].at === null) return badge("quiet", "Connecting");
     return isBehind ? badge("warn", "Behind the topic") : badge("good", "Following");
   }
 
