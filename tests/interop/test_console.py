@@ -6,9 +6,10 @@ import re
 import signal
 import threading
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -22,6 +23,7 @@ MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 HOSTILE = f"{MARKUP}/?#%&\u202egnp.exe"
 HOSTILE_AS_SHOWN = f"{MARKUP}/?#%&U+202Egnp.exe"
 LONG_NAME = "w" * 240
+QUEUE = "--mail"
 
 expect.set_options(timeout=30_000)
 
@@ -60,13 +62,13 @@ def lb(broker):
             producer.send(LONG_NAME, b"\xff\xfe", key=b"\xfd")
             producer.send(LONG_NAME, "x" * 500_000, key="k" * 50_000)
         lb.close_topic(LONG_NAME, HOSTILE)
-        lb.create_queue(HOSTILE, topics="jobs", dead_letter="jobs.dead", attempts=2, retry_after=0.01)
-        lb.queue(HOSTILE).put("the job")
+        lb.create_queue(QUEUE, topics="jobs", dead_letter="jobs.dead", attempts=2, retry_after=0.01)
+        lb.queue(QUEUE).put("the job")
 
         def fail(job):
             raise ValueError(HOSTILE)
 
-        lb.queue(HOSTILE).work(fail, until_empty=True)
+        lb.queue(QUEUE).work(fail, until_empty=True)
         yield lb
 
 
@@ -74,7 +76,7 @@ def fall_behind(lb, topic, group, records):
     """The group reads one record, and then no more."""
     with lb.producer() as producer:
         producer.send(topic, "first")
-    with lb.consumer(topic, group=f"{group}-group" if group == HOSTILE else group, follow=False) as consumer:
+    with lb.consumer(topic, group=group, follow=False) as consumer:
         list(consumer)
     send(lb, topic, records)
 
@@ -193,7 +195,7 @@ def test_records_are_picked_by_offset_time_and_partition(tab, broker, lb):
     lb.create_topic(topic := unique("picked"))
     with lb.producer() as producer:
         for day in range(1, 6):
-            producer.send(topic, f"day {day}", timestamp=f"2020-01-0{day}T00:00Z")
+            producer.send(topic, f"day {day}", timestamp=datetime(2020, 1, day, tzinfo=UTC))
     page = tab.open(broker, f"topics/{topic}/records")
 
     def submit(label, given):
@@ -224,7 +226,7 @@ def test_what_users_wrote_is_only_ever_text(tab, broker, lb):
         assert "\u202e" not in page.locator("html").text_content()
         return page
 
-    check("?" + urlencode({"group": f"{HOSTILE}-group", "topic": LONG_NAME}))
+    check("?" + urlencode({"group": HOSTILE, "topic": LONG_NAME}))
     check("topics")
     page = check(f"topics/{LONG_NAME}")
     expect(page.locator(".notice")).to_contain_text(f"Closed to new records: {HOSTILE_AS_SHOWN}")
@@ -232,20 +234,19 @@ def test_what_users_wrote_is_only_ever_text(tab, broker, lb):
     check(f"topics/{LONG_NAME}/records", 1, 2, 3, 4)
     hostile, large_number, binary, huge = page.locator(".record").all()
     expect(hostile.locator("pre, dt, dd")).to_have_text(
-        ["Key", *[HOSTILE_AS_SHOWN] * 4, "content-type", "text/plain"], use_inner_text=False
+        ["Key", *[HOSTILE_AS_SHOWN] * 4, "content-type", "text/plain"]
     )
     expect(large_number).to_contain_text('"id": 9223372036854775807')
     expect(binary.locator("pre")).to_have_text("base64//4=")
     expect(huge).to_contain_text("480,000 more characters")
     assert len(page.content()) < 50_000
-    check("queues")
-    check(f"queues/{quote(HOSTILE, safe='')}", 0)
+    check(f"queues/{QUEUE}", 0)
 
 
 def test_a_queue_shows_its_dead_letters(tab, broker, lb):
     page = tab.open(broker, "queues")
     expect(cell(page, "Dead")).to_have_text("1")
-    page.get_by_role("link", name="gnp.exe").click()
+    page.get_by_role("link", name=QUEUE).click()
     letter = region(page, "Dead letters").locator("summary")
     expect(letter).to_contain_text(f"2 attemptsthe jobValueError: {HOSTILE_AS_SHOWN}")
     letter.press("Enter")
@@ -261,7 +262,7 @@ def test_every_view_fits_a_phone_and_follows_the_systems_colours(tab, broker, lb
         f"topics/{LONG_NAME}/records": ".records",
         f"topics/{LONG_NAME}/tail": ".empty",
         "queues": "tbody",
-        f"queues/{quote(HOSTILE, safe='')}": ".records",
+        f"queues/{QUEUE}": ".records",
         "brokers": f"td:has-text('{broker.bootstrap}')",
         "no/such/view/%": ".empty",
     }

@@ -9,5 +9,5 @@ ROUTES = [
     Route("/console/{name}", files.file),
     Route("/v1/cluster", routes.cluster),
     Route("/v1/topics/{topic}/keys", routes.keys),
-    Route("/v1/queues/{queue:path}/dead", routes.dead_letters),
+    Route("/v1/queues/{queue}/dead", routes.dead_letters),
 ]

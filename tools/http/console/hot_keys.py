@@ -4,20 +4,24 @@ import base64
 import codecs
 import hashlib
 import heapq
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import trio
 
-from logbroker.client.background import in_background
 from logbroker.client.cluster import Cluster, TopicPartition
-from logbroker.client.errors import OffsetOutOfRangeError
-from logbroker.client.inbox import Inbox
+from logbroker.client.errors import UnavailableError, check
+from logbroker.client.fetcher import Chunk, read_chunks
 from logbroker.client.offsets import Offsets, find_offsets
 from logbroker.client.queues.dead import size_of
 from logbroker.client.record import Record
+from logbroker.tools.http.pacing import heavy_lane
+from logbroker.tools.http.watching import fetch_request
+from logbroker.wire.batch import split_batches
+from logbroker.wire.errors import ErrorCode
+from logbroker.wire.schema import Spliced
 
 ROUNDS = (50, 500, 5000)
 """The sample's size after each round. Logs are read forwards, so each round starts further back than the last, and a
@@ -26,6 +30,7 @@ MAX_BYTES = 8 * 2**20
 MAX_S = 3
 TOP_KEYS = 10
 KEY_BYTES = 256
+_FETCH_BYTES = 256 * 2**10
 
 
 @dataclass
@@ -47,15 +52,26 @@ class _Key:
 
 class Sample:
     def __init__(self) -> None:
-        self.size = 0
+        self._size = 0
         self.stopped_by: Literal["bytes", "time"] | None = None
         self._records = 0
         self._partitions: set[int] = set()
         self._keys: dict[bytes, _Key] = {}
 
-    def add(self, record: Record) -> None:
+    def add_next(self, chunks: Iterator[Chunk]) -> int | None:
+        """Takes in one chunk, and returns the offset after it; None if there is none, or no room for more."""
+        if self.stopped_by or (chunk := next(chunks, None)) is None:
+            return None
+        for record in chunk.records:
+            if self._size >= MAX_BYTES:
+                self.stopped_by = "bytes"
+                return None
+            self._add(record)
+        return chunk.next_offset
+
+    def _add(self, record: Record) -> None:
         self._records += 1
-        self.size += (size := size_of(record))
+        self._size += (size := size_of(record))
         self._partitions.add(record.partition)
         if (raw := record.raw_key) is None:
             return
@@ -69,7 +85,7 @@ class Sample:
         return {
             "keys": [key.as_json() for key in top],
             "records": self._records,
-            "bytes": self.size,
+            "bytes": self._size,
             "partitions": len(self._partitions),
             "distinct_keys": len(self._keys),
             "without_key": self._records - sum(key.records for key in self._keys.values()),
@@ -93,26 +109,43 @@ async def sample_keys(cluster: Cluster, topic: str) -> Sample:
     led = [TopicPartition(topic, p.partition_index) for p in cluster.topic(topic).partitions if p.leader_id >= 0]
     starts, ends = await find_offsets(cluster, led, "earliest"), await find_offsets(cluster, led, "latest")
     sample, read_from = Sample(), ends
+
+    async def read(places: Offsets, ends: Offsets) -> None:
+        await cluster.refresh([topic])
+        await _read(cluster, places, ends, sample)
+
     with trio.move_on_after(MAX_S) as patience:
         for records in ROUNDS:
             read_from, read_to = sample_starts(starts, ends, records), read_from
-            await _read(cluster, {each: at for each, at in read_from.items() if at < read_to[each]}, read_to, sample)
+            places = {each: offset for each, offset in read_from.items() if offset < read_to[each]}
+            await cluster.retry(partial(read, places, read_to))
     if patience.cancelled_caught:
         sample.stopped_by = sample.stopped_by or "time"
     return sample
 
 
-async def _read(cluster: Cluster, starts: Offsets, ends: Offsets, sample: Sample) -> None:
-    if sample.stopped_by or not starts:
-        return
-    inbox = Inbox()
-    async with in_background(inbox.open(cluster, starts, ends).run):
-        while True:
-            with suppress(OffsetOutOfRangeError):  # Retention has removed some meanwhile.
-                if not (records := await inbox.next_batch(250)):
-                    return
-                for record in records:
-                    if sample.size >= MAX_BYTES:
-                        sample.stopped_by = "bytes"
-                        return
-                    sample.add(record)
+async def _read(cluster: Cluster, places: Offsets, ends: Offsets, sample: Sample) -> None:
+    """Moves `places` on as it reads, and removes those that are done, so that it can be tried again."""
+    while places and not sample.stopped_by:
+        topic, leader = (first := next(iter(places))).topic, cluster.leader(first)
+        led = {each: offset for each, offset in places.items() if cluster.leader(each) == leader}
+        offsets = {each.partition: offset for each, offset in led.items()}
+        request = fetch_request(topic, cluster.topic(topic).topic_id, offsets, _FETCH_BYTES, 0)
+        reply = await cluster.call_leader(leader, led, request)
+        check(reply.error_code, f"topic {topic}")
+        for answer in (each for its in reply.responses for each in its.partitions):
+            partition = TopicPartition(topic, answer.partition_index)
+            if answer.error_code == ErrorCode.OFFSET_OUT_OF_RANGE:  # Retention has removed some meanwhile.
+                del places[partition]
+                continue
+            check(answer.error_code, str(partition))
+            if answer.records and not isinstance(answer.records, Spliced):
+                # In a thread, since one batch may decompress to a great many records.
+                batches, aborted = list(split_batches(answer.records)), answer.aborted_transactions or []
+                chunks = read_chunks(partition, batches, aborted, places[partition], ends[partition])
+                while reached := await trio.to_thread.run_sync(sample.add_next, chunks, limiter=heavy_lane()):
+                    places[partition] = reached
+                if places[partition] >= ends[partition]:
+                    del places[partition]
+        if all(places.get(each) == offset for each, offset in led.items()):
+            raise UnavailableError(f"the broker sent none of the records of topic {topic}")

@@ -10,7 +10,7 @@ from logbroker.client.cluster import Cluster
 from logbroker.client.queues import dead
 from logbroker.client.queues.directory import find
 from logbroker.tools.http import limits
-from logbroker.tools.http.replies import record_json
+from logbroker.tools.http.pacing import Pacer
 
 PAGE_LETTERS = 50
 SEARCH_S = 2
@@ -25,7 +25,7 @@ async def read_page(cluster: Cluster, queue: str, cursor: str) -> tuple[list[msg
     spec = await find(cluster, queue)
     partitions = [each for each in await dead.dead_partitions(cluster, spec) if each.partition >= first]
     page: list[msgspec.Raw] = []
-    size, deadline = 0, trio.current_time() + SEARCH_S
+    size, deadline, pacer = 0, trio.current_time() + SEARCH_S, Pacer()
     for span in await dead.find_spans(cluster, spec, partitions, whole=False):
         partition = span.partition.partition
         rest = span._replace(start=max(span.start, offset)) if partition == first else span
@@ -35,7 +35,7 @@ async def read_page(cluster: Cluster, queue: str, cursor: str) -> tuple[list[msg
                     if len(page) == PAGE_LETTERS or size > limits.PAGE_BYTES:
                         return page, f"{partition}-{letter.offset}"
                     origin = "{}:{}:{}".format(*letter.origin)
-                    page.append(record_json(letter, origin=origin, attempts=letter.attempts, error=letter.error))
+                    page.append(await pacer.render(letter, origin=origin, attempts=letter.attempts, error=letter.error))
                     size += len(page[-1])
                 if trio.current_time() > deadline:
                     return page, f"{partition}-{reached}"

@@ -13,7 +13,7 @@ import { redraw } from "./redraw.js";
 import { shellWord, text } from "./text.js";
 
 export function queue(name) {
-  const feed = new Feed((signal) => get(["queues"], { queue: name }, { signal }), { everyMs: 3000 });
+  const feed = new Feed((signal) => get(["queues", name], {}, { signal }), { everyMs: 3000 });
   const word = shellWord(name, "QUEUE");
   let cursor, letters;
 
@@ -33,7 +33,7 @@ export function queue(name) {
     return [
       h("p.note", {}, "To try them again: ", h("code", {}, `lb queue redrive ${word}`)),
       recordList(entries, { titles: ["Died", "Attempts", "Job", "Error"] }),
-      pager(cursor, next, summary),
+      cursor || next ? pager(cursor, next, summary) : h("div.pager", {}, h("span", {}, summary)),
     ];
   }
 
@@ -41,7 +41,7 @@ export function queue(name) {
     const lanes = (lag.data ?? []).filter((row) => row.kind === "queue" && row.group === name);
     return [
       info.unavailable.length > 0 && notice("bad", `These figures leave out ${counted(info.unavailable.length, "partition")} that no broker can speak for.`),
-      info.waiting > 0 && !info.workers && notice("warn", "Jobs are waiting, and there is no worker. Start one with ", h("code", {}, `lb work ${word} -- COMMAND`)),
+      info.waiting > 0 && !info.workers && notice("bad", "Jobs are waiting, and there is no worker. Start one with ", h("code", {}, `lb work ${word} -- COMMAND`)),
       facts("tiles", [
         ["Waiting", count(info.waiting)],
         ["Delayed", count(info.delayed)],
@@ -66,12 +66,13 @@ export function queue(name) {
     feeds: [feed],
     follow,
     close: () => letters.close(),
-    draw: (now) => [heading(text(name)), whenAnswered(feed, ([info]) => draw(info, now))],
+    draw: (now) => [heading(text(name)), whenAnswered(feed, (info) => draw(info, now))],
   };
 }
 
 function letterOf(record) {
-  const entry = entryOf(record);
+  // The headers that tell of its death are spelled out below.
+  const entry = entryOf({ ...record, headers: record.headers.filter((header) => !header.name.startsWith("__dlq.")) });
   const error = record.error ? text(record.error, { most: 4000, lines: true }) : muted("none given");
   const attempts = counted(record.attempts, "attempt");
   return Object.assign(entry, {

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { Feed } from "./feed.js";
 import { clock, counted } from "./format.js";
 import { pager } from "./pages.js";
-import { empty, whenAnswered } from "./parts.js";
+import { empty, notice, whenAnswered } from "./parts.js";
 import { entryOf, keepDigits, recordList } from "./record-list.js";
 import { redraw } from "./redraw.js";
 import { selector } from "./selector.js";
@@ -26,9 +26,13 @@ export function records(name) {
     redraw();
   }
 
-  function draw({ entries, next }) {
+  function draw({ entries, lost, next }) {
     const summary = `${counted(entries.length, "record")} as of ${clock(feeds[0].at)}${next ? "" : "; there are no more"}`;
-    return h("section.card", { "aria-label": "Records" }, entries.length ? recordList(entries) : nothing(next), pager(params.cursor, next, summary));
+    const list = entries.length ? recordList(entries) : nothing(next);
+    return [
+      lost.length > 0 && notice("quiet", "Older records have been removed, so this page starts with the first that are left."),
+      h("section.card", { "aria-label": "Records" }, list, pager(params.cursor, next, summary)),
+    ];
   }
 
   function nothing(next) {
@@ -50,17 +54,18 @@ export function records(name) {
   };
 }
 
-/** A reply may be short, or even empty while a key is searched for. Only a cursor that stands still is the end. */
+/** A reply may be short, or even empty while a key is searched for. */
 async function readPage(name, { from, cursor, key, partition }, signal) {
-  const entries = [];
+  const [entries, lost] = [[], []];
   const deadline = Date.now() + SEARCH_MS;
   do {
     const place = cursor ? { cursor } : { from: from || "earliest" };
     const asked = { ...place, key, partition, limit: PAGE_RECORDS - entries.length, wait: 0 };
     const page = await get(["topics", name, "records"], asked, { signal, reviver: keepDigits });
     entries.push(...page.records.map(entryOf));
-    if (page.cursor === cursor) return { entries, next: null };
+    lost.push(...page.lost);
+    if (!page.more) return { entries, lost, next: null };
     cursor = page.cursor;
   } while (entries.length < PAGE_RECORDS && Date.now() < deadline);
-  return { entries, next: cursor };
+  return { entries, lost, next: cursor };
 }

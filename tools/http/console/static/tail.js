@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
 import { count, counted } from "./format.js";
-import { badge, button, empty, muted, whenAnswered } from "./parts.js";
+import { badge, button, empty, muted, notice, whenAnswered } from "./parts.js";
 import { entryOf, keepDigits, recordList } from "./record-list.js";
 import { redraw } from "./redraw.js";
 import { selector } from "./selector.js";
@@ -19,10 +19,10 @@ const EVERY_MS = 300;
 
 export function tail(name) {
   const feeds = [];
-  let selection, cursor, entries, seen, isBehind;
+  let selection, cursor, entries, seen, isBehind, hasHoles;
 
   function follow({ key, partition }) {
-    [selection, cursor, entries, seen, isBehind] = [{ key, partition }, null, [], 0, false];
+    [selection, cursor, entries, seen, isBehind, hasHoles] = [{ key, partition }, null, [], 0, false, false];
     resume();
   }
 
@@ -43,7 +43,8 @@ export function tail(name) {
 
   function take(page) {
     entries = [...page.records.slice(-KEPT_ROWS).map(entryOf).reverse(), ...entries].slice(0, KEPT_ROWS);
-    [cursor, seen, isBehind] = [page.cursor, seen + page.records.length, page.records.length === RECORDS_PER_POLL];
+    [cursor, seen, isBehind] = [page.cursor, seen + page.records.length, page.more && page.records.length > 0];
+    hasHoles ||= page.lost.length > 0;
   }
 
   function state(now) {
@@ -65,6 +66,7 @@ export function tail(name) {
         button("Skip to now", () => follow(selection)),
         feeds.length ? button("Pause", pause) : button("Resume", resume),
       ),
+      hasHoles && notice("bad", "Some records were removed from the topic before the tail reached them."),
       entries.length
         ? recordList(entries, { onOpen: pause })
         : empty("Waiting for records", "New ones appear here, the latest on top. Try:", `echo hello | lb produce ${shellWord(name, "TOPIC")}`),
