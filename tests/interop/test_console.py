@@ -140,30 +140,6 @@ def strokes(page):
     return page.locator(".plot .curve.age").get_attribute("d").count("M")
 
 
-def test_the_overview_says_who_is_behind_and_charts_it(tab, broker, lb):
-    page = tab.open(broker)
-    row = page.get_by_role("row").filter(has_text="writers")
-    expect(cell(row, "Depth")).to_have_text("119")
-    expect(cell(row, "State")).to_have_text(re.compile("Stalled|Falling behind"))
-    expect(cell(row, "Catch up")).to_have_text("never")
-    expect(page.get_by_role("heading", level=1)).to_have_text(re.compile("stalled|falling behind"))
-    row.get_by_role("link", name="writers").click()
-    page.reload()
-    expect(region(page, "Chart").get_by_role("heading")).to_have_text("writers on readings")
-    expect(page.locator("figcaption .depth b")).to_have_text("119")
-    expect(page.locator(".plot text.depth")).to_have_text(["0", "30", "60", "90", "120"])
-
-    plot = page.get_by_role("slider")
-    expect(plot).not_to_have_attribute("aria-valuemax", "0")
-    plot.press("Home")
-    expect(plot).to_have_attribute("aria-valuenow", "0")
-    plot.press("ArrowRight")
-    expect(plot).to_have_attribute("aria-valuenow", "1")
-    expect(plot).to_have_attribute("aria-valuetext", re.compile("119 records"))
-    plot.hover(position={"x": 5, "y": 50})
-    expect(page.locator("figcaption time")).to_contain_text("no figures at")
-
-
 def test_topics_lead_to_partitions_hot_keys_and_their_records(tab, broker, lb):
     page = tab.open(broker, "topics")
     expect(cell(page.get_by_role("row").filter(has_text=LONG_NAME), "Writes")).to_have_text("Closed")
@@ -234,7 +210,7 @@ def test_what_users_wrote_is_only_ever_text(tab, broker, lb):
     check(f"topics/{LONG_NAME}/records", 1, 2, 3, 4)
     hostile, large_number, binary, huge = page.locator(".record").all()
     expect(hostile.locator("pre, dt, dd")).to_have_text(
-        ["Key", *[HOSTILE_AS_SHOWN] * 4, "content-type", "text/plain"]
+        ["Key", *[HOSTILE_AS_SHOWN] * 2, "content-type", "text/plain", *[HOSTILE_AS_SHOWN] * 2]
     )
     expect(large_number).to_contain_text('"id": 9223372036854775807')
     expect(binary.locator("pre")).to_have_text("base64//4=")
@@ -364,6 +340,31 @@ def test_a_new_user_is_told_what_to_run_and_then_when_figures_are_stale(tab, own
         expect_notice()
         os.kill(own_broker.pid, signal.SIGCONT)
     tab.failed_requests.clear()
+
+
+def test_the_overview_says_who_is_behind_and_charts_it(tab, broker, lb):
+    """It comes late in the file, since the broker takes a while to call a group stalled."""
+    page = tab.open(broker)
+    row = page.get_by_role("row").filter(has_text="writers")
+    expect(cell(row, "Depth")).to_have_text("119")
+    expect(cell(row, "State")).to_have_text(re.compile("Stalled|Falling behind"))
+    expect(cell(row, "Catch up")).to_have_text("never")
+    expect(page.get_by_role("heading", level=1)).to_have_text(re.compile("stalled|falling behind"))
+    row.get_by_role("link", name="writers").click()
+    page.reload()
+    expect(region(page, "Chart").get_by_role("heading")).to_have_text("writers on readings")
+    expect(page.locator("figcaption .depth b")).to_have_text("119")
+    expect(page.locator(".plot text.depth")).to_have_text(["0", "30", "60", "90", "120"])
+
+    plot = page.get_by_role("slider")
+    expect(plot).not_to_have_attribute("aria-valuemax", "0")
+    plot.press("Home")
+    expect(plot).to_have_attribute("aria-valuenow", "0")
+    plot.press("ArrowRight")
+    expect(plot).to_have_attribute("aria-valuenow", "1")
+    expect(plot).to_have_attribute("aria-valuetext", re.compile("119 records"))
+    plot.hover(position={"x": 5, "y": 50})
+    expect(page.locator("figcaption time")).to_contain_text("no figures at")
 
 
 _USE_FROM_ANOTHER_SITE = """async (url) => {

@@ -8,6 +8,7 @@ from logbroker.client.client import cluster_of
 from logbroker.client.cluster import checked_name
 from logbroker.tools.http.console import hot_keys, letters
 from logbroker.tools.http.gateway import client_of
+from logbroker.tools.http.query import Query
 from logbroker.tools.http.replies import json_reply
 
 _searches = trio.CapacityLimiter(2)
@@ -25,7 +26,8 @@ async def keys(request: Request) -> Response:
 
 
 async def dead_letters(request: Request) -> Response:
-    queue, cursor = checked_name(request.path_params["queue"], "queue"), request.query_params.get("cursor", "0-0")
+    queue = checked_name(request.path_params["queue"], "queue")
+    cursor = Query(request, "cursor").text("cursor")
     async with _searches:
-        records, next_cursor = await letters.read_page(cluster_of(client_of(request)), queue, cursor)
+        records, next_cursor = await letters.read_page(cluster_of(client_of(request)), queue, cursor or "0-0")
     return json_reply({"records": records, "cursor": next_cursor})

@@ -4,7 +4,7 @@ import { Trouble } from "./api.js";
 import { redraw } from "./redraw.js";
 
 const RETRY_MS = 2000;
-const GRACE_MS = 5000;
+export const GRACE_MS = 5000;
 
 export class Feed {
   data = null;

@@ -1,11 +1,10 @@
 // The lag of every group and queue, and its recent past. It is followed on every view, so the charts have no holes.
 
 import { get } from "./api.js";
-import { Feed } from "./feed.js";
+import { Feed, GRACE_MS } from "./feed.js";
 
 export const KEPT_MS = 15 * 60_000;
 const EVERY_MS = 2000;
-const GAP_MS = EVERY_MS + 5000;
 
 const histories = new Map();
 
@@ -22,7 +21,8 @@ function note(rows, at) {
     while (points.length && points.at(-1).at >= at) points.pop(); // The clock was put back.
     if (!points.length) histories.delete(id);
   }
-  const isUnbroken = !lag.trouble && at - lag.at <= GAP_MS;
+  if (Date.now() - at > GRACE_MS) return; // There is no telling when so late an answer was true.
+  const isUnbroken = !lag.isStale(Date.now());
   for (const row of rows) {
     if (row.unavailable.length) continue; // Partial figures would look like a fall.
     const points = historyOf(row);
