@@ -20,6 +20,5 @@ _QUIET = [
 def open_browser() -> Iterator[Browser]:
     if not (program := shutil.which("chromium")):
         raise RuntimeError("chromium is not on PATH; on Debian, `apt-get install chromium`")
-    with sync_playwright() as playwright:
-        with closing(playwright.chromium.launch(executable_path=program, args=_QUIET)) as browser:
-            yield browser
+    with sync_playwright() as driver, closing(driver.chromium.launch(executable_path=program, args=_QUIET)) as browser:
+        yield browser

@@ -1,4 +1,4 @@
-"""Takes the manual's picture of the console, as `lb demo` drains: `python -m tests.support.screenshot docs/console.png`"""
+"""Takes the manual's picture of the console during `lb demo`: `python -m tests.support.screenshot docs/console.png`"""
 
 import re
 import subprocess
@@ -7,7 +7,7 @@ import sys
 from tests.support.browser import open_browser
 
 _WELL_DRAINED = """() => document.querySelector(".card-head .badge")?.textContent === "Draining"
-    && Number(document.querySelector("figcaption .depth b").textContent.replaceAll(",", "")) < 160_000"""
+    && Number(document.querySelector("figcaption .depth b").textContent.replaceAll(",", "")) < 130_000"""
 
 
 def main(path: str) -> None:
@@ -15,7 +15,7 @@ def main(path: str) -> None:
     with open_browser() as browser, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         try:
             address = next(found[0] for line in demo.stdout if (found := re.search(r"http://\S+", line)))
-            page = browser.new_page(viewport={"width": 1200, "height": 600}, device_scale_factor=1.5)
+            page = browser.new_page(viewport={"width": 1200, "height": 600}, device_scale_factor=1.4)
             page.goto(address)
             while not page.evaluate(_WELL_DRAINED):
                 if demo.poll() is not None:

@@ -43,9 +43,9 @@ export function chart(allPoints, now, name) {
     h(
       "figcaption",
       {},
-      h("span.depth", {}, "Depth, records ", h("b", {}, count(picked?.depth))),
+      h("span.depth", {}, "Depth", h("i", {}, " in records"), h("b", {}, count(picked?.depth))),
       h("time", {}, picked ? `at ${clock(picked.at)}` : `no figures at ${clock(pickedAt ?? now)}`),
-      h("span.age", {}, "Age of oldest ", h("b", {}, duration(picked?.age))),
+      h("span.age", {}, "Age", h("i", {}, " of the oldest"), h("b", {}, duration(picked?.age))),
     ),
     h(
       "div.plot",
@@ -72,7 +72,7 @@ export function chart(allPoints, now, name) {
 export function sparkline(allPoints, now) {
   const points = allPoints.filter((point) => point.at >= now - SPARK_MS && point.at <= now);
   const { start, span } = timeAxis(points[0]?.at ?? now, now);
-  const y = { depth: height("depth", Math.max(largest(points, "depth"), 4)), age: height("age", Math.max(largest(points, "age"), 1)) };
+  const y = { depth: height("depth", Math.max(largest(points, "depth"), 20)), age: height("age", Math.max(largest(points, "age"), 1)) };
   return curves("svg.sparkline", points, (at) => ((at - start) / span) * 100, y);
 }
 
@@ -101,7 +101,7 @@ function gaps(points, now) {
 function gap(from, to) {
   return [
     h("rect.gap", { x: `${from}%`, width: `${to - from}%`, height: "100%" }),
-    to - from > 15 && h("text", { x: `${(from + to) / 2}%`, y: 18 }, "no figures"),
+    to - from > 8 && h("text", { x: `${(from + to) / 2}%`, y: 18 }, "no figures"),
   ];
 }
 

@@ -12,7 +12,10 @@ export const rate = (perS) => (perS < 10 ? small.format(Math.round(perS * 100) /
 export const percent = (share) => `${(share * 100).toFixed(share > 0 && share < 0.1 ? 1 : 0)}%`;
 export const counted = (number, noun) => `${count(number)} ${noun}${Number(number) === 1 ? "" : "s"}`;
 
-export function duration(seconds) {
+/** It is never broken across lines. */
+export const duration = (seconds) => spellDuration(seconds).replaceAll(" ", "\u00a0");
+
+function spellDuration(seconds) {
   if (seconds === null || seconds === undefined) return UNKNOWN;
   if (seconds < 9.95) return `${Number(seconds.toFixed(seconds < 1 ? 2 : 1))} s`;
   const pair = (total, ratio, large, little) =>

@@ -27,7 +27,7 @@ export function overview() {
     const chosen = choose(rows, params);
     return [
       heading(...verdict(rows)),
-      h("div", {}, caveats(rows)),
+      caveats(rows),
       chosen ? chartCard(chosen, now) : notice("quiet", "There is no lag to chart for ", text(params.group), "."),
       card("Groups and queues", lagTable(rows, now, { isChosen: (row) => row === chosen, kept: params })),
     ];
@@ -49,15 +49,16 @@ function verdict(rows) {
   }
   const counts = [["stalled", "stalled"], ["falling-behind", "falling behind"], ["draining", "catching up"]]
     .map(([state, words]) => [behind.filter((row) => row.state === state).length, words])
+    .concat([[rows.length - behind.length, "up to date"]])
     .filter(([number]) => number);
   const oldest = behind.reduce((a, b) => (b.age_s > a.age_s ? b : a));
   const isHealing = behind.every((row) => row.state === "draining" && row.eta_s !== null);
   const eta = isHealing && behind.reduce((most, row) => Math.max(most, row.eta_s), 0);
   return [
     counts.map(([number, words]) => `${count(number)} ${words}`).join(", "),
-    `The oldest unprocessed record has waited ${duration(oldest.age_s)} for `,
-    text(oldest.group, { most: 60 }),
-    isHealing ? `. At these rates all is caught up in ${duration(eta)}.` : ". At these rates not all will catch up.",
+    h("b", {}, text(oldest.group, { most: 60 })),
+    ` is furthest behind, by ${duration(oldest.age_s)}. At these rates, `,
+    isHealing ? `the backlog is gone in ${duration(eta)}.` : "the backlog will not clear.",
   ];
 }
 

@@ -1,11 +1,14 @@
 // Round steps for a chart's axes.
 
+import { KEPT_MS } from "./lag.js";
+
 export const STEPS = 4;
 const SECONDS = [0.25, 0.5, 1, 2, 5, 10, 15, 30];
 const MINUTES = [1, 2, 5, 10, 15, 30].map((minutes) => minutes * 60);
 const HOURS = [1, 2, 3, 6, 12].map((hours) => hours * 3600);
 const DAY = 86_400;
-const SPANS_MS = [1, 2, 4, 8, 15].map((minutes) => minutes * 60_000);
+const SHORTEST_SPAN_MS = 60_000;
+const TICKS_MS = [15, 30, 60, 120, 300].map((seconds) => seconds * 1000);
 
 /** The smallest round whole step of which STEPS reach `most`. */
 export function countStep(most) {
@@ -23,8 +26,8 @@ export function ageStep(most) {
 
 /** How much time to show so that `sinceMs` fits, and the round times within it to label. */
 export function timeAxis(sinceMs, now) {
-  const span = SPANS_MS.find((each) => each >= now - sinceMs) ?? SPANS_MS.at(-1);
-  const step = span / (span === SPANS_MS.at(-1) ? 5 : 4);
+  const span = Math.max(now - Math.max(sinceMs, now - KEPT_MS), SHORTEST_SPAN_MS);
+  const step = TICKS_MS.find((each) => each * 6 >= span);
   const ticks = [];
   for (let at = Math.ceil((now - span) / step) * step; at <= now; at += step) ticks.push(at);
   return { start: now - span, span, ticks };

@@ -40,7 +40,7 @@ export function table({ name, columns, rows, key, search, isChosen, prefix = "" 
     h(
       "table",
       { "aria-label": name },
-      h("thead", {}, h("tr", {}, columns.map((column) => header(column, sort, change)))),
+      h("thead", { class: rows.length < FILTER_FROM_ROWS && "few" }, h("tr", {}, columns.map((column) => header(column, sort, change)))),
       h("tbody", {}, shown.map(line)),
     ),
     !shown.length && h("p.waiting", {}, "Nothing matches the filter."),

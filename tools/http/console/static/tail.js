@@ -63,7 +63,7 @@ export function tail(name) {
         "div.card-head.wrapping",
         {},
         h("span", {}, state(now), muted(` ${counted(seen, "record")}${shown}`)),
-        button("Skip to now", () => follow(selection)),
+        isBehind && button("Skip to now", () => follow(selection)),
         feeds.length ? button("Pause", pause) : button("Resume", resume),
       ),
       hasHoles && notice("bad", "Some records were removed from the topic before the tail reached them."),
