@@ -60,3 +60,9 @@ class Line:
 
     async def aclose(self) -> None:
         self.drop()
+
+    async def drop_when_cancelled(self) -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            self.drop()

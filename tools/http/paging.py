@@ -22,7 +22,8 @@ from logbroker.tools.http.errors import HttpError, bad_request
 from logbroker.tools.http.pacing import Pacer, heavy_lane
 from logbroker.tools.http.tokens import Cursor
 from logbroker.tools.http.watching import Watch, fetch_request
-from logbroker.wire.batch import split_batches
+from logbroker.wire.batch import BatchHeader, records_bytes, split_batches
+from logbroker.wire.compression import OutputTooLarge
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.fetch import FetchRequest, FetchResponse
 from logbroker.wire.schema import Spliced
@@ -31,6 +32,7 @@ _SEARCH_S = 2
 """How long a page looks for a key at the least, before it comes back empty with `more`."""
 _FALSE_HINT_S = 0.05
 _LIGHT_RECORDS = 1000
+_LIGHT_BYTES = 256 * 2**10
 
 
 @dataclass
@@ -64,6 +66,19 @@ def _fitted(cluster: Cluster, name: str, cursor: Cursor) -> Cursor:
     if (topic := cluster.topic(name)).topic_id != cursor.topic_id:
         raise HttpError(410, "gone", f"that cursor is from another topic, or from before {name} was made again")
     return cursor.widened(len(topic.partitions))
+
+
+def _are_light(batches: list[tuple[BatchHeader, memoryview]]) -> bool:
+    """Whether the event loop can parse them without being missed."""
+    room = _LIGHT_BYTES
+    try:
+        for header, batch in batches:
+            room -= len(records_bytes(header, batch, room)) if header.codec else 0
+            if room <= 0 or header.record_count > _LIGHT_RECORDS:
+                return False
+    except (OutputTooLarge, ValueError):
+        return False
+    return True
 
 
 @dataclass
@@ -161,7 +176,7 @@ class Pager:
             return
         start = moved[index := partition.partition]
         batches = [each for each in split_batches(answer.records) if each[0].next_offset > start]
-        is_heavy = any(header.codec or header.record_count > _LIGHT_RECORDS for header, _ in batches)
+        is_heavy = not _are_light(batches)
         chunks = read_chunks(partition, batches, answer.aborted_transactions or [], start, NO_END)
         more = partial(next, chunks, None)
         while chunk := (await trio.to_thread.run_sync(more, limiter=heavy_lane()) if is_heavy else more()):

@@ -61,7 +61,10 @@ class Server:
         try:
             line = Line(stream, self._unsent)
             with line.life:
-                await _Connection(self._app, self._config, self._context, {}, cast(Any, line)).run()
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(line.drop_when_cancelled)
+                    await _Connection(self._app, self._config, self._context, {}, cast(Any, line)).run()
+                    line.drop()
         except Exception as error:
             if ExceptionGroup("", [error]).split((OSError, UnicodeError, h11.ProtocolError))[1]:
                 logger.exception("an HTTP connection failed")

@@ -17,6 +17,7 @@ from logbroker.client.queues.directory import is_missing, topics_of
 from logbroker.client.queues.ids import new_id
 from logbroker.client.queues.job import Job
 from logbroker.client.queues.link import jobs_in
+from logbroker.client.retry import FIRST_PAUSE_S
 from logbroker.tools.http import limits
 from logbroker.tools.http.backend import Backend
 from logbroker.tools.http.tokens import Receipt
@@ -63,6 +64,7 @@ class Taker:
                     await caller.cluster.retry(partial(self._round, caller.cluster, deadline))
                     if self._held or trio.current_time() >= deadline:
                         break
+                    await trio.sleep(FIRST_PAUSE_S)  # A broker that is stopping does not wait.
             self._held.sort(key=lambda held: self._lane_of(held.job.topic))
             taken, self._held = self._held[: self._limit], self._held[self._limit :]
             return taken

@@ -6,10 +6,11 @@ from typing import Annotated, TypeAlias, TypeVar
 import msgspec
 
 from logbroker.tools.http.errors import bad_request
+from logbroker.wire.schema import Uuid
 
 _Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 _Offset: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-_TopicId: TypeAlias = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
+_TopicId: TypeAlias = Annotated[Uuid, msgspec.Meta(min_length=16, max_length=16)]
 
 
 class Token(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):

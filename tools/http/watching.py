@@ -91,8 +91,9 @@ class Watch:
             self._waiting.unpark_all()
         led = defaultdict(list)
         for index in range(self.partitions):
+            partition = TopicPartition(self._topic, index)
             try:
-                led[self._cluster.leader(partition := TopicPartition(self._topic, index))].append(partition)
+                led[self._cluster.leader(partition)].append(partition)
             except LogbrokerError:
                 self._note_trouble()
         ends_at = trio.current_time() + _ROUND_S
