@@ -1,4 +1,4 @@
-"""Slow, silent and greedy callers. Where a limit is shortened or a fault planted, the gateway runs in the test's loop."""
+"""Slow, silent and greedy callers. Where a limit is shortened or a fault planted, the gateway runs in our loop."""
 
 import json
 from contextlib import ExitStack, asynccontextmanager

@@ -141,6 +141,16 @@ def test_a_full_backlog_is_a_429_and_a_later_try_is_stored(web, lb, name, policy
     assert values(poll(web, name)) == [1, 2, 4]
 
 
+@pytest.mark.parametrize("refuse", [False, True])
+def test_a_caller_over_its_quota_gets_a_429_and_no_other_does(web, lb, name, refuse):
+    lb.set_quota(client_id=name, producer_record_rate=1, refuse=refuse)
+    body = {"records": [{"value": number} for number in range(200)]}
+    replies = [web.post(f"/v1/topics/{name}/records?client_id={name}", json=body) for _ in range(3)]
+    assert error_of(replies[-1]) == (429, "quota")
+    assert int(replies[-1].headers["retry-after"]) > 1
+    assert post(web, name, "other")[0]["offset"] == 200 * sum(reply.is_success for reply in replies)
+
+
 def test_a_closed_topic_is_a_503_with_its_reason(web, lb, name):
     lb.create_topic(name)
     lb.close_topic(name, "<b>sold out</b>")

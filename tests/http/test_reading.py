@@ -116,6 +116,14 @@ def test_a_bad_parameter_is_refused(web, lb, query):
         assert error_of(web.get(f"/v1/topics/one/{route}?{query}")) == (400, "bad_request")
 
 
+def test_a_reader_over_its_quota_gets_a_429_and_no_other_does(web, lb, name):
+    post(web, name, "x" * 100_000)
+    lb.set_quota(client_id=name, consumer_byte_rate=100)
+    replies = [web.get(f"/v1/topics/{name}/records?client_id={name}") for _ in range(3)]
+    assert error_of(replies[-1]) == (429, "quota")
+    assert len(values(poll(web, name))) == 1
+
+
 def test_reading_creates_no_topic(web, name):
     for path in ("/records", "/stream", ""):
         assert error_of(web.get(f"/v1/topics/{name}{path}")) == (404, "not_found")

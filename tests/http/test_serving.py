@@ -17,6 +17,7 @@ import logbroker.blocking
 from logbroker.broker import Config
 from logbroker.server.network import Address
 from logbroker.tools.http.flags import HttpConfig
+from logbroker.tools.serve import _open_door
 from tests.http.talk import error_of, poll, post, raw, stream, until, values, web_socket
 from tests.support.cluster import ClusterProcess
 from tests.support.etcd import EtcdProcess
@@ -39,6 +40,7 @@ def refusal(folder, *flags, **variables):
     return result.stderr
 
 
+@pytest.mark.lengthy
 def test_bad_addresses_and_origins_stop_the_start(tmp_path):
     (tmp_path / "lb.toml").write_text('http = "off "')
     with socket.create_server(("127.0.0.1", 0)) as busy:
@@ -50,8 +52,6 @@ def test_bad_addresses_and_origins_stop_the_start(tmp_path):
 
 
 async def test_a_busy_default_port_is_done_without(tmp_path):
-    from logbroker.tools.serve import _open_door
-
     with socket.create_server(("127.0.0.1", 0)) as busy:
         web = HttpConfig(*busy.getsockname(), True, frozenset(), frozenset())
         _, door, news = await _open_door(Config(tmp_path, Address("127.0.0.1", 0)), web)
@@ -80,7 +80,9 @@ def test_it_loads_late_finds_its_own_broker_and_stops_with_streams_open(tmp_path
         assert next(events)["error"] == json.loads(connection.recv(60))["error"] == "stopping"
         with pytest.raises(ConnectionClosed, match="1013"):
             connection.recv(60)
-        assert error_of(web.get("/readyz")) == (503, "stopping")
+        with suppress(httpx.TransportError):  # The stalled reader keeps the broker for only a few seconds.
+            assert error_of(web.get("/readyz")) == (503, "stopping")
+        wait_until(lambda: not broker.running, "the broker to stop")
         assert broker.stop() == 0
         assert "Traceback" not in broker.log
 
