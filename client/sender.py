@@ -34,14 +34,13 @@ SEQUENCE_UNKNOWN = (ErrorCode.UNKNOWN_PRODUCER_ID, ErrorCode.OUT_OF_ORDER_SEQUEN
 
 
 class Sender(Tally):
-    def __init__(self, cluster: Cluster, codec: Codec, topics_apart: bool = False, retry_refusals: bool = True) -> None:
+    def __init__(self, cluster: Cluster, codec: Codec, topics_apart: bool = False) -> None:
         super().__init__()
         self.outboxes: dict[str, list[Outbox]] = {}
         """Where new records go: each known topic's, by partition."""
         self._every_outbox: dict[TopicPartition, Outbox] = {}
         self._cluster = cluster
         self._codec = codec
-        self._retry_refusals = retry_refusals
         self._dispatcher = Dispatcher(cluster, self._produce, self._give_up, topics_apart)
         self.offer = self._dispatcher.offer
         self._identity: Identity | None = None
@@ -125,7 +124,7 @@ class Sender(Tally):
             if said.is_about_size and outbox.split():
                 return None
             turned_away = TurnedAwayError(str(outbox.partition), said)
-            if said.retriable and self._retry_refusals:
+            if said.retriable:
                 return turned_away
             self._give_up(outbox, turned_away)  # Were those behind it sent, they could be stored after a gap.
             return None

@@ -103,12 +103,12 @@ class Course:
             self._is_diverted = True
 
     async def _is_behind_the_spool(self) -> bool:
-        """Waits a little for a spool that is draining. Else a steady flow would never find it empty."""
+        """Waits a little for a spool that is nearly drained. Else a steady flow would never find it empty."""
         if not self._spooling or self._has_backfill:
             return False
         spool, drain = self._spooling
-        if spool.waiting[self._topic]:
-            with trio.move_on_after(self._plan.patience_s / 4):
+        if spool.waiting[self._topic] and drain.is_finishing(wait_s := self._plan.patience_s / 4):
+            with trio.move_on_after(wait_s):
                 while spool.waiting[self._topic] and not drain.trouble:
                     await spool.changed.park()
             if not spool.waiting[self._topic]:

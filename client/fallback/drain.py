@@ -34,9 +34,16 @@ class Drain:
         self._make_courier = make_courier
         self._tally = tally
         self._couriers: dict[str, Courier] = {}
+        self._in_hand = 0
+        self._taken_at = 0.0
         self._last_reason = ""
         self._stored = 0
         self._aside: list[tuple[Part, str]] = []
+
+    def is_finishing(self, within_s: float) -> bool:
+        """Whether about two rounds are left, and the one in hand has not stalled for `within_s`."""
+        is_moving = not self.trouble and trio.current_time() - self._taken_at < within_s
+        return is_moving and self._spool.waiting[self._topic] <= 2 * self._in_hand
 
     async def run(self, on_empty: Callable[[], None]) -> None:
         while True:
@@ -54,6 +61,7 @@ class Drain:
             courier = None
             try:
                 parts, damaged = await self._spool.front(self._topic)
+                self._in_hand, self._taken_at = sum(len(part.entries) for part in parts), trio.current_time()
                 if damaged:
                     await self._put_aside(damaged, "the spool's file is damaged here")
                 elif parts:

@@ -21,13 +21,10 @@ _BUFFER_BYTES = 32 * 2**20
 
 
 class Post:
-    """A record's failure is told through its own receipt, and to nobody else. A topic that blocks holds up no other.
+    """A record's failure is told through its own receipt, and to nobody else. A topic that blocks holds up no other."""
 
-    Without `retry_refusals`, even a refusal that may pass is told at once.
-    """
-
-    def __init__(self, cluster: Cluster, backstage: Backstage, retry_refusals: bool = True) -> None:
-        self._sender = Sender(cluster, Codec.LZ4, topics_apart=True, retry_refusals=retry_refusals)
+    def __init__(self, cluster: Cluster, backstage: Backstage) -> None:
+        self._sender = Sender(cluster, Codec.LZ4, topics_apart=True)
         self._intakes = {encoding: DirectIntake(self._sender, encoding, _BUFFER_BYTES) for encoding in values.ENCODERS}
         self._backstage = backstage
         self._errands = Errands()

@@ -135,6 +135,15 @@ async def test_order_holds_from_memory_to_spool_and_back_under_a_steady_flow(lb,
         assert await values_of(lb, name, partition=partition) == list(range(partition, sent, 2))
 
 
+async def test_new_records_do_not_wait_for_a_long_drain(device, spooled, network, name):
+    await spooled([bytes(600_000)] * 3)
+    network.faults[ProduceRequest] = ["hang"]
+    async with device(fall_back_after=4000) as producer:
+        await until(lambda: network.count(ProduceRequest))
+        with trio.fail_after(15):
+            assert (await put(producer, name, "new")).where == "spool"
+
+
 async def test_a_batch_in_doubt_is_spooled_with_its_stamp_and_not_stored_twice(lb, name, device, network):
     await lb.create_topic(name)
     network.faults[ProduceRequest] = ["lose reply"] * 1000

@@ -9,6 +9,7 @@ import logbroker
 from logbroker.client.client import open_client
 from logbroker.wire.messages.produce import ProduceRequest
 from tests.client.steps import FaultyNetwork, until, values_of
+from tests.simulation.world import simulated
 from tests.support.process import BrokerProcess
 
 
@@ -144,3 +145,18 @@ async def test_an_embedded_brokers_producer_reaches_its_standby(standby, second,
         for n in range(2):
             await (await producer.send(name, n)).wait()
     assert await values_of(standby, name) == [1]
+
+
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
+@simulated(seeds=1)
+async def test_a_failover_within_its_patience_diverts_and_repeats_nothing(world, fault):
+    async with world.client() as lb:
+        await lb.create_topic("t", partitions=3, replicas=3)
+        async with lb.producer(standby="elsewhere:9092", fall_back_after=30) as producer:
+            for n in range(60):
+                await producer.send("t", n, partition=n % 3)
+                await trio.sleep(0.01)
+                if n == 30:
+                    leader = world.leader_of("t")
+                    leader.kill_now() if fault == "kill" else leader.freeze()
+        assert [await values_of(lb, "t", partition=p) for p in range(3)] == [list(range(p, 60, 3)) for p in range(3)]
