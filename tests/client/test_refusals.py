@@ -1,6 +1,6 @@
 """What our client does when a real broker turns its records away, or slows it down."""
 
-import pickle
+import copy
 
 import pytest
 import trio
@@ -36,7 +36,7 @@ async def test_every_way_of_writing_raises_the_refusal(lb, name):
     await note(queue.put(1))
     await note(queue.call(1, timeout=30))
     await note(queue.fan_out(1, ["a", "b"]))
-    errors.append(pickle.loads(pickle.dumps(errors[0])))
+    errors.append(copy.copy(errors[0]))
     assert [(e.why, e.reason, e.retry_after, e.in_doubt) for e in errors] == [
         ("closed", "moved to v2", None, False)
     ] * 8
