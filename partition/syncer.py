@@ -1,7 +1,6 @@
 """Group commit: one trip to a thread syncs every log that is due, and what arrives meanwhile shares the next."""
 
 import math
-from itertools import islice
 from typing import Protocol
 
 import trio
@@ -12,6 +11,7 @@ from logbroker.wire.figures import Latencies
 
 _MAX_LEASED_SHARE = 0.75
 _SHORT_ROUND_LOGS = 4
+_SHORT_ROUND_BYTES = 512 * 1024
 _MAX_SHORT_ROUNDS = 16
 
 
@@ -41,12 +41,13 @@ class Syncer:
     def __init__(self, files: OpenFiles) -> None:
         self.written_bytes = self.unsynced_bytes = 0
         self.keeps_rounds_short = False
-        """A log cannot be hurried out of a round that has begun, but each round costs a trip to a thread."""
+        """For the sake of hurried logs, whose sync the file system may tie to those under way. It costs more trips."""
         self.latencies = Latencies()
         """Of the rounds that replies wait for."""
         self._files = files
         self._express, self._awaited, self._background = self._lanes = _Lane(), _Lane(), _Lane()
-        self._running: set[Syncable] = set()
+        self._running: dict[Syncable, int] = {}
+        """Each with the bytes that its sync covers."""
         self._due_bytes: dict[Syncable, int] = {}
         self._round_ended = trio.lowlevel.ParkingLot()
 
@@ -55,6 +56,9 @@ class Syncer:
         """The unsynced bytes that replies wait for."""
         due = sum(self._due_bytes.get(log, 0) for log in self._express.due | self._awaited.due)
         return due + self._express.running_bytes + self._awaited.running_bytes
+
+    def unsynced_in(self, log: Syncable) -> int:
+        return self._due_bytes.get(log, 0) + self._running.get(log, 0)
 
     def schedule(self, log: Syncable, delay_s: float, awaited: bool) -> None:
         lane = self._awaited if awaited else self._background
@@ -78,32 +82,31 @@ class Syncer:
     async def wait_for_room(self) -> None:
         """Each unsynced segment holds a file open, so their number is bounded. Not a checkpoint if there is room."""
         while self._files.leased_share >= _MAX_LEASED_SHARE and (self._running or any(e.due for e in self._lanes)):
-            await self._next_round()
+            for log in self._background.due:
+                self.schedule(log, 0, awaited=False)
+            await self._round_ended.park()
 
-    async def catch_up(self, max_unsynced_bytes: int) -> None:
-        """Not a checkpoint if no more than that is unsynced."""
-        while self.unsynced_bytes > max_unsynced_bytes:
-            await self._next_round()
+    async def catch_up(self, log: Syncable, max_unsynced_bytes: int) -> None:
+        """Not a checkpoint if no more than that of the log is unsynced."""
+        while self.unsynced_in(log) > max_unsynced_bytes:
+            if log in self._background.due:
+                self.schedule(log, 0, awaited=False)
+            await self._round_ended.park()
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             for lane in self._lanes:
                 nursery.start_soon(self._run_lane, lane)
 
-    async def _next_round(self) -> None:
-        for log in self._background.due:
-            self.schedule(log, 0, awaited=False)
-        await self._round_ended.park()
-
     async def _run_lane(self, lane: _Lane) -> None:
         while True:
             now = trio.current_time()
             # A log can be due in several lanes, but is never synced by two at once.
-            taken = self._running if lane is self._express else self._running.union(self._express.due)
+            taken = self._running if lane is self._express else {*self._running, *self._express.due}
             free = {log: deadline for log, deadline in lane.due.items() if log not in taken}
-            is_short = self.keeps_rounds_short and lane is self._awaited
-            most = max(_SHORT_ROUND_LOGS, len(free) // _MAX_SHORT_ROUNDS) if is_short else None
-            if ready := list(islice((log for log, deadline in free.items() if deadline <= now), most)):
+            if ready := [log for log, deadline in free.items() if deadline <= now]:
+                if self.keeps_rounds_short and lane is not self._express:
+                    ready = self._short_round(ready)
                 await self._sync(lane, ready)
                 for other in self._lanes:
                     if other is not lane and not other.due.keys().isdisjoint(ready):
@@ -112,11 +115,19 @@ class Syncer:
                 with trio.CancelScope(deadline=min(free.values(), default=math.inf)) as lane.rest:
                     await trio.sleep_forever()
 
+    def _short_round(self, ready: list[Syncable]) -> list[Syncable]:
+        logs, size = [], 0
+        for log in ready[: max(_SHORT_ROUND_LOGS, len(ready) // _MAX_SHORT_ROUNDS)]:
+            logs.append(log)
+            if (size := size + self._due_bytes.get(log, 0)) >= _SHORT_ROUND_BYTES:
+                break
+        return logs
+
     async def _sync(self, lane: _Lane, logs: list[Syncable]) -> None:
         jobs = {log: log.begin_sync() for log in logs}
-        self._running.update(logs)
         for log in logs:
-            lane.running_bytes += self._due_bytes.pop(log, 0)
+            self._running[log] = self._due_bytes.pop(log, 0)
+            lane.running_bytes += self._running[log]
             for each in self._lanes:
                 each.due.pop(log, None)
 
@@ -129,9 +140,9 @@ class Syncer:
             await self._files.disk.offload(run_jobs)
         if lane is not self._background:
             self.latencies.note(trio.current_time() - began)
-        self._running.difference_update(logs)
         self.unsynced_bytes, lane.running_bytes = self.unsynced_bytes - lane.running_bytes, 0
         for log, job in jobs.items():
+            del self._running[log]
             log.finish_sync(job)
         self._round_ended.unpark_all()
         await trio.lowlevel.checkpoint_if_cancelled()

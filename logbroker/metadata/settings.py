@@ -154,7 +154,7 @@ MOVE_RATE = Setting(
 )  # fmt: skip
 
 MEMORY_BUDGET = Setting(
-    "lb.memory.budget.bytes", Kind.LONG, str(2**30), least=2**26,
+    "lb.memory.budget.bytes", Kind.LONG, str(2**30), least=2**20,
     meaning="From 75% of this much resident memory `lb serve` slows its heaviest producers, and from 90% sheds them.",
 )  # fmt: skip
 

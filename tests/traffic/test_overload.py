@@ -130,7 +130,7 @@ async def test_a_quiet_write_does_not_wait_for_the_storms_sync_and_keeps_the_nex
             for each in [await storm.send(produce_request("t", heavy(sequence))) for sequence in sequences]:
                 assert (await storm.produced(each)).error_code == 0
             # Once the quiet one has been silent for a while, the storm has the broker to itself again.
-            assert (max(peaks) < 1.5 * 2**20) == (sequences.start == 1)
+            assert (max(peaks) <= 2 * 2**20) == (sequences.start == 1)
             await trio.sleep(5)
     assert traffic.figures().unsynced_bytes == 0
 

@@ -40,7 +40,7 @@ class Flow:
         self._muted_under = self._writes, self._reads
         self._read_was_throttled = False
         self._weight = Weight()
-        self._is_light = self._can_be_told = False
+        self._is_light = self._can_be_told = self._is_retry = False
         self._wait_s = 0.0
 
     def close(self) -> None:
@@ -84,20 +84,18 @@ class Flow:
         """Waits for this batch's turn. Raises Refusal, but never for the retry of a stored batch."""
         traffic, now = self._traffic, trio.current_time()
         if not self._is_light and traffic.turns.are_needed(now):
-            await traffic.turns.take(size + BATCH_COST_BYTES, now)
+            await traffic.turns.take(replica.log, size + BATCH_COST_BYTES)
             now = trio.current_time()
         refusal = self._brake(replica, size, now)
-        if self._can_be_told:
-            refusal = self._refusal_by_quota(now) or refusal
-            if refusal and not replica.log.producers.find_duplicate(header):
-                traffic.shed_batches += refusal.why == "overload"
-                raise refusal
+        self._is_retry = bool((refusal or self._writes) and replica.log.producers.find_duplicate(header))
+        if self._can_be_told and not self._is_retry and (refusal := self._refusal_by_quota(now) or refusal):
+            traffic.shed_batches += refusal.why == "overload"
+            raise refusal
 
     def note_stored(self, replica: Leader, records: int, size: int) -> None:
         if self._is_light:
-            self._traffic.turns.note_light(self, replica.log.settings.sync_always, trio.current_time())
-            self._traffic.syncer.hurry(replica.log)
-        for meter in self._writes:
+            self._traffic.turns.note_light(self, replica.log, trio.current_time())
+        for meter in () if self._is_retry else self._writes:
             wait_s = self._charge(meter, records if meter.limit.key == PRODUCER_RECORD_RATE else size)
             if not (meter.limit.refuses and self._can_be_told):
                 self._wait_s = max(self._wait_s, wait_s)
@@ -127,12 +125,11 @@ class Flow:
         return self._debts.wait_s(meter.account, now)
 
     def _refusal_by_quota(self, now: float) -> Refusal | None:
-        refusal = None
-        for limit, account in self._writes:
-            wait_s = self._debts.wait_s(account, now) if limit.refuses else 0
-            if wait_s > ((refusal and refusal.retry_after_s) or 0):
-                refusal = Refusal(ErrorCode.POLICY_VIOLATION, "quota", _describe(limit), wait_s)
-        return refusal
+        waits_s = {limit: self._debts.wait_s(account, now) for limit, account in self._writes if limit.refuses}
+        if not any(waits_s.values()):
+            return None
+        limit = max(waits_s, key=waits_s.__getitem__)
+        return Refusal(ErrorCode.POLICY_VIOLATION, "quota", _describe(limit), math.ceil(waits_s[limit] * 100) / 100)
 
     def _brake(self, replica: Leader, size: int, now: float) -> Refusal | None:
         """Slows this connection if the partition's brokers need that, and says if the batch is to be shed as well."""

@@ -94,6 +94,7 @@ class Traffic:
                     busy_until = now + _BUSY_FOR_S
                 self._look(now - due, now)
                 self.replies.close_overdue()
+                self.turns.are_needed(now)  # So that it forgets even if no heavy producer asks.
                 if now < busy_until:
                     self.sharing.tell(self._replicated.pressure)
 

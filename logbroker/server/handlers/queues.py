@@ -3,6 +3,8 @@
 from collections import defaultdict
 from functools import partial
 
+import trio
+
 from logbroker.coordinators.queues.peer_calls import PEER_CALLS
 from logbroker.coordinators.queues.workers import Partition
 from logbroker.metadata import queues
@@ -13,6 +15,8 @@ from logbroker.wire import queue_calls as calls
 from logbroker.wire.batch import MAX_BATCH_BYTES
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnResponse, respond
+
+_THROTTLED_TAKE_S = 0.25
 
 
 def _spec(queue: Queue) -> calls.QueueSpec:
@@ -55,12 +59,16 @@ async def place(call: Call, body: calls.FindPlace) -> Later[OwnResponse]:
 
 
 async def take(call: Call, body: calls.TakeJobs) -> Later[OwnResponse]:
+    max_bytes = await _allowance(call, body) if body.max_jobs > 0 else None
     desk = call.queues.desk(body.queue)
     worker = desk.attend(body.worker, call.presence)
-    request = desk.take(worker, body.max_jobs, body.max_bytes, body.wait_ms / 1000)
+    request = desk.take(worker, 0 if max_bytes is None else body.max_jobs, max_bytes or 0, body.wait_ms / 1000)
 
     async def answer() -> OwnResponse:
         deliveries = await request.result()
+        if max_bytes is not None:
+            call.flow.note_read(sum(each.size for each in deliveries))
+            call.flow.throttle()
         if body.detached:
             desk.detach(worker, call.presence)
         handouts = [calls.Handout(each.source.topic.name, *each.source.partition, each.attempts) for each in deliveries]
@@ -69,6 +77,18 @@ async def take(call: Call, body: calls.TakeJobs) -> Later[OwnResponse]:
         return response
 
     return answer
+
+
+async def _allowance(call: Call, body: calls.TakeJobs) -> int | None:
+    """The reply has no throttle time. So a worker that is over its quota is held for a while, and given no jobs."""
+    call.flow.identify(call.user, call.client_id)
+    if not call.flow.is_muted and (max_bytes := call.flow.read_allowance(body.max_bytes)) is not None:
+        return max_bytes
+    call.flow.throttle()
+    with trio.move_on_after(_THROTTLED_TAKE_S):
+        await call.flow.unmuted()
+        return call.flow.read_allowance(body.max_bytes)
+    return None
 
 
 async def settle(call: Call, body: calls.SettleJobs) -> Later[OwnResponse]:

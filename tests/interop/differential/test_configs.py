@@ -46,6 +46,7 @@ BROKER_DIFFERENCES = {
     "num.partitions": CHANGEABLE,
     "default.replication.factor": CHANGEABLE,
     "auto.leader.rebalance.enable": CHANGEABLE,
+    "lb.memory.budget.bytes": Deliberate("memory-budget", configs=([], bool)),
     "leader.replication.throttled.rate": SHOWN_UNSET,
     "follower.replication.throttled.rate": SHOWN_UNSET,
     "replica.alter.log.dirs.io.max.bytes.per.second": SHOWN_UNSET,

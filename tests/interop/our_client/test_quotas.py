@@ -1,0 +1,1 @@
+from tests.client.test_quotas import *  # noqa: F403
