@@ -6,12 +6,13 @@ from functools import partial
 
 import trio
 
+from logbroker.metadata.model import NOBODY
 from logbroker.partition import sizes
 from logbroker.partition.counting import records_between
 from logbroker.replication.leader import Leader
 from logbroker.server.admission.backlog.figures import Amount, Share, Tally, apportion
 from logbroker.server.admission.backlog.meter import Extent, Meter, Surroundings
-from logbroker.server.admission.backlog.peer_calls import PEER_TIMEOUT_S, Compare, Drop
+from logbroker.server.admission.backlog.peer_calls import PEER_TIMEOUT_S, Compare, Drop, NoteWritten
 from logbroker.wire.errors import KafkaError
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,10 @@ _KEEP_TRYING_S = 30
 
 
 class Dropper:
-    """Nothing is dropped on a guess: a broker whose figures are in doubt is left out, and asked again."""
+    """Of a topic's leaders, the one with the lowest id decides. Two would each count on records that the other drops.
+
+    Nothing is dropped on a guess: a broker whose figures are in doubt is left out, and asked again.
+    """
 
     def __init__(self, meter: Meter, around: Surroundings, nursery: trio.Nursery) -> None:
         self.meter = meter
@@ -80,6 +84,8 @@ class Dropper:
 
     async def _bring_within_limit(self) -> bool:
         switchboard, me = self._around.switchboard, self._around.cluster.node_id
+        if (decider := min(set(self.meter.leaders().values()) - {NOBODY}, default=me)) != me:
+            return bool(await switchboard.ask_each({decider: NoteWritten(self.limit.owner)}, PEER_TIMEOUT_S))
         own = self.meter.share(await self.meter.measure(trio.current_time()))
         calls = dict.fromkeys(self.meter.other_leaders(), Compare(self.limit.owner, me, own, tight=True))
         answers = {me: own} | await switchboard.ask_each(calls, PEER_TIMEOUT_S)

@@ -36,6 +36,13 @@ class Compare(OwnCall[Share]):
     """The leader is to measure afresh, and to give up what it has claimed and not used."""
 
 
+class NoteWritten(OwnCall[None]):
+    """For the broker that decides on a topic's drops."""
+
+    name = "peer.backlog.written"
+    owner: Owner
+
+
 class Drop(OwnCall[bool]):
     """For a leader, which is to cut one reader's backlog. Says whether it has got as far as it ever will."""
 
@@ -52,4 +59,4 @@ class CountDroppedHere(OwnCall[dict[int, int]]):
     topic_id: Uuid
 
 
-PEER_CALLS: tuple[type[OwnCall[Any]], ...] = (FindPositions, Compare, Drop, CountDroppedHere)
+PEER_CALLS: tuple[type[OwnCall[Any]], ...] = (FindPositions, Compare, NoteWritten, Drop, CountDroppedHere)

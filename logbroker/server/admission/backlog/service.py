@@ -12,7 +12,7 @@ from logbroker.replication.leader import Leader
 from logbroker.server.admission.backlog import peer_calls, positions
 from logbroker.server.admission.backlog.allowance import Allowance
 from logbroker.server.admission.backlog.dropping import Dropper
-from logbroker.server.admission.backlog.figures import Share
+from logbroker.server.admission.backlog.figures import NOTHING, Share
 from logbroker.server.admission.backlog.gate import Gate, Hall, Rules
 from logbroker.server.admission.backlog.limits import Owner, limit_of, max_waiting, value_of
 from logbroker.server.admission.backlog.meter import Meter, Surroundings
@@ -34,6 +34,7 @@ class Backlogs:
         around.switchboard.answers |= {
             peer_calls.FindPositions: partial(positions.find_here, around.cluster, around.replicas, around.switchboard),
             peer_calls.Compare: self._compare,
+            peer_calls.NoteWritten: self._note_written,
             peer_calls.Drop: self._drop,
             peer_calls.CountDroppedHere: self._count_dropped_here,
         }
@@ -76,8 +77,9 @@ class Backlogs:
         try:
             return self._rules[topic_id]
         except KeyError:
-            topic = self._around.cluster.topics_by_id.get(topic_id)
-            return self._rules.setdefault(topic_id, self._read_rules(topic)) if topic else None
+            if (topic := self._around.cluster.topics_by_id.get(topic_id)) is None:
+                raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER, "the topic has been deleted") from None
+            return self._rules.setdefault(topic_id, self._read_rules(topic))
 
     def _read_rules(self, topic: Topic) -> Rules | None:
         queues = [q.name for q in self._around.cluster.queues.values() if max_waiting(q) and topic.name in q.topics]
@@ -115,6 +117,11 @@ class Backlogs:
         if (keeper := self._keeper(call.owner)) is None:
             raise KafkaError(ErrorCode.INVALID_CONFIG, f"{call.owner.name!r} has no limit, as far as is known here")
         return await keeper.compare(call)
+
+    async def _note_written(self, call: peer_calls.NoteWritten) -> None:
+        if not isinstance(keeper := self._keeper(call.owner), Dropper):
+            raise KafkaError(ErrorCode.INVALID_CONFIG, f"{call.owner.name!r} drops nothing, as far as is known here")
+        keeper.spend(NOTHING, trio.current_time())
 
     async def _drop(self, call: peer_calls.Drop) -> bool:
         return isinstance(keeper := self._keeper(call.owner), Dropper) and await keeper.drop(call)
