@@ -120,3 +120,11 @@ def test_topics_are_listed_with_the_settings_asked_for(lb, get):
     topics = {topic["name"]: topic for topic in get("/v1/topics?settings=retention.ms,retention.bytes").json()}
     assert topics["brief"] == {"name": "brief", "partitions": 1, "replicas": 1, "settings": {"retention.ms": "60000"}}
     assert get("/v1/topics?settings=" + "a," * 50).status_code == 400
+
+
+def test_a_page_of_many_partitions_is_the_same_when_it_is_opened_again(lb, get):
+    lb.create_topic("wide", partitions=8)
+    with lb.producer() as producer:
+        for number in range(80):
+            producer.send("wide", number, partition=number % 8)
+    assert len({get("/v1/topics/wide/records?limit=5").text for _ in range(8)}) == 1

@@ -16,6 +16,7 @@ from playwright.sync_api import expect
 
 from logbroker.blocking import connect
 from tests.support.browser import open_browser
+from tests.support.cluster import ClusterProcess
 from tests.support.outside import unique
 from tests.support.process import BrokerProcess
 
@@ -365,6 +366,23 @@ def test_the_overview_says_who_is_behind_and_charts_it(tab, broker, lb):
     expect(plot).to_have_attribute("aria-valuetext", re.compile("119 records"))
     plot.hover(position={"x": 5, "y": 50})
     expect(page.locator("figcaption time")).to_contain_text("no figures at")
+
+
+def test_a_cluster_shows_its_lost_broker_and_the_partitions_that_miss_it(tab, tmp_path):
+    with ClusterProcess(tmp_path, size=2, http_ports=[0]) as cluster:
+        with connect(cluster.brokers[1].bootstrap) as lb:
+            lb.create_topic("copied", replicas=2)
+            lb.create_topic("single", partitions=2, replicas=1)
+        cluster.brokers[2].kill()
+        page = tab.open(cluster.brokers[1], "brokers")
+        expect(page.get_by_role("heading", level=1)).to_have_text("1 of 2 brokers running")
+        expect(cell(region(page, "Brokers"), "State")).to_have_text(["Running", "Down"])
+        expect(region(page, "Under-replicated")).to_contain_text("copied")
+        region(page, "Offline").get_by_role("link", name="single").click()
+        expect(cell(page, "Leader").filter(has_text="Offline")).to_have_count(1)
+        expect(region(page, "Hot keys")).to_contain_text("found no records")
+        page.close()
+    tab.failed_requests.clear()
 
 
 _USE_FROM_ANOTHER_SITE = """async (url) => {

@@ -118,7 +118,9 @@ class Pager:
         self._needs_layout = True
         page, troubles = Page(_fitted(cluster, self.topic, cursor)), []
         led: defaultdict[Address, dict[int, int]] = defaultdict(dict)
-        for partition, offset in random.sample(list(places := page.cursor.places.items()), len(places)):
+        # Shuffled so that no partition starves, and by the cursor, so that asking again gives the same page.
+        shuffler = random.Random(hash(page.cursor.offsets))
+        for partition, offset in shuffler.sample(list(places := page.cursor.places.items()), len(places)):
             try:
                 led[cluster.leader(TopicPartition(self.topic, partition))][partition] = offset
             except LogbrokerError as error:

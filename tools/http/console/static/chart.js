@@ -60,6 +60,7 @@ export function chart(allPoints, now, name) {
           h("text.age", { x: "100%", dx: 8, y: level, dy: 4 }, age.label(index * age.step)),
         ]),
         h("g.times", {}, ticks.map((at) => timeLabel(at, x(at), (at / (ticks[1] - ticks[0])) % 2))),
+        x(points[0]?.at ?? now) > 75 && h("text", { x: "40%", y: "39%" }, "This fills while the page is open"),
         curves("svg", points, x, y),
         pickedAt !== null && h("line.picked", { x1: pickedX, x2: pickedX, y1: 0, y2: "100%" }),
         picked && ["depth", "age"].map((each) => h("circle", { class: each, cx: pickedX, cy: `${y[each](picked)}%`, r: 3.5 })),

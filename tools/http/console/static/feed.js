@@ -4,6 +4,7 @@ import { Trouble } from "./api.js";
 import { redraw } from "./redraw.js";
 
 const RETRY_MS = 2000;
+const REST_PER_COST = 6;
 export const GRACE_MS = 5000;
 
 export class Feed {
@@ -14,21 +15,25 @@ export class Feed {
   #ask;
   #options;
   #askedAt = Date.now();
+  #costMs = 0;
   #stop = new AbortController();
 
-  /** `ask` takes an abort signal. Without `everyMs`, it asks only until it has an answer. `heldMs` is a long poll's wait. */
-  constructor(ask, { everyMs = null, heldMs = 0, whileHidden = false, onAnswer = () => {} } = {}) {
+  /**
+   * `ask` takes an abort signal. Without `everyMs`, it asks only until it has an answer. `heldMs` is a long poll's wait.
+   * A question that `isCostly` in a large cluster is asked less often the longer it takes.
+   */
+  constructor(ask, { everyMs = null, heldMs = 0, isCostly = false, whileHidden = false, onAnswer = () => {} } = {}) {
     this.#ask = ask;
-    this.#options = { everyMs, heldMs, whileHidden, onAnswer };
+    this.#options = { everyMs, heldMs, isCostly, whileHidden, onAnswer };
     this.#run();
   }
 
   /** Whether an answer is overdue, or the last attempt failed. A refusal is an answer. */
   isStale(now) {
-    const { everyMs, heldMs } = this.#options;
+    const { everyMs, heldMs, isCostly } = this.#options;
     if (this.trouble) return this.trouble.kind !== "refused";
-    if (this.at === null) return now - this.#askedAt > GRACE_MS;
-    return everyMs !== null && Math.abs(now - this.at) > everyMs + 2 * heldMs + GRACE_MS;
+    if (this.at === null) return !isCostly && now - this.#askedAt > GRACE_MS;
+    return everyMs !== null && Math.abs(now - this.at) > everyMs + 2 * heldMs + (REST_PER_COST + 3) * this.#costMs + GRACE_MS;
   }
 
   close() {
@@ -42,7 +47,8 @@ export class Feed {
       if (whileHidden || !document.hidden) await this.#askOnce();
       if (everyMs === null && (this.at !== null || this.trouble?.kind === "refused")) return;
       const pauseMs = this.trouble || everyMs === null ? RETRY_MS : everyMs;
-      await pause(Math.min(pauseMs, Math.max(pauseMs - (Date.now() - this.#askedAt), pauseMs / 4)));
+      const leftMs = Math.min(pauseMs, pauseMs - (Date.now() - this.#askedAt));
+      await pause(Math.max(leftMs, pauseMs / 4, this.trouble ? 0 : REST_PER_COST * this.#costMs));
     }
   }
 
@@ -50,6 +56,7 @@ export class Feed {
     try {
       const data = await this.#ask(this.#stop.signal);
       if (this.#stop.signal.aborted) return;
+      if (this.#options.isCostly) this.#costMs = Math.min(Math.abs(Date.now() - this.#askedAt), GRACE_MS);
       this.#options.onAnswer(data, this.#askedAt);
       [this.data, this.at, this.trouble] = [data, this.#askedAt, null];
     } catch (error) {

@@ -4,7 +4,7 @@ import { href } from "./address.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
-import { count, counted, rate } from "./format.js";
+import { clock, count, counted, rate } from "./format.js";
 import { stateBadge, worstFirst } from "./lag-table.js";
 import { lag } from "./lag.js";
 import { card, empty, heading, muted, whenAnswered } from "./parts.js";
@@ -12,11 +12,11 @@ import { table } from "./table.js";
 import { text } from "./text.js";
 
 export function queues() {
-  const feed = new Feed((signal) => get(["queues"], {}, { signal }), { everyMs: 3000 });
-  return { title: "Queues", feeds: [feed], draw: () => whenAnswered(feed, draw) };
+  const feed = new Feed((signal) => get(["queues"], {}, { signal }), { everyMs: 3000, isCostly: true });
+  return { title: "Queues", feeds: [feed], draw: () => whenAnswered(feed, (rows) => draw(rows, feed.at)) };
 }
 
-function draw(rows) {
+function draw(rows, at) {
   if (!rows.length) {
     return [heading("Queues"), empty("No queues yet", "Put a job in one, and start a worker:", "lb queue put thumbnails cat.jpg", "lb work thumbnails -- cat")];
   }
@@ -34,7 +34,7 @@ function draw(rows) {
     number("Dead", "dead", (dead) => (dead ? h("strong.lost", {}, count(dead)) : muted("0"))),
   ];
   return [
-    heading("Queues", `${counted(rows.length, "queue")}, with ${counted(sum("waiting"), "job")} waiting and ${counted(sum("dead"), "dead letter")}.`),
+    heading("Queues", `${counted(rows.length, "queue")}, with ${counted(sum("waiting"), "job")} waiting and ${counted(sum("dead"), "dead letter")}, as of ${clock(at)}.`),
     card("All queues", table({ name: "queues", columns, rows, key: (row) => row.name, search: (row) => row.name })),
   ];
 }

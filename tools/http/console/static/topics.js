@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
-import { count, counted } from "./format.js";
+import { clock, count, counted } from "./format.js";
 import { lag } from "./lag.js";
 import { LIMIT_SETTINGS, backlogLimit, closedReason, openBadge } from "./limits.js";
 import { card, empty, heading, muted, topicLink, whenAnswered } from "./parts.js";
@@ -11,11 +11,11 @@ import { table } from "./table.js";
 import { text } from "./text.js";
 
 export function topics() {
-  const feed = new Feed((signal) => get(["topics"], { settings: LIMIT_SETTINGS.join(",") }, { signal }), { everyMs: 5000 });
-  return { title: "Topics", feeds: [feed], draw: () => whenAnswered(feed, draw) };
+  const feed = new Feed((signal) => get(["topics"], { settings: LIMIT_SETTINGS.join(",") }, { signal }), { everyMs: 5000, isCostly: true });
+  return { title: "Topics", feeds: [feed], draw: () => whenAnswered(feed, (rows) => draw(rows, feed.at)) };
 }
 
-function draw(rows) {
+function draw(rows, at) {
   if (!rows.length) {
     return [heading("Topics"), empty("No topics yet", "Create one, and write to it:", "lb topic create greetings -p 4", "echo hello | lb produce greetings")];
   }
@@ -32,7 +32,7 @@ function draw(rows) {
     { title: "Backlog limit", kind: "wide", cell: (row) => backlogLimit(row.settings) ?? muted("none") },
   ];
   return [
-    heading("Topics", counted(rows.length, "topic"), closed > 0 && `, ${count(closed)} closed`, "."),
+    heading("Topics", counted(rows.length, "topic"), closed > 0 && `, ${count(closed)} closed`, `, as of ${clock(at)}.`),
     card("All topics", table({ name: "topics", columns, rows, key: (row) => row.name, search: (row) => row.name })),
   ];
 }
