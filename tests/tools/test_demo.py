@@ -97,7 +97,7 @@ def test_every_reading_is_written_and_nothing_is_left(start_demo, tmp_path):
     stdout, stderr = demo.communicate(timeout=100)
     assert demo.returncode == 0, stderr
     figures = json.loads(stdout)
-    assert figures["sent"] == figures["written"] == 4320 + figures["live_acks"] > 4320
+    assert figures["sent"] == figures["written"] == 4320 + 18 + figures["live_acks"]
     assert figures["lost"] == 0
     assert "The console is at http://127.0.0.1:" in stderr
     assert not list(tmp_path.iterdir())

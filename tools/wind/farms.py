@@ -25,7 +25,7 @@ _TIMER_SLACK_S = 0.002
 class Report(msgspec.Struct):
     sent: dict[int, int]
     acks_s: list[float]
-    """For each reading, from when it was due until the broker's acknowledgement."""
+    """For each reading but a farm's first, from when it was due until the broker's acknowledgement."""
 
 
 async def _send_steadily(producer: Producer, farm: int, began: float, report: Report, stop: threading.Event) -> None:
@@ -39,7 +39,8 @@ async def _send_steadily(producer: Producer, farm: int, began: float, report: Re
         due_ms = int(1000 * (time.time() - (trio.current_time() - due)))
         receipt = await producer.send(LIVE, reading(farm, number), key=key_of(farm), timestamp=due_ms)
         await receipt.wait()
-        report.acks_s.append(trio.current_time() - due)
+        if number:  # The first also looks up the topic and gets a producer id.
+            report.acks_s.append(trio.current_time() - due)
 
 
 async def _sleep_exactly_until(due: float) -> None:

@@ -19,7 +19,7 @@ from logbroker.tools.wind.writer import ROWS_IN_HAND, ROWS_PER_S, Writer
 
 REPLAYED = 432_000
 REPLAYED_PER_S = 12_500
-_REPLAY_EVERY_S = 0.01
+_REPLAY_EVERY_S = 0.05
 _CALM_S = 5
 _LOOK_EVERY_S = 0.5
 _TELL_EVERY_S = 10
@@ -58,7 +58,7 @@ async def play(bootstrap: str, scale: float, tell: Callable[[str], None]) -> Fig
             nursery.start_soon(writer.commit_steadily)
             nursery.start_soon(partial(client.queue(QUEUE).work, writer.write, workers=ROWS_IN_HAND, grace=0))
             watch.tell(f"{LIVE_FARMS} wind farms each send a reading a second. The writer can take {ROWS_PER_S:,}.")
-            await trio.sleep(max(_CALM_S * scale, EVERY_S))
+            await trio.sleep(max(_CALM_S * scale, 2 * EVERY_S))
 
             watch.tell(f"Farm {RETURNING_FARM} reconnects, and replays {replayed:,} readings at {REPLAYED_PER_S:,}/s.")
             began = trio.current_time()

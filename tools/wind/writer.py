@@ -10,7 +10,7 @@ from logbroker.tools.wind.readings import LIVE, Tally
 ROWS_PER_S = 5000
 ROWS_IN_HAND = 500
 """Also the most that it writes at once to make up for a hiccup."""
-_COMMIT_EVERY_S = 0.02
+_COMMIT_EVERY_S = 0.05
 
 
 class Writer:
