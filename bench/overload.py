@@ -26,6 +26,8 @@ from tests.support.process import BrokerProcess
 from tests.support.waiting import wait_until
 
 QUIET_PER_S = 200
+WARM_UP_RECORDS = 50
+"""A log's first sync also covers its folders, and the broker compiles its reader for a request on first use."""
 STORM_RECORDS = 30_000_000
 """About 7 GB, which bounds the disk that one scene can use."""
 STORMS = 10
@@ -68,7 +70,7 @@ def stored(broker: BrokerProcess, topic: str, partitions: int) -> int:
 def quiet_waits_ms(broker: BrokerProcess, topic: str, seconds: float) -> list[float]:
     """Each wait counts from when its record was due, and no record waits for the one before to be answered."""
     frame, began = produce_frame(topic, 1), time.perf_counter()
-    due = [began + number / QUIET_PER_S for number in range(max(2, round(seconds * QUIET_PER_S)))]
+    due = [began + number / QUIET_PER_S for number in range(WARM_UP_RECORDS + max(2, round(seconds * QUIET_PER_S)))]
     waits = []
     with connect(broker) as connection:
 
@@ -89,8 +91,8 @@ def quiet_waits_ms(broker: BrokerProcess, topic: str, seconds: float) -> list[fl
 
 
 def summary(waits_ms: list[float]) -> str:
-    cuts = quantiles(waits_ms, n=100, method="inclusive")
-    return f"p50 {cuts[49]:.1f} ms, p99 {cuts[98]:.1f} ms, longest {max(waits_ms):.1f} ms"
+    cuts = quantiles(waits_ms[WARM_UP_RECORDS:], n=100, method="inclusive")
+    return f"p50 {cuts[49]:.1f} ms, p99 {cuts[98]:.1f} ms, longest with the warm-up {max(waits_ms):.1f} ms"
 
 
 @contextmanager

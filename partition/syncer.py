@@ -1,6 +1,7 @@
 """Group commit: one trip to a thread syncs every log that is due, and what arrives meanwhile shares the next."""
 
 import math
+from collections.abc import Iterable
 from typing import Protocol
 
 import trio
@@ -82,16 +83,14 @@ class Syncer:
     async def wait_for_room(self) -> None:
         """Each unsynced segment holds a file open, so their number is bounded. Not a checkpoint if there is room."""
         while self._files.leased_share >= _MAX_LEASED_SHARE and (self._running or any(e.due for e in self._lanes)):
-            for log in self._background.due:
-                self.schedule(log, 0, awaited=False)
-            await self._round_ended.park()
+            await self.next_round(self._background.due)
 
-    async def catch_up(self, log: Syncable, max_unsynced_bytes: int) -> None:
-        """Not a checkpoint if no more than that of the log is unsynced."""
-        while self.unsynced_in(log) > max_unsynced_bytes:
+    async def next_round(self, logs: Iterable[Syncable]) -> None:
+        """Ends any delay before the sync of these logs, and waits for one round to end, which may be other logs'."""
+        for log in logs:
             if log in self._background.due:
                 self.schedule(log, 0, awaited=False)
-            await self._round_ended.park()
+        await self._round_ended.park()
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:

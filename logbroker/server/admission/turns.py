@@ -1,6 +1,7 @@
 """Making way for light producers. While there is none, nothing here waits."""
 
-from collections.abc import Hashable
+from collections import deque
+from collections.abc import Collection, Hashable
 
 import trio
 
@@ -9,9 +10,7 @@ from logbroker.partition.syncer import Syncer
 
 _REMEMBER_LIGHT_S = 2.0
 _TURN_BYTES = 256 * 1024
-_UNSYNCED_BYTES = 2 * 2**20
-_SHARED_UNSYNCED_BYTES = 2**20
-"""In a log that a light producer writes to as well, and so has to sync."""
+_UNSYNCED_BYTES = 2**20
 _MAX_SYNC_WAIT_S = 0.25
 
 
@@ -44,6 +43,7 @@ class Turns:
         self._light, self._logs_awaited = _Recent(), _Recent()
         self._queue = trio.StrictFIFOLock()
         self._spent_bytes = 0
+        self._given_large_batches: deque[Log] = deque(maxlen=_UNSYNCED_BYTES // _TURN_BYTES + 1)
 
     def note_light(self, producer: Hashable, log: Log, now: float) -> None:
         """After its write."""
@@ -62,13 +62,25 @@ class Turns:
 
     async def take(self, log: Log, size: int) -> None:
         """Returns when a heavier producer may write its next batch."""
-        syncer = self._syncer
-        room = max(0, (_SHARED_UNSYNCED_BYTES if log in self._logs_awaited else _UNSYNCED_BYTES) - size)
         self._spent_bytes += size
-        is_behind = syncer.keeps_rounds_short and syncer.unsynced_in(log) > room
-        if is_behind or self._spent_bytes >= _TURN_BYTES or self._queue.locked():
+        if self._spent_bytes >= _TURN_BYTES or self._queue.locked() or self._unsynced_ahead(log, size):
             async with self._queue:  # It passes to one task for each round of the event loop.
                 self._spent_bytes = 0
-                if syncer.keeps_rounds_short:
-                    with trio.move_on_after(_MAX_SYNC_WAIT_S):
-                        await syncer.catch_up(log, room)
+                with trio.move_on_after(_MAX_SYNC_WAIT_S):
+                    while logs := self._unsynced_ahead(log, size):
+                        await self._syncer.next_round(logs)
+                if size >= _TURN_BYTES:
+                    self._given_large_batches.append(log)
+
+    def _unsynced_ahead(self, log: Log, size: int) -> Collection[Log]:
+        """The logs that hold too much unsynced for this batch to go now.
+
+        Large batches count together, as the disk's time goes on their bytes. Small ones need to pile up in each log,
+        as it goes on the number of syncs.
+        """
+        if not self._syncer.keeps_rounds_short:
+            return ()
+        if log in self._logs_awaited and self._syncer.unsynced_in(log) > max(0, _UNSYNCED_BYTES - size):
+            return (log,)
+        logs = dict.fromkeys((log, *self._given_large_batches) if size >= _TURN_BYTES else (log,))
+        return logs if sum(map(self._syncer.unsynced_in, logs)) > _UNSYNCED_BYTES else ()

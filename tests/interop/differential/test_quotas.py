@@ -67,6 +67,7 @@ def test_a_bad_quota_is_refused(both):
         (RATE, -1),
         (RATE, 1.5),
         (RATE, 1e30),
+        ("request_percentage", float("inf")),
         ("request_percentage", 0),
         ("connection_creation_rate", 1),
     ):
@@ -87,7 +88,6 @@ def test_our_keys_and_limits(both):
     for each in (
         entry({"user": "a" * 256}, (RATE, 1)),
         entry({"ip": "localhost"}, ("connection_creation_rate", 1)),
-        entry({"user": "ann"}, ("request_percentage", float("inf"))),
     ):
         assert codes(both, each, validate_only=True, differs=stricter) == [INVALID]
 
