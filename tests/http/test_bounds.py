@@ -17,6 +17,8 @@ from logbroker.tools.http.flags import HttpConfig
 from logbroker.tools.http.line import Unsent
 from tests.http.talk import error_of, events, post, raw, read_to_end, stream, until, values, web_socket
 
+pytestmark = pytest.mark.lengthy
+
 RECORDS, RECORD_BYTES = 2000, 4000
 
 

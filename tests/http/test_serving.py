@@ -58,6 +58,7 @@ async def test_a_busy_default_port_is_done_without(tmp_path):
     assert (door, "cannot serve HTTP" in str(news)) == (None, True)
 
 
+@pytest.mark.lengthy
 def test_it_loads_late_finds_its_own_broker_and_stops_with_streams_open(tmp_path):
     # Nothing answers at the advertised address, as when only a NAT leads from it to here.
     with socket.socket() as unreachable, ExitStack() as stack:
