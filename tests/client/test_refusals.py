@@ -111,13 +111,15 @@ async def test_a_put_that_is_held_holds_up_no_other_queue(world):
 
 @simulated(brokers=1, seeds=1)
 async def test_a_throttle_longer_than_the_time_out_fails_no_record_and_delays_no_other_call(world, monkeypatch):
-    produces, call = [], Connection.call
+    produces, muted, call = [], {}, Connection.call
 
     async def noting(connection, request):
         began = trio.current_time()
+        assert began >= muted.get(connection, began)  # Our broker would answer some kinds, but Kafka would not.
         reply = await call(connection, request)
         if isinstance(request, ProduceRequest):
-            produces.append((began, trio.current_time() + reply.throttle_time_ms / 1000))
+            muted[connection] = trio.current_time() + reply.throttle_time_ms / 1000 - 0.001
+            produces.append((began, muted[connection]))
         return reply
 
     monkeypatch.setattr(Connection, "call", noting)
