@@ -85,7 +85,7 @@ def bash(bootstrap, tmp_path_factory):
 @pytest.mark.parametrize(
     ("keys", "arguments"),
     [
-        ("lb top\tdes\trea\t--def\t", ["topic", "describe", "readings", "--defaults"]),
+        ("lb topi\tdes\trea\t--def\t", ["topic", "describe", "readings", "--defaults"]),
         ("lb produce t my\t--format ts\t", ["produce", "t", "my rows.csv", "--format", "tsv"]),
         ("lb consume t --group=rep\t--from ea\t", ["consume", "t", "--group=reports", "--from", "earliest"]),
         ("lb group describe a\\ b\\;c:\t", ["group", "describe", "a b;c:d=e"]),
