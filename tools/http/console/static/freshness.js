@@ -20,7 +20,8 @@ export function staleness(feeds, now) {
   const unexplained = now - wokeAt < WAKING_MS ? "This tab was asleep." : "The broker is not answering.";
   const times = stale.map((feed) => feed.at).filter((at) => at !== null);
   return {
-    why: stale.find((feed) => feed.trouble)?.trouble.message ?? unexplained,
+    // A request that was under way when the tab fell asleep times out too.
+    why: stale.find((feed) => feed.trouble && feed.trouble.kind !== "silent")?.trouble.message ?? unexplained,
     since: times.length ? Math.min(...times) : null,
   };
 }

@@ -64,7 +64,8 @@ function partitionTable(name, rows, total, most) {
   return table({ name: "partitions", columns, rows, key: (each) => each.partition });
 }
 
-function inSync({ in_sync, replicas }) {
+function inSync({ leader, in_sync, replicas }) {
+  if (leader === null) return muted("–");
   const missing = replicas.filter((node) => !in_sync.includes(node));
   const figure = `${in_sync.length} of ${replicas.length}`;
   return missing.length ? [badge("warn", figure), h("small", {}, `not broker ${missing.join(", ")}`)] : figure;
