@@ -43,9 +43,9 @@ export function chart(allPoints, now, name) {
     h(
       "figcaption",
       {},
-      h("span.depth", {}, "Depth, records ", h("b", {}, count(picked?.depth))),
+      h("span.depth", {}, "Depth", h("i", {}, " in records"), h("b", {}, count(picked?.depth))),
       h("time", {}, picked ? `at ${clock(picked.at)}` : `no figures at ${clock(pickedAt ?? now)}`),
-      h("span.age", {}, "Age of oldest ", h("b", {}, duration(picked?.age))),
+      h("span.age", {}, "Age", h("i", {}, " of the oldest"), h("b", {}, duration(picked?.age))),
     ),
     h(
       "div.plot",
@@ -60,6 +60,7 @@ export function chart(allPoints, now, name) {
           h("text.age", { x: "100%", dx: 8, y: level, dy: 4 }, age.label(index * age.step)),
         ]),
         h("g.times", {}, ticks.map((at) => timeLabel(at, x(at), (at / (ticks[1] - ticks[0])) % 2))),
+        x(points[0]?.at ?? now) > 75 && h("text", { x: "40%", y: "39%" }, "This fills while the page is open"),
         curves("svg", points, x, y),
         pickedAt !== null && h("line.picked", { x1: pickedX, x2: pickedX, y1: 0, y2: "100%" }),
         picked && ["depth", "age"].map((each) => h("circle", { class: each, cx: pickedX, cy: `${y[each](picked)}%`, r: 3.5 })),
@@ -72,7 +73,7 @@ export function chart(allPoints, now, name) {
 export function sparkline(allPoints, now) {
   const points = allPoints.filter((point) => point.at >= now - SPARK_MS && point.at <= now);
   const { start, span } = timeAxis(points[0]?.at ?? now, now);
-  const y = { depth: height("depth", Math.max(largest(points, "depth"), 4)), age: height("age", Math.max(largest(points, "age"), 1)) };
+  const y = { depth: height("depth", Math.max(largest(points, "depth"), 20)), age: height("age", Math.max(largest(points, "age"), 1)) };
   return curves("svg.sparkline", points, (at) => ((at - start) / span) * 100, y);
 }
 
@@ -101,7 +102,7 @@ function gaps(points, now) {
 function gap(from, to) {
   return [
     h("rect.gap", { x: `${from}%`, width: `${to - from}%`, height: "100%" }),
-    to - from > 15 && h("text", { x: `${(from + to) / 2}%`, y: 18 }, "no figures"),
+    to - from > 8 && h("text", { x: `${(from + to) / 2}%`, y: 18 }, "no figures"),
   ];
 }
 
