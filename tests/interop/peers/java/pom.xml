@@ -1,4 +1,4 @@
-<!-- Names the Apache Kafka jars that the tests run: broker, tools and clients. Nothing is built. -->
+<!-- Names the Apache Kafka jars that the tests run: broker, tools (which bring Connect), clients and Streams. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>logbroker</groupId>
@@ -20,6 +20,16 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-file</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>
