@@ -1,21 +1,16 @@
 """One partition for one epoch of this broker's leadership: appends, the high watermark, and those who wait for it."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import trio
 
 from logbroker.metadata.model import PartitionState
-from logbroker.partition import arrivals, timestamps, validation
-from logbroker.partition.files import OpenFiles
+from logbroker.partition import validation
 from logbroker.partition.log import Log
 from logbroker.partition.producers import StoredBatch
 from logbroker.partition.scanning import Damage, is_damage
-from logbroker.partition.segment import SegmentView
 from logbroker.partition.storage import Storage
-from logbroker.partition.timestamps import Found
 from logbroker.replication import rules
 from logbroker.replication.admission import Gate, admit
 from logbroker.replication.progress import Copiers, Followers, Progress
@@ -24,8 +19,6 @@ from logbroker.wire.batch import BatchHeader, read_header
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.figures import TopicCounts
 from logbroker.wire.markers import Marker, build_marker
-
-T = TypeVar("T")
 
 HANDOVER_PAUSE_S = 1.5
 _FOLLOWERS_TIMEOUT_S = 20
@@ -51,6 +44,7 @@ class Leader:
     def __init__(
         self, storage: Storage, log: Log, index: int, state: PartitionState, minimum: int, around: Surroundings
     ) -> None:
+        self.storage = storage
         self.log = log
         self.index = index
         self.state = state
@@ -75,7 +69,6 @@ class Leader:
         """Each is called when the high watermark moves, or when a wait for that should end."""
         self._own_watchers: dict[Callable[[], None], None] = {}
         self._read_errors = ReadErrors()
-        self._storage = storage
         self._minimum = minimum
         self._around = around
         log.on_sync, log.on_trim, log.applies_retention = self._advance, around.is_trimmed, True
@@ -182,10 +175,10 @@ class Leader:
         if duplicate := self.log.producers.find_duplicate(header):
             validation.check_crc(header, batch)
             return duplicate
-        await admit(self._storage, self.log.settings, header, batch)
+        await admit(self.storage, self.log.settings, header, batch)
         try:
             while True:
-                await self._storage.syncer.wait_for_room()
+                await self.storage.syncer.wait_for_room()
                 # No wait lies between here and the write. The same batch may have come on another connection meanwhile.
                 if self.closed:
                     raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
@@ -209,14 +202,14 @@ class Leader:
         """Stores a batch that the broker built, and returns the offset after it."""
         self._check_takes_writes(acks_all=True)
         self._write(read_header(batch), memoryview(batch), may_use_reserve)
-        self._storage.syncer.hurry(self.log)
+        self.storage.syncer.hurry(self.log)
         return self.log.end_offset
 
     def append_marker(self, marker: Marker) -> int:
         """As `append_own`. It is written once, however often and however late it is asked for."""
         if self.log.producers.has_ended(marker.producer_id, marker.serial) and not self.closed:
             return self.log.end_offset
-        return self.append_own(build_marker(marker, self._storage.wall_clock()))
+        return self.append_own(build_marker(marker, self.storage.wall_clock()))
 
     async def committed(self, next_offset: int) -> None:
         """Waits until all before `next_offset` is committed. On KafkaError it may or may not be stored."""
@@ -249,21 +242,9 @@ class Leader:
 
         try:
             is_quick = not reader.blocks and len(reader.find(max_bytes, at_least_one=True) or b"") <= _INLINE_READ_BYTES
-            return read() if is_quick else await self._storage.read(read)
+            return read() if is_quick else await self.storage.read(read)
         except (OSError, Damage) as error:
             self.check_in_range(offset)
-            raise self.report_read_error(error) from error
-
-    async def arrival_of(self, offset: int) -> int:
-        return await self.search_index(partial(arrivals.arrival_of, offset=offset))
-
-    async def offset_at_arrival(self, time_ms: int) -> int:
-        return await self.search_index(partial(arrivals.offset_at_arrival, time_ms=time_ms))
-
-    async def search_index(self, search: Callable[[OpenFiles, list[SegmentView]], T]) -> T:
-        try:
-            return await self._storage.read(partial(search, self._storage.files, self.log.segments()))
-        except OSError as error:
             raise self.report_read_error(error) from error
 
     def check_in_range(self, offset: int) -> None:
@@ -274,19 +255,6 @@ class Leader:
         if not self.log.start_offset <= offset <= self.log.end_offset:
             message = f"offset {offset} is outside {self.log.start_offset} to {self.high_watermark}"
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, message)
-
-    async def find_by_time(self, timestamp: int | None) -> Found | None:
-        """The first committed record at or after `timestamp`; with None, the one with the greatest timestamp."""
-        self.check_caught_up()
-        while True:
-            start_offset, generation, segments = self.log.start_offset, self.log.generation, self.log.segments()
-            try:
-                found = await self._storage.decompress(partial(self._search, segments, start_offset, timestamp))
-            except (OSError, Damage) as error:
-                if (start_offset, generation) == (self.log.start_offset, self.log.generation):
-                    raise self.report_read_error(error) from error
-            else:
-                return await self._once_committed(found)
 
     async def trim(self, offset: int, unprocessed: int = 0) -> None:
         """Drops the committed records before `offset`, durably. `unprocessed` is added to `Log.dropped_records`."""
@@ -307,12 +275,6 @@ class Leader:
                 await self._wait(self.watchers)
             return self._check_all_candidates_in_sync(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the trim has not reached every in-sync replica")
-
-    async def _once_committed(self, found: Found | None) -> Found | None:
-        with trio.move_on_after(1), suppress(KafkaError):
-            await self.committed(found.offset + 1 if found else 0)
-            return found
-        raise KafkaError(ErrorCode.OFFSET_NOT_AVAILABLE)
 
     async def _wait(self, watchers: dict[Callable[[], None], None]) -> None:
         if self.closed or self.log.failure:
@@ -337,11 +299,6 @@ class Leader:
     def _too_few(self) -> str:
         return f"only brokers {list(self.state.in_sync)} are in sync, and min.insync.replicas is {self._minimum}"
 
-    def _search(self, segments: list[SegmentView], start_offset: int, timestamp: int | None) -> Found | None:
-        if timestamp is None:
-            return timestamps.first_with_greatest(self._storage.files, segments, start_offset)
-        return timestamps.first_at_or_after(self._storage.files, segments, start_offset, timestamp)
-
     def _check_takes_writes(self, acks_all: bool) -> None:
         began = self.handover_began
         if self.closed or (began is not None and trio.current_time() - began < HANDOVER_PAUSE_S):
@@ -352,7 +309,7 @@ class Leader:
     def _write(self, header: BatchHeader, batch: memoryview, may_use_reserve: bool) -> None:
         try:
             if not may_use_reserve:
-                self._storage.space.take(len(batch))
+                self.storage.space.take(len(batch))
             self.log.append(header, batch, self.leader_epoch)
         except KafkaError:
             self.cannot_write = True

@@ -10,6 +10,7 @@ from logbroker.partition import compaction, sifting
 from logbroker.partition.log import KEEP_REPLACED_S
 from logbroker.partition.scanning import Damage
 from logbroker.partition.settings import CompactionSettings
+from logbroker.replication import searching
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
 from tests.support.compacted import stored_batches
@@ -94,8 +95,8 @@ async def test_times_and_arrivals_are_those_of_the_records_that_are_left(log_app
         await compact(host)
         expected = [(offset, START_MS + 1000 * offset) for offset in (1, 2, 4)]
         assert [record[:2] for record in await host.records()] == expected
-        assert [(offset, await host.replica.arrival_of(offset)) for offset in (1, 2, 4)] == expected
-        found = [await host.replica.find_by_time(time_ms) for time_ms in (0, START_MS + 2500, None)]
+        assert [(offset, await searching.arrival_of(host.replica, offset)) for offset in (1, 2, 4)] == expected
+        found = [await searching.find_by_time(host.replica, time_ms) for time_ms in (0, START_MS + 2500, None)]
         assert found == [expected[0], expected[2], expected[2]]
 
 

@@ -13,6 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from logbroker.partition import reading, segment, storage, writer
 from logbroker.partition.scanning import Damage
+from logbroker.replication import searching
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import KafkaError
@@ -193,7 +194,7 @@ class LogModel(RuleBasedStateMachine):
                 records = self.visible()
                 target = max((record[1] for record in records), default=0) if timestamp is None else timestamp
                 expected = next((record[:2] for record in records if record[1] >= target), None)
-                assert await self.host.replica.find_by_time(timestamp) == expected
+                assert await searching.find_by_time(self.host.replica, timestamp) == expected
 
         self.run(step)
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from logbroker.partition.scanning import Damage
+from logbroker.replication import searching
 from logbroker.wire.errors import ErrorCode, KafkaError
 from tests.support.disk import SimulatedDisk
 from tests.support.local import batch_of
@@ -111,7 +112,7 @@ async def test_derived_files_are_rebuilt_or_done_without(suffix, harm):
                 inode.cached[random.Random(seed).randrange(len(inode.cached))] ^= 1
         async with hosting(disk) as host:
             for offset in range(30):
-                assert await host.replica.find_by_time(offset + 1) == (offset, offset + 1)
+                assert await searching.find_by_time(host.replica, offset + 1) == (offset, offset + 1)
             assert await host.values(13) == VALUES[13:]
             retry = batch_of(VALUES[27], producer_id=5, producer_epoch=0, base_sequence=28)
             assert await host.store(retry) == 27

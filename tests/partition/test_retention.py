@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from logbroker.replication import searching
 from logbroker.wire import kernel
 from logbroker.wire.batch import build_batch
 from logbroker.wire.errors import KafkaError
@@ -98,5 +99,5 @@ async def test_the_greatest_timestamp_after_a_trim_inside_a_batch_takes_few_pass
     async with hosting(SimulatedDisk()) as host:
         await host.store(build_batch([(timestamp, None, b"", ()) for timestamp in (9999, *range(1000))]))
         await host.replica.trim(1)
-        assert await host.replica.find_by_time(None) == (1000, 999)
+        assert await searching.find_by_time(host.replica, None) == (1000, 999)
     assert len(passes) < 70

@@ -16,6 +16,7 @@ from logbroker.partition import arrivals
 from logbroker.partition.counting import Stretch, offsets_between
 from logbroker.partition.reading import HotReader
 from logbroker.partition.segment import INDEX_EVERY_MS
+from logbroker.replication import searching
 from logbroker.replication.leader import Leader
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.stocktaking import stretches
@@ -72,7 +73,7 @@ class Logs:
         since_ms = self._wall_clock() - WINDOW_MS
         if (offset := leader.log.recent_since(since_ms)) is not None:
             return offset, WINDOW_MS / 1000
-        if (point := await leader.search_index(partial(arrivals.first_since, time_ms=since_ms))) is None:
+        if (point := await searching.search_index(leader, partial(arrivals.first_since, time_ms=since_ms))) is None:
             return leader.high_watermark, WINDOW_MS / 1000
         # The records just before an entry arrived at some time in the second before it, so that second is left out.
         unseen_ms = point.arrival_ms - since_ms
@@ -89,7 +90,9 @@ class Logs:
             else:
                 cold.append(offset)
         if cold:
-            times = await leader.search_index(lambda files, log: [arrivals.arrival_of(files, log, at) for at in cold])
+            times = await searching.search_index(
+                leader, lambda files, log: [arrivals.arrival_of(files, log, at) for at in cold]
+            )
             for offset, arrival_ms in zip(cold, times, strict=True):
                 found[offset] = arrival_ms
                 _remember(self._arrivals, (topic_id, leader.index, leader.leader_epoch, offset), arrival_ms)

@@ -21,6 +21,7 @@ from logbroker.metadata import queues
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import Topic
 from logbroker.partition.folder import PartitionId
+from logbroker.replication import searching
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -155,7 +156,11 @@ class Queues:
             if is_late or source.partition == call.but or (call.lane is not None and source.lane > call.lane):
                 continue
             with suppress(KafkaError):
-                before = await source.leader.offset_at_arrival(call.arrived_ms) if source.lane == call.lane else None
+                before = (
+                    await searching.offset_at_arrival(source.leader, call.arrived_ms)
+                    if source.lane == call.lane
+                    else None
+                )
                 report.partitions.append(await self.census.load(source, before, self._wall_clock(), deadline_s))
         return report
 
@@ -167,7 +172,9 @@ class Queues:
             raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, f"{source.title} has no offset {call.offset}")
         place = await self.census.place(source, call.offset, self._wall_clock(), trio.current_time() + _COUNT_FOR_S)
         shares_lane = self._cluster.topic_by_id(call.topic_id).partitions > 1 or desk.queue.subscribed
-        return place, await source.leader.arrival_of(call.offset) if place.state == "waiting" and shares_lane else 0
+        return place, await searching.arrival_of(
+            source.leader, call.offset
+        ) if place.state == "waiting" and shares_lane else 0
 
     async def _reset(self, call: peer_calls.Reset) -> None:
         source = self.desk(call.queue).source((call.topic_id, call.partition))

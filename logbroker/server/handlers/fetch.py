@@ -4,6 +4,7 @@ from collections import Counter
 from functools import partial
 
 from logbroker.partition.epochs import NO_EPOCH
+from logbroker.replication import searching
 from logbroker.replication.fetching import Wanted
 from logbroker.replication.leader import Leader
 from logbroker.server.call import Call, Later, Route
@@ -137,7 +138,7 @@ async def _find_offset(
     if timestamp in (_EARLIEST, _EARLIEST_LOCAL):
         answer.offset = replica.log_start_offset
     elif timestamp not in (_LATEST_TIERED, _EARLIEST_PENDING_UPLOAD):
-        found = await replica.find_by_time(None if timestamp == _MAX_TIMESTAMP else timestamp)
+        found = await searching.find_by_time(replica, None if timestamp == _MAX_TIMESTAMP else timestamp)
         if found and found.timestamp >= 0 and not (stable_only and found.offset >= replica.stable_offset):
             answer.offset, answer.timestamp = found
     if answer.offset >= 0:
