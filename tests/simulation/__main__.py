@@ -45,5 +45,8 @@ if __name__ == "__main__":
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int, nargs="?")
     parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
+    parser.add_argument("--step", type=int, default=1, help="from 4, a step of 5 gives the seeds with transactions")
     given = parser.parse_args()
-    sys.exit(replay(given.first) if given.last is None else soak(range(given.first, given.last + 1), given.jobs))
+    if given.last is None:
+        sys.exit(replay(given.first))
+    sys.exit(soak(range(given.first, given.last + 1, given.step), given.jobs))

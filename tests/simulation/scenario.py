@@ -17,6 +17,7 @@ from tests.simulation.faults import Faults, change_state
 from tests.simulation.queue_workload import QueueWorkload
 from tests.simulation.table_workload import TOPIC as TABLE
 from tests.simulation.table_workload import TableWorkload
+from tests.simulation.transaction_workload import LATEST, TransactionWorkload
 from tests.simulation.workload import EARLY_GROUP, HOSTS, STEADY_GROUP, Workload
 from tests.simulation.world import simulate
 from tests.support.history import History
@@ -31,12 +32,15 @@ def run(seed, only_fault=None):
     """Raises if a check fails. Returns the journal, and a digest of all that happened.
 
     Odd seeds have a queue too, and every third a compacted topic and internal ones that are compacted often.
+    Those that end in 4 or 9 have transactions.
     """
+    transaction_random = Random(f"transactions {seed}") if seed % 5 == 4 else None
     table_random = Random(f"table {seed}") if seed % 3 == 1 else None
     random, queue_random = Random(f"shape {seed}"), Random(f"queue {seed}") if seed % 2 else None
     with (
         patch("logbroker.coordinators.groups.coordinator.PARTITIONS", 1),
         patch("logbroker.coordinators.queues.home.PARTITIONS", 1),
+        patch("logbroker.coordinators.transactions.service.PARTITIONS", 1),
         patch("logbroker.coordinators.queues.runs.PAGE_OFFSETS", 8),
         # Or a client whose broker lost power would sit out the rest of the faults.
         patch("logbroker.client.pool.REQUEST_TIMEOUT_S", random.choice([1, 3])),
@@ -47,12 +51,12 @@ def run(seed, only_fault=None):
     ):
         return simulate(
             seed,
-            partial(_story, random, queue_random, table_random, only_fault),
+            partial(_story, random, queue_random, table_random, transaction_random, only_fault),
             brokers=random.choice([3, 3, 3, 4, 5]),
         )
 
 
-async def _story(random, queue_random, table_random, only_fault, world):
+async def _story(random, queue_random, table_random, transaction_random, only_fault, world):
     history = History()
     topics = await _create_topics(random, world)
     partitions = [each for each in world.partitions() if each[0] in topics]
@@ -64,6 +68,8 @@ async def _story(random, queue_random, table_random, only_fault, world):
         await queue.start(world.nursery)
     if table := table_random and TableWorkload(table_random, world):
         await table.create()
+    if transactions := transaction_random and TransactionWorkload(transaction_random, world, workload, bool(table)):
+        await transactions.start(world.nursery)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(copies.watch)
         if table:
@@ -83,6 +89,8 @@ async def _story(random, queue_random, table_random, only_fault, world):
         logs, offsets = await _read_all(client, workload), await _committed_offsets(client)
         if table:
             await table.check(client)
+        if transactions:
+            await transactions.check(client, RECOVERY_S)
         if queue:
             await queue.drain(RECOVERY_S)
             jobs = history.stored(logs)  # So far only admins' trims are noted: retention is no excuse for losing a job.
@@ -98,7 +106,8 @@ async def _story(random, queue_random, table_random, only_fault, world):
     attempts = queue and [
         (job, each.number, each.got_s) for job, seen in queue.history.attempts.items() for each in seen
     ]
-    return world.journal, hashlib.sha256(repr((history.events, attempts, world.journal, logs)).encode()).hexdigest()
+    everything = history.events, attempts, transactions and transactions.history.transactions, world.journal, logs
+    return world.journal, hashlib.sha256(repr(everything).encode()).hexdigest()
 
 
 async def _create_topics(random, world):
@@ -198,7 +207,7 @@ def _differing(world):
     """The partitions whose replicas do not have the same bytes in the same segments, from the latest log start."""
     differing = []
     for partition in world.partitions():
-        if partition[0] == TABLE or world.topic(partition[0]).settings.items() >= _SMALL_STATE_LOGS.items():
+        if partition[0] in (TABLE, LATEST) or world.topic(partition[0]).settings.items() >= _SMALL_STATE_LOGS.items():
             continue  # Each copy is compacted alone.
         start = max(_log_starts(world, partition))
         contents = [_segments_from(world[node], partition, start) for node in world.state(*partition).replicas]
