@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from logbroker.client.background import plain_nursery
-from logbroker.client.cluster import Cluster, checked_name
+from logbroker.client.cluster import Cluster, TopicPartition, checked_name
 from logbroker.client.errors import BrokerError, LogbrokerError
 from logbroker.client.queues import dead
 from logbroker.client.queues.directory import ask, find, is_missing, topics_of
@@ -28,6 +28,7 @@ _SETTINGS = {
     "max_waiting": (calls.MAX_WAITING, "number"),
 }
 _DESCRIBED_AT_ONCE = 4
+_LOOKED_AT_TOGETHER = 100
 _ALWAYS_READ_LETTERS = 1000
 
 
@@ -103,35 +104,52 @@ def in_our_words() -> Iterator[None]:
 
 
 async def describe(cluster: Cluster, name: str) -> QueueInfo:
-    return await _describe(cluster, await find(cluster, checked_name(name, "queue")))
+    spec = await find(cluster, checked_name(name, "queue"))
+    return await _describe(cluster, spec, await _look_at_letters(cluster, [spec]), None)
 
 
 async def describe_all(cluster: Cluster) -> list[QueueInfo]:
     specs = await ask(cluster, calls.FindQueues())
-    rest, found, failures = iter(specs), [], []
+    found, failures = [], []
 
-    async def describe_some() -> None:
+    async def describe_some(rest: Iterator[QueueSpec], letters: _Letters) -> None:
         for spec in rest:
             try:
-                found.append(await _describe(cluster, spec))
+                found.append(await _describe(cluster, spec, letters, specs))
             except LogbrokerError as error:
                 if not (isinstance(error, BrokerError) and is_missing(error)):  # Else it was deleted meanwhile.
                     failures.append(error)
                     nursery.cancel_scope.cancel()
 
-    async with plain_nursery() as nursery:
-        for _ in range(_DESCRIBED_AT_ONCE):
-            nursery.start_soon(describe_some)
-    if failures:
-        raise failures[0]
+    for start in range(0, len(specs), _LOOKED_AT_TOGETHER):
+        some = specs[start : start + _LOOKED_AT_TOGETHER]
+        rest, letters = iter(some), await _look_at_letters(cluster, some)
+        async with plain_nursery() as nursery:
+            for _ in range(_DESCRIBED_AT_ONCE):
+                nursery.start_soon(describe_some, rest, letters)
+        if failures:
+            raise failures[0]
     return sorted(found, key=lambda info: info.name)
 
 
-async def _describe(cluster: Cluster, spec: QueueSpec) -> QueueInfo:
+class _Letters(NamedTuple):
+    """The dead-letter topics of some queues."""
+
+    spans: list[dead.Span]
+    leaderless: list[TopicPartition]
+
+
+async def _look_at_letters(cluster: Cluster, specs: list[QueueSpec]) -> _Letters:
+    is_led = await dead.partitions_of(cluster, sorted({spec.settings[calls.DEAD_LETTER] for spec in specs}))
+    spans = await dead.whole_spans(cluster, [each for each in is_led if is_led[each]])
+    return _Letters(spans, [each for each in is_led if not is_led[each]])
+
+
+async def _describe(cluster: Cluster, spec: QueueSpec, letters: _Letters, every: list[QueueSpec] | None) -> QueueInfo:
+    """`every` is all the queues, if they are known."""
     load = await ask(cluster, calls.MeasureQueue(spec.name))
-    is_led = await dead.dead_partitions(cluster, spec)
-    spans = await dead.find_spans(cluster, spec, [each for each in is_led if is_led[each]], whole=False)
     settings = spec.settings
+    leaderless = [(topic, index) for topic, index in letters.leaderless if topic == settings[calls.DEAD_LETTER]]
     return QueueInfo(
         name=spec.name,
         topics=topics_of(spec),
@@ -148,18 +166,20 @@ async def _describe(cluster: Cluster, spec: QueueSpec) -> QueueInfo:
         waiting=sum(each.waiting for each in load.partitions),
         delayed=sum(each.delayed for each in load.partitions),
         running=sum(each.running + each.dying for each in load.partitions),
-        dead=await _count_letters(cluster, spec, spans),
+        dead=await _count_letters(cluster, spec, dead.not_redriven(spec, letters.spans), every),
         workers=len(load.workers),
         jobs_per_s=load.jobs_per_s,
         partitions=load.partitions,
-        unavailable=[*load.unavailable, *((each.topic, each.partition) for each in is_led if not is_led[each])],
+        unavailable=[*load.unavailable, *leaderless],
     )
 
 
-async def _count_letters(cluster: Cluster, spec: QueueSpec, spans: list[dead.Span]) -> int:
+async def _count_letters(
+    cluster: Cluster, spec: QueueSpec, spans: list[dead.Span], every: list[QueueSpec] | None
+) -> int:
     """Many letters are read only if another queue's may be among them."""
     if (offsets := sum(span.end - span.start for span in spans)) > _ALWAYS_READ_LETTERS:
-        topic = spec.settings[calls.DEAD_LETTER]
-        if [each.settings[calls.DEAD_LETTER] for each in await ask(cluster, calls.FindQueues())].count(topic) <= 1:
+        topics = [each.settings[calls.DEAD_LETTER] for each in every or await ask(cluster, calls.FindQueues())]
+        if topics.count(spec.settings[calls.DEAD_LETTER]) <= 1:
             return offsets
     return sum([len(letters) for span in spans async for letters, _ in dead.pages(cluster, spec.name, span)])

@@ -1,6 +1,6 @@
 """Reading a queue's dead letters."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -44,22 +44,40 @@ class Span(NamedTuple):
 
 async def dead_partitions(cluster: Cluster, spec: QueueSpec) -> dict[TopicPartition, bool]:
     """Each with whether it has a leader. There are none if the topic has been deleted."""
-    name = spec.settings[DEAD_LETTER]
-    (topic,) = await cluster.retry(partial(cluster.refresh, [name]))
-    if topic.error_code in MISSING_TOPIC:
-        return {}
-    return {TopicPartition(name, each.partition_index): each.leader_id >= 0 for each in cluster.topic(name).partitions}
+    return await partitions_of(cluster, [spec.settings[DEAD_LETTER]])
+
+
+async def partitions_of(cluster: Cluster, names: Collection[str]) -> dict[TopicPartition, bool]:
+    topics = await cluster.retry(partial(cluster.refresh, names))
+    return {
+        TopicPartition(topic.name, each.partition_index): each.leader_id >= 0
+        for topic in topics
+        if topic.name and topic.error_code not in MISSING_TOPIC
+        for each in cluster.topic(topic.name).partitions
+    }
 
 
 async def find_spans(cluster: Cluster, spec: QueueSpec, partitions: list[TopicPartition], whole: bool) -> list[Span]:
     """Up to where they end now, from the first letter that was not sent back, or from the very first."""
+    spans = await whole_spans(cluster, partitions)
+    return spans if whole else not_redriven(spec, spans)
+
+
+async def whole_spans(cluster: Cluster, partitions: list[TopicPartition]) -> list[Span]:
     starts, ends = [await find_offsets(cluster, partitions, place) for place in ("earliest", "latest")]
-    redriven = {} if whole else {(topic_id, index): offset for topic_id, index, offset in spec.redriven}
-    spans = []
-    for each in partitions:
-        topic_id = cluster.topic(each.topic).topic_id
-        spans.append(Span(each, topic_id, max(starts[each], redriven.get((topic_id, each.partition), 0)), ends[each]))
+    spans = (Span(each, cluster.topic(each.topic).topic_id, starts[each], ends[each]) for each in partitions)
     return [span for span in spans if span.start < span.end]
+
+
+def not_redriven(spec: QueueSpec, spans: list[Span]) -> list[Span]:
+    """What is left of those that lie in the queue's own dead-letter topic."""
+    redriven = {(topic_id, index): offset for topic_id, index, offset in spec.redriven}
+    rests = (
+        span._replace(start=max(span.start, redriven.get((span.topic_id, span.partition.partition), 0)))
+        for span in spans
+        if span.partition.topic == spec.settings[DEAD_LETTER]
+    )
+    return [span for span in rests if span.start < span.end]
 
 
 async def pages(cluster: Cluster, queue: str, span: Span) -> AsyncGenerator[tuple[list[DeadLetter], int], None]:

@@ -69,7 +69,7 @@ class Desk:
 
     def update(self, queue: Queue) -> None:
         """Follows the queue's settings, and which of its partitions are led here."""
-        if queue is not self.queue:
+        if is_changed := queue is not self.queue:
             self.queue, self.policy = queue, Policy.of(queue)
         cluster, replicas = self._around.cluster, self._around.replicas
         topics = [topic for name in queue.topics if (topic := cluster.topics.get(name))]
@@ -77,14 +77,17 @@ class Desk:
         for partition, source in list(self.sources.items()):
             if partition not in led or led[partition][1] is not source.leader:
                 self.sources.pop(partition).close()
+                is_changed = True
         for partition, (topic, leader) in led.items():
             if partition not in self.sources:
                 self.sources[partition] = Source(queue, topic, leader, self._around.chunks, self._wake)
+                is_changed = True
         for source in self.sources.values():
             source.lane = queue.lane_of(source.topic.name)
             if source.jobs:
                 source.jobs.policy = self.policy
-        self._wake()
+        if is_changed or self.dispatcher.takes:  # Those may be waiting on a higher lane, whose leader has changed.
+            self._wake()
 
     def close(self) -> None:
         self._closed = True

@@ -34,6 +34,9 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _COUNT_FOR_S = 1
+_MANY_QUEUES = 32
+_REST_PER_QUEUE_S = 0.0002
+"""With many queues, changes to the metadata share a visit to every desk. A request brings its own desk up to date."""
 
 
 class Queues:
@@ -71,6 +74,8 @@ class Queues:
             while True:
                 self._follow_metadata()
                 await self._replicas.changed()
+                if len(self._desks) > _MANY_QUEUES:
+                    await trio.sleep(len(self._desks) * _REST_PER_QUEUE_S)
 
     def desk(self, name: str) -> Desk:
         """Raises GROUP_ID_NOT_FOUND."""
