@@ -56,6 +56,9 @@ async def test_a_partition_that_waits_its_turn_is_not_stuck_but_a_starved_lane_i
             high, low = await lb.lag("q")
         assert (high.state, high.depth, low.state, low.depth) == ("draining", 130, "stalled", 1)
         assert (high.out_per_s, high.eta_s) == about(1, 130)
+        await trio.sleep(7)
+        high, _ = await lb.lag("q")
+        assert (high.state, high.eta_s, high.members) == ("falling-behind", None, 0)
 
 
 @simulated(brokers=1, seeds=1)

@@ -24,6 +24,7 @@ STORIES = {
     "that record after two minutes": ("stalled", [part(depth=1, age=120, unmoved=86_400)]),
     "259,000 draining": ("draining", [part(depth=259_000, age=21, into=18, out=5000, unmoved=3)]),
     "a week's backlog draining": ("draining", [part(depth=10**9, age=600_000, out=5000, unmoved=3)]),
+    "its reader gone for 12 s": ("falling-behind", [part(depth=5000, age=30, out=2500, unmoved=12)]),
     "5,000 unmoved for ten minutes": ("stalled", [part(depth=5000, age=600, unmoved=600)]),
     "a storm": ("falling-behind", [part(depth=90_000, age=7.2, into=12_500, out=5000, unmoved=1)]),
     "an hour behind, and staying there": ("falling-behind", [part(depth=360_000, age=3600, into=100, out=102)]),

@@ -38,7 +38,7 @@ def state_of(partitions: Sequence[Standing]) -> LagState:
         return "stalled"
     if all(each.age_s - each.out.excused_s <= PROMPT_S and not each.is_overtaken for each in waiting):
         return "keeping-up"
-    return "draining" if out_per_s > _CLEAR_LEAD * in_per_s else "falling-behind"
+    return "draining" if _is_gaining(partitions) else "falling-behind"
 
 
 def row(
@@ -54,10 +54,17 @@ def row(
     eta_s = None
     if state != "stalled" and not depth:
         eta_s = 0.0
-    elif state != "stalled" and out_per_s > _CLEAR_LEAD * in_per_s:
+    elif state != "stalled" and _is_gaining(known):
         eta_s = round(depth / (out_per_s - in_per_s), 1)
     rates, lost = (round(in_per_s, 3), round(out_per_s, 3)), sum(each.lost for each in known)
     return Lag(group, topic, kind, depth, age_s, event_age_s, *rates, eta_s, lost, state, members, unavailable)
+
+
+def _is_gaining(partitions: Sequence[Standing]) -> bool:
+    """The rate out lingers after a reader has stopped, so its last move must be no older than its usual pause."""
+    in_per_s, out_per_s = _rates(partitions)
+    is_moving = any(each.out.per_s and each.out.unmoved_s <= each.out.excused_s for each in partitions)
+    return is_moving and out_per_s > _CLEAR_LEAD * in_per_s
 
 
 def _rates(partitions: Sequence[Standing]) -> tuple[float, float]:
