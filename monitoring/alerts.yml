@@ -1,13 +1,18 @@
 # Prometheus alert rules for logbroker. Give each cluster a job of its own. See docs/monitoring.md.
 #
-# Lag is taken with `max by`, so that an alert carries on when another broker takes over reporting it.
+# Lag is taken with `max by`, so that an alert fires once, though every broker reports it.
 groups:
   - name: logbroker-lag
     rules:
       - alert: LogbrokerLagOld
+        # A passing state excuses nothing, or a reader that crashes and resumes by turns would set off neither alert.
         expr: |
           max by (job, group, topic) (logbroker_group_lag_age_seconds) > 300
-          unless on (job, group, topic) logbroker_group_state{state=~"draining|stalled"}
+          unless on (job, group, topic) (
+            count_over_time(logbroker_group_state{state="draining"}[5m])
+            > ignoring (state) count_over_time(logbroker_group_lag_age_seconds[5m]) / 2
+          )
+          unless on (job, group, topic) ALERTS{alertname="LogbrokerStalled", alertstate="firing"}
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -143,7 +143,7 @@ async def test_one_broker_speaks_for_the_cluster_even_while_the_store_is_away(wo
 
 
 @pytest.mark.lengthy
-def test_a_cluster_reports_lag_once_and_a_scrape_says_when_it_cannot(tmp_path):
+def test_every_broker_reports_the_lag_and_a_scrape_says_when_it_cannot(tmp_path):
     with ClusterProcess(tmp_path, 2, http_ports=(0, 0)) as cluster:
         first, second = cluster.brokers.values()
         with logbroker.blocking.connect(cluster.bootstrap) as lb:
@@ -151,7 +151,8 @@ def test_a_cluster_reports_lag_once_and_a_scrape_says_when_it_cannot(tmp_path):
             lb.reset_group("g", "earliest", topic="t")
         wait_until(lambda: scrape(first)("group_lag_records") == [4], "the lag")
         assert (scrape(first)("lag_measured"), scrape(first)("metadata_store_reachable")) == ([1], [1])
-        assert not scrape(second)("lag_measured") + scrape(second)("group_lag_records")
+        wait_until(lambda: scrape(second)("group_lag_records") == [4], "the lag from the other broker")
+        assert (scrape(first)("brokers_down"), scrape(second)("brokers_down")) == ([0], [])
         cluster.etcd.kill()
         first.kill()  # Nobody can be elected to coordinate its groups.
         wait_until(lambda: scrape(second)("metadata_store_reachable") == [0], "etcd to be missed")

@@ -66,11 +66,21 @@ def lasting(metric, summary):
 
 STORIES = {
     "LogbrokerLagOld": Story(
-        # Another broker takes over the reporting two minutes before the end, which must not start the wait afresh.
-        {AGE: "600x27 stale", AGE_ON_B: "_x28 600x2"},
+        # It moves a little every few minutes. One broker's scrapes end, which must not start the wait afresh.
+        {
+            AGE: "600x27 stale",
+            AGE_ON_B: "_x28 600x2",
+            STATE % "stalled": "1 1 1 stale " * 7,
+            STATE % "draining": "stale _ _ 1 " * 7 + "stale",
+        },
         GROUP,
         "g is 10m 0s behind in t, and is not catching up",
-        {AGE: "600x30", STATE % "draining": "1x30"},
+        {
+            AGE: "600x30",
+            STATE % "draining": "1x30",
+            AGE.replace('"g"', '"stuck"'): "600x30",
+            STATE.replace('"g"', '"stuck"') % "stalled": "1x30",
+        },
     ),
     "LogbrokerStalled": Story(
         {STATE % "stalled": "1x30"}, GROUP, "g has stopped processing t", {STATE % "stalled": "_x25 1x5"}

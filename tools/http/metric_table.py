@@ -87,7 +87,7 @@ SECTIONS: dict[str, list[Metric]] = {
             "lag_measured",
             (),
             "1 if this scrape has the lag, and 0 if it could not be measured",
-            lambda s: [((), s.lag is not None if s.broker.speaks_for_cluster else None)],
+            lambda s: [((), s.lag is not None)],
         ),
     ],
     "Topics": [

@@ -36,7 +36,7 @@ _PROCESS = ProcessCollector(registry=None)
 async def metrics(request: Request) -> Response:
     backend = backend_of(request)
     broker = await _ask_this_broker(backend, MeasureBroker())
-    lag = await _measure_lag(backend) if broker.speaks_for_cluster else None
+    lag = await _measure_lag(backend)
     process = {sample.name: sample.value for family in _PROCESS.collect() for sample in family.samples}
     pieces = []
     for piece in exposition(Scrape(broker, process, lag)):
