@@ -262,7 +262,7 @@ async def _run(config: "Config", seams: "Seams", web: flags.HttpConfig | None) -
                     started.set()
                     gc.freeze()  # The collector need never walk what start-up built.
                     if door:
-                        door.admit(LocalBroker(broker.listening, broker.advertised))
+                        door.admit(LocalBroker(broker.listening, broker.advertised, lambda: broker.cluster.revision))
                     announce(
                         f"logbroker is listening on {broker.listening} with its data in {config.data_dir}{about_http}"
                     )

@@ -67,11 +67,12 @@ def until(pages, count):
     return taken
 
 
-def raw(port, request, receive_bytes=None):
+def raw(port, request, receive_bytes=None, source="127.0.0.1"):
     connection = socket.socket()
     connection.settimeout(60)
     if receive_bytes:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_bytes)
+    connection.bind((source, 0))
     connection.connect(("127.0.0.1", port))
     connection.sendall(request.encode("latin-1"))
     return connection

@@ -1,13 +1,17 @@
 """Slow, silent and greedy callers. Where a limit is shortened or a fault planted, the gateway runs in our loop."""
 
 import json
+import socket
 from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
 
 import httpx
 import pytest
 import trio
 from websockets.exceptions import ConnectionClosed
 
+import logbroker
+from logbroker.client.cluster import Cluster
 from logbroker.client.errors import UnavailableError
 from logbroker.server.network import Address, TcpNetwork
 from logbroker.tools.http import health, limits
@@ -15,6 +19,7 @@ from logbroker.tools.http.callers import Caller
 from logbroker.tools.http.door import Door, LocalBroker
 from logbroker.tools.http.flags import HttpConfig
 from logbroker.tools.http.line import Unsent
+from logbroker.tools.http.seats import Seats
 from tests.http.talk import error_of, events, post, raw, read_to_end, stream, until, values, web_socket
 
 pytestmark = pytest.mark.lengthy
@@ -95,7 +100,7 @@ def test_a_body_of_unstated_length_is_cut_off_too(web, name):
 async def gateway(broker, connections=64):
     bound = await TcpNetwork().listen(Address("127.0.0.1", 0))
     door = Door(HttpConfig("127.0.0.1", bound.port, False, frozenset(), frozenset()), bound.listeners, connections)
-    door.admit(LocalBroker(broker.listening, broker.advertised))
+    door.admit(LocalBroker(broker.listening, broker.advertised, lambda: broker.cluster.revision))
     async with trio.open_nursery() as nursery:
         nursery.start_soon(door.run)
         async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{bound.port}", timeout=60, trust_env=False) as web:
@@ -103,8 +108,8 @@ async def gateway(broker, connections=64):
         nursery.cancel_scope.cancel()
 
 
-async def begin(web, text):
-    return await trio.to_thread.run_sync(raw, web.base_url.port, text, 4096)
+async def begin(web, text, source="127.0.0.1"):
+    return await trio.to_thread.run_sync(raw, web.base_url.port, text, 4096, source)
 
 
 async def rest_of(connection):
@@ -154,6 +159,89 @@ async def test_streams_leave_connections_for_the_rest_and_those_are_bounded(brok
             stack.enter_context(await begin(web, ""))
             assert b"retry-after" in await rest_of(await begin(web, "GET /healthz HTTP/1.0\r\n\r\n"))
         await first_status(lambda: web.get("/v1/topics/t/records?wait=1"), 200)
+
+
+@dataclass(eq=False)
+class Sitter:
+    host: str
+    is_owed_reply: bool = False
+    is_dropped: bool = False
+
+    def drop(self):
+        self.is_dropped = True
+
+
+def test_a_host_keeps_every_seat_until_others_want_their_share():
+    seats, hog = Seats(8), [Sitter("a", is_owed_reply=number < 2) for number in range(8)]
+    assert all(map(seats.take, hog))
+    assert not seats.take(Sitter("a"))
+    assert [seats.take(Sitter("b")) for _ in range(5)] == [True] * 4 + [False]
+    assert [each.is_dropped for each in hog] == [False] * 2 + [True] * 4 + [False] * 2
+    seats.leave(hog[2])
+    assert not seats.take(Sitter("b"))
+    assert [seats.take(Sitter(host)) for host in "cdefg"] == [True] * 4 + [False]  # Each keeps a quarter.
+
+
+@pytest.mark.parametrize(("held", "count"), [("", 8), ("GET /v1/topics/t/stream HTTP/1.0\r\n\r\n", 6)])
+async def test_one_host_cannot_keep_the_others_out(broker, held, count):
+    async with gateway(broker, connections=8) as web:
+        await rest_of(await begin(web, "POST /v1/topics/t/records HTTP/1.0\r\n\r\n"))
+        with ExitStack() as stack:
+            for _ in range(count):
+                hog = stack.enter_context(await begin(web, held, source="127.0.0.2"))
+                assert not held or (await trio.to_thread.run_sync(hog.recv, 12)).endswith(b"200")
+            assert (await web.get("/v1/topics/t/records?wait=1")).status_code == 200
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_a_caller_that_closes_its_half_is_answered_unless_it_would_wait(served, name, version):
+    def ask(line, body=""):
+        head = f"{line} HTTP/{version}\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        (connection := raw(served.http_port, head + body)).shutdown(socket.SHUT_WR)
+        return read_to_end(connection)
+
+    assert ask(f"POST /v1/topics/{name}/records", "hello").endswith(b'{"partition":0,"offset":0}\n')
+    assert b'"value":"hello"' in ask(f"GET /v1/topics/{name}/records")
+    assert ask(f"GET /v1/topics/{name}/records?from=latest&wait=50") == b""
+
+
+async def test_posts_ask_for_the_layout_only_when_it_may_have_changed(broker, monkeypatch):
+    real, asked = Cluster.refresh, []
+
+    async def refresh(cluster, topics, create=False):
+        asked.append(create)
+        return await real(cluster, topics, create)
+
+    async def store(**record):
+        return (await web.post("/v1/topics/t/records", json={"value": 1, **record})).json()
+
+    monkeypatch.setattr("logbroker.tools.http.callers._LAYOUT_S", 600)
+    monkeypatch.setattr(Cluster, "refresh", refresh)
+    async with gateway(broker) as web, logbroker.connect(str(broker.advertised)) as lb:
+        for _ in range(3):  # Making the topic and a producer id both change the metadata.
+            await store()
+        asked.clear()
+        assert (await store(), asked) == ({"partition": 0, "offset": 3}, [])
+        await lb.grow_topic("t", 2)
+        assert await store(partition=1) == {"partition": 1, "offset": 0}
+        await lb.delete_topic("t")
+        assert await store() == {"partition": 0, "offset": 0}
+
+
+async def test_a_reconnecting_browser_is_not_given_a_status_that_would_end_it(broker, monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_SHARE", 0)
+    async with gateway(broker) as web:
+        await web.post("/v1/topics/t/records", json={"value": 1})
+        cursor = (await web.get("/v1/topics/t/records")).json()["cursor"]
+        assert error_of(await web.get("/v1/topics/t/stream")) == (503, "overload")
+        reply = await web.get("/v1/topics/t/stream", headers={"last-event-id": cursor})
+        assert (reply.status_code, reply.headers["content-type"]) == (200, "text/event-stream")
+        assert reply.text.startswith(f'event: failure\nid: {cursor}\nretry: 1000\ndata: {{"error":"overload"')
+        assert error_of(await web.get("/v1/topics/u/stream", headers={"last-event-id": cursor})) == (404, "not_found")
+
+
+def test_a_bad_topic_name_is_told_the_rule(web):
+    assert "a name is 1 to 249 ASCII letters" in web.post("/v1/topics/a b/records", json={"value": 1}).json()["message"]
 
 
 async def test_a_reader_that_never_reads_is_dropped(broker, monkeypatch):

@@ -19,6 +19,7 @@ from tests.support.browser import open_browser
 from tests.support.cluster import ClusterProcess
 from tests.support.outside import unique
 from tests.support.process import BrokerProcess
+from tests.support.waiting import wait_until
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 HOSTILE = f"{MARKUP}/?#%&\u202egnp.exe"
@@ -383,6 +384,43 @@ def test_a_cluster_shows_its_lost_broker_and_the_partitions_that_miss_it(tab, tm
         expect(region(page, "Hot keys")).to_contain_text("found no records")
         page.close()
     tab.failed_requests.clear()
+
+
+_FOLLOW = """(url) => {
+    const note = (list, page) => list.push(...page.records.map((record) => record.value));
+    Object.assign(window, { events: [], messages: [] });
+    new EventSource(url).onmessage = (event) => note(events, JSON.parse(event.data));
+    const open = (cursor) => Object.assign(new WebSocket(`${url.replace("http", "ws")}?cursor=${cursor}`), {
+        onmessage(event) {
+            const page = JSON.parse(event.data);
+            if (!page.cursor) return;
+            cursor = page.cursor;
+            note(messages, page);
+        },
+        onclose: () => setTimeout(open, 200, cursor),
+    });
+    open("");
+}"""
+
+
+def test_a_browsers_own_streams_resume_after_a_restart_with_no_gap_or_repeat(browser, own_broker):
+    def write_and_expect(numbers):
+        with connect(own_broker.bootstrap) as lb:
+            send(lb, "live", [(None, n) for n in numbers])
+        expected = list(range(numbers.stop))
+        wait_until(lambda: min(map(len, page.evaluate("[events, messages]"))) >= len(expected), "both streams")
+        assert page.evaluate("[events, messages]") == [expected, expected]
+
+    with connect(own_broker.bootstrap) as lb:
+        lb.create_topic("live")
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(f"{own_broker.http}/#/topics")
+        page.evaluate(_FOLLOW, f"{own_broker.http}/v1/topics/live/stream")
+        write_and_expect(range(3))
+        assert own_broker.stop() == 0
+        own_broker.start()
+        write_and_expect(range(3, 1200))
 
 
 _USE_FROM_ANOTHER_SITE = """async (url) => {

@@ -33,7 +33,7 @@ class Backend:
         self.cluster = Cluster([self.address], self.dial, CLIENT_ID, limits.BROKER_S)
         self.callers = Callers(self.address, self.dial, nursery, max_idle=max_connections // 8 + 1)
         self.directory = Directory(self.cluster)
-        self.storer = Storer()
+        self.storer = Storer(broker.revision)
         self.watches = Watches(self.cluster, self.start)
         self.read_slots = defaultdict[Address, trio.Semaphore](lambda: trio.Semaphore(limits.READS_AT_ONCE))
 

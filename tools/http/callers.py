@@ -1,18 +1,22 @@
 """Each caller is a Kafka client of its own, so that a broker's refusals and throttling reach only that caller."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import trio
 
 from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.connection import Address, Dial
+from logbroker.client.errors import BrokerError
+from logbroker.client.topics import await_topic
 from logbroker.tools.http import limits
 from logbroker.tools.http.errors import refused
 from logbroker.wire.schema import Request, ResponseT
 
 _KEPT_FOR_S = 10
+_LAYOUT_S = 2
+"""The answer may have come from another broker, whose view was older than this one's."""
 
 
 class Caller:
@@ -21,6 +25,20 @@ class Caller:
         self.cluster = cluster
         self.requests = 0
         self._throttled_until: dict[type, float] = {}
+        self._laid_out: set[str] = set()
+        self._layout_revision, self._layout_until = -1, 0.0
+
+    async def count_partitions(self, topic: str, revision: int) -> int:
+        """Creates a missing topic. It asks again only if this broker's metadata has changed, or after a moment."""
+        if revision != self._layout_revision or trio.current_time() > self._layout_until:
+            self._laid_out = set()
+            self._layout_revision, self._layout_until = revision, trio.current_time() + _LAYOUT_S
+        if topic in (laid_out := self._laid_out):
+            with suppress(BrokerError):
+                return len(self.cluster.topic(topic).partitions)
+        count = await await_topic(self.cluster, topic, create=True)
+        laid_out.add(topic)
+        return count
 
     def throttled_s(self, kind: type[Request[Any]] | None = None) -> float:
         """How long it must still hold back this kind of request, or any."""

@@ -2,7 +2,7 @@
 
 import importlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,8 @@ _ACCEPT_PAUSE_S = 0.1
 class LocalBroker:
     listening: tuple[str, int]
     advertised: tuple[str, int]
+    revision: Callable[[], int]
+    """Of its view of the metadata."""
 
 
 def connection_limit(descriptors: int) -> int:

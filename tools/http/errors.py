@@ -74,6 +74,8 @@ def as_http_error(error: BaseException) -> HttpError:
             return HttpError(404, "not_found", str(error))
         case BrokerError() if error.code in _TOO_LARGE:
             return HttpError(413, "too_large", str(error))
+        case BrokerError() if error.code == ErrorCode.INVALID_TOPIC_EXCEPTION and "exception" in error.message:
+            return bad_request(f"{error}; a name is 1 to 249 ASCII letters, digits, '.', '_' and '-'")
         case BrokerError() if error.code in _BROKEN:
             return HttpError(500, "internal", str(error))
         case BrokerError() if not error.retriable:

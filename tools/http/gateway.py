@@ -12,6 +12,8 @@ from logbroker.tools.http import limits
 from logbroker.tools.http.backend import CLIENT_ID, Backend
 from logbroker.tools.http.door import LocalBroker
 from logbroker.tools.http.errors import HttpError, refused, stopping
+from logbroker.tools.http.line import Line
+from logbroker.tools.http.seats import Seats
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ class Gateway:
         self._requests = 0
         self._idle = trio.lowlevel.ParkingLot()
         self._waits: set[trio.CancelScope] = set()
+        self._long_waits = Seats(int(max_connections * limits.WAITING_SHARE))
 
     def attach(self, broker: LocalBroker) -> None:
         self._attached = trio.Event()
@@ -52,18 +55,25 @@ class Gateway:
                 self._idle.unpark_all()
 
     @contextmanager
-    def waiting(self, is_long: bool = True) -> Iterator[None]:
-        """For a stream or a poll, which is cut short when the broker stops. Long ones cannot take every connection."""
+    def waiting(self, request: HTTPConnection, is_long: bool = True) -> Iterator[None]:
+        """For a stream or a poll, which is cut short when the broker stops.
+
+        Long ones cannot take every connection, and they end once their caller closes even half of its own.
+        """
         if self.is_stopping:
             raise stopping()
-        if is_long and len(self._waits) >= self._max_connections * limits.WAITING_SHARE:
-            raise refused("overload", "this broker has all the streams and long polls that it can take")
+        line: Line = request.state.line
+        if is_long:
+            if not self._long_waits.take(line):
+                raise refused("overload", "this broker has all the streams and long polls that it can take")
+            line.reply_settled.set()
         with trio.CancelScope() as wait:
             self._waits.add(wait)
             try:
                 yield
             finally:
                 self._waits.remove(wait)
+                self._long_waits.leave(line)
 
     async def settle(self) -> None:
         """The very first request may be ahead of the client."""

@@ -38,6 +38,13 @@ class Line:
     def __init__(self, stream: trio.SocketStream, unsent: Unsent) -> None:
         self.life = trio.CancelScope()
         self.socket = stream.socket
+        self.host: str = stream.socket.getpeername()[0]
+        self.joins_next_send = False
+        """For a reply's head, so that it shares a system call and a packet with the body."""
+        self.reply_settled = trio.Event()
+        """Clear while a request is served, unless that has become a stream or a long wait."""
+        self.reply_settled.set()
+        self._held = b""
         self.receive_some = stream.receive_some
         self.send_eof = stream.send_eof
         self._stream = stream
@@ -45,7 +52,15 @@ class Line:
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # For a peer that has vanished, and acknowledges no heartbeat.
             stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limits.STALL_S * 1000)
 
+    @property
+    def is_owed_reply(self) -> bool:
+        return not self.reply_settled.is_set()
+
     async def send_all(self, data: bytes) -> None:
+        data, self._held = self._held + data, b""
+        if self.joins_next_send:
+            self._held, self.joins_next_send = data, False
+            return
         with self._unsent.holding(len(data), self.drop):
             for start in range(0, len(data), _PIECE_BYTES):
                 with trio.move_on_after(limits.STALL_S) as patience:

@@ -78,7 +78,7 @@ async def take(request: Request) -> Response:
         raise bad_request("taking has no body; `limit` and `wait` go in the address")
     limit, wait_s = query.number("limit", 1, limits.JOBS_PER_REQUEST) or 1, query.seconds("wait", limits.WAIT_S)
     taken, pacer = [], Pacer()
-    with gateway_of(request).waiting():
+    with gateway_of(request).waiting(request):
         taken = await Taker(backend, query.client_id, _name(request), limit).take(wait_s)
     jobs = [
         await pacer.render(

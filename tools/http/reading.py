@@ -45,7 +45,7 @@ async def poll(request: Request) -> Response:
     wait_s = query.seconds("wait", limits.WAIT_S)
     async with _open(request, query, max(wait_s, limits.HOLD_S)) as (pager, cursor):
         page = Page(cursor, more=True)
-        with gateway_of(request).waiting(is_long=wait_s > 0):
+        with gateway_of(request).waiting(request, is_long=wait_s > 0):
             page = await pager.page(cursor, wait_s)
     return Response(page.take_json() + b"\n", media_type="application/json")
 
@@ -57,7 +57,7 @@ async def _push(
     query = Query(request, *_PARAMETERS)
     quiet_s = max(1, min(query.seconds("wait", limits.WAIT_S) or math.inf, limits.HEARTBEAT_S))
     async with _open(request, query, math.inf) as (pager, cursor):
-        with gateway_of(request).waiting():
+        with gateway_of(request).waiting(request):
             await begin()
             try:
                 page = Page(cursor, more=True)  # So that even a reader who never got a record can resume.
@@ -84,8 +84,20 @@ class _EventStream:
             await begin()
             await send({"type": "http.response.body"})
             return
-        end = await _push(HTTPConnection(scope), begin, send_page)
-        await send({"type": "http.response.body", "body": b"event: failure\ndata: %b\n\n" % cells.to_json(end.body)})
+        request, fields = HTTPConnection(scope), b""
+        try:
+            end = await _push(request, begin, send_page)
+        except Exception as error:
+            end = as_http_error(error)
+            if not (end.retry_after_s and (given := request.headers.get("last-event-id"))):
+                raise end from None
+            # An error status would make a browser give up for good, as when it reconnects to a broker that is starting.
+            fields = b"id: %b\n" % str(read_token(Cursor, given)).encode()
+            await begin()
+        if end.retry_after_s:
+            fields += b"retry: %d\n" % (1000 * math.ceil(end.retry_after_s))
+        failure = b"event: failure\n%bdata: %b\n\n" % (fields, cells.to_json(end.body))
+        await send({"type": "http.response.body", "body": failure})
 
 
 async def web_socket(socket: WebSocket) -> None:

@@ -5,7 +5,7 @@ The client's producer would mix callers in one batch, and wait out refusals that
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import trio
@@ -15,7 +15,6 @@ from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.connection import Address, NotSentError
 from logbroker.client.errors import MISSING_TOPIC, BrokerError, LogbrokerError, UnavailableError, check, refusal
 from logbroker.client.outbox import Identity
-from logbroker.client.topics import await_topic
 from logbroker.tools.http import limits
 from logbroker.tools.http.callers import Caller
 from logbroker.tools.http.errors import HttpError, as_http_error, bad_request, refused
@@ -54,14 +53,15 @@ class Storer:
     begin at 0, and the brokers remember only as many producers as there were requests at one time.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, revision: Callable[[], int]) -> None:
+        self._revision = revision
         self._spare: list[Identity] = []
 
     async def store(self, caller: Caller, topic: str, records: Sequence[Posted]) -> list[Part]:
         """Every part comes back with its outcome. If this raises, nothing was sent."""
         await caller.keep_pace(ProduceRequest, limits.HOLD_S)
         cluster = caller.cluster
-        parts = _place(topic, await await_topic(cluster, topic, create=True), records)
+        parts = _place(topic, await caller.count_partitions(topic, self._revision()), records)
         identity = self._spare.pop() if self._spare else await cluster.retry(lambda: _new_identity(cluster))
         try:
             pacer = Pacer()
