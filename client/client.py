@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from operator import index
-from typing import get_args
+from typing import Any, get_args
 
 import trio
 
@@ -91,6 +91,7 @@ class Client:
         rebalance_timeout: float = 300,
         transactional: bool = False,
         uncommitted: bool = False,
+        database: Callable[[], Any] | None = None,
     ) -> AbstractAsyncContextManager[Consumer]:
         """Joins `group`, and reads this member's share from where the group left off, or else from `since`.
 
@@ -101,7 +102,8 @@ class Client:
         what was processed and hands the share to the other members.
 
         A `transactional` one commits only through `producer.transaction(consumer)`. With `uncommitted` it also reads
-        the records of open and aborted transactions.
+        the records of open and aborted transactions. With `database`, a function that opens a sqlite3 or psycopg
+        connection, the offsets are kept there, and the consumer is read by its `work`.
         """
         if [topic, pattern, assign].count(None) != 2:
             raise ValueError("a consumer takes one of `topic`, `pattern` and `assign`")
@@ -111,6 +113,8 @@ class Client:
         group = None if group is None else checked_name(group, "group")
         if transactional and group is None:
             raise ValueError("a transactional consumer needs a `group` to keep its offsets")
+        if database is not None and (transactional or group is None):
+            raise ValueError("a consumer with a `database` needs a `group`, and cannot also be `transactional`")
         plan: Joining | Picking
         if assign is not None:
             plan = Picking(group, _partitions(assign))
@@ -118,7 +122,7 @@ class Client:
             raise ValueError("a consumer needs a `group`, or partitions in `assign`; `replay` reads with neither")
         else:
             plan = Joining(group, _compiled(pattern) if topic is None else _names(topic), protocol, timeouts)
-        return open_consumer(self._cluster, plan, parse_position(since), follow, transactional, uncommitted)
+        return open_consumer(self._cluster, plan, parse_position(since), follow, transactional, uncommitted, database)
 
     def replay(
         self,

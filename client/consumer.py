@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from operator import index
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from logbroker.client.background import finishing, in_background
 from logbroker.client.cluster import Cluster, TopicPartition, checked_name
 from logbroker.client.coordinator import Coordinator
-from logbroker.client.inbox import Reader
+from logbroker.client.inbox import Inbox, Reader
 from logbroker.client.member import Member
 from logbroker.client.membership.classic import ClassicMembership
 from logbroker.client.membership.contract import Membership, Timeouts
@@ -19,8 +19,12 @@ from logbroker.client.membership.either import EitherMembership
 from logbroker.client.membership.manual import ManualMembership
 from logbroker.client.membership.server_side import ServerSideMembership
 from logbroker.client.pauses import Selection
+from logbroker.client.record import Record
 from logbroker.client.subscription import Subscription
 from logbroker.client.times import Place, Position, parse_position
+
+if TYPE_CHECKING:
+    from logbroker.client.database.feeding import Feeding
 
 GroupProtocol: TypeAlias = Literal["auto", "consumer", "classic"]
 
@@ -53,8 +57,12 @@ class Consumer(Reader):
     In `seek`, `pause` and `resume`, a `topic` or `partition` that is left out means any.
     """
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, feeding: "Feeding | None" = None) -> None:
         super().__init__(member.inbox)
+        if feeding:
+            self._inbox = Inbox()
+            self._inbox.halt(RuntimeError("a consumer with a `database` is read by `consumer.work(handler)`"))
+        self._feeding = feeding
         self._member = member
 
     @property
@@ -71,17 +79,29 @@ class Consumer(Reader):
         """Counts all that was handed out as processed, the latest too, and returns once the group has recorded it."""
         if self._member.group is None:
             raise ValueError("this consumer has no group to commit to")
+        if self._feeding:
+            raise RuntimeError("this consumer's offsets are committed only by `consumer.work(handler)`")
         if self._member.custody.is_on:
             raise RuntimeError("this consumer's offsets are committed only by `producer.transaction(consumer)`")
         self._inbox.mark_processed()
         await self._member.commit()
+
+    async def work(self, handler: Callable[[list[Record], Any], object], *, max_records: int = 1000) -> None:
+        """For a consumer with a `database`: calls `handler(batch, connection)` in a thread, until the records end.
+
+        What it writes is committed together with the batch's offset. If it raises, so does this, after a rollback;
+        the next call begins with the same records. A cancellation gives the batch in hand 5 s to finish.
+        """
+        if not self._feeding:
+            raise ValueError("`work` is for a consumer with a `database`; iterate over any other")
+        await self._feeding.work(handler, max_records)
 
     async def seek(self, to: Position, *, topic: str | None = None, partition: int | None = None) -> None:
         """Goes on from a position in the partitions held now, and the group's offsets follow.
 
         If this raises or is cancelled, nothing has moved. An offset outside the log raises OffsetOutOfRangeError.
         """
-        self._inbox.check_open()
+        self._member.inbox.check_open()
         await self._member.seek(_selection(topic, partition), parse_position(to))
 
     def pause(self, topic: str | None = None, partition: int | None = None) -> None:
@@ -108,6 +128,7 @@ async def open_consumer(
     follow: bool,
     transactional: bool = False,
     uncommitted: bool = False,
+    connect: Callable[[], Any] | None = None,
 ) -> AsyncIterator[Consumer]:
     subscription = Subscription(cluster, plan.topics)
     await subscription.refresh()
@@ -122,11 +143,26 @@ async def open_consumer(
         session_s = math.inf
     else:
         membership, session_s = _join(cluster, subscription, plan), plan.timeouts.session_ms / 1000
-    member = Member(cluster, subscription, membership, plan.group, session_s, transactional, uncommitted)
-    async with finishing(member.stop):
+    async with AsyncExitStack() as stack:
+        enter, claims, feeding = stack.enter_async_context, None, None
+        if connect is not None and plan.group:
+            from logbroker.client.database.claims import open_claims  # Late, as it loads sqlite3.
+
+            claims = await enter(open_claims(connect, plan.group, cluster.timeout_s))
+        member = Member(cluster, subscription, membership, plan.group, session_s, transactional, uncommitted, claims)
+        await enter(finishing(member.stop))
+        if claims:
+            from logbroker.client.database.feeding import Feeding
+
+            feeding = Feeding(member, claims)
+            await enter(in_background(member.claim))
         await member.start(partitions, since, follow)
         async with in_background(member.fetcher.run), in_background(member.run):
-            yield Consumer(member)
+            if feeding:
+                async with finishing(feeding.store_moves):
+                    yield Consumer(member, feeding)
+            else:
+                yield Consumer(member)
 
 
 def _join(cluster: Cluster, subscription: Subscription, plan: Joining) -> Membership:

@@ -3,21 +3,26 @@
 import math
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import trio
 
 from logbroker.client.background import log
+from logbroker.client.bounds import Bounds
 from logbroker.client.cluster import Cluster, TopicPartition
-from logbroker.client.errors import BrokerError, LogbrokerError, OffsetOutOfRangeError, UnavailableError
-from logbroker.client.fetcher import NO_END, Fetcher
+from logbroker.client.errors import BrokerError, LogbrokerError, UnavailableError
+from logbroker.client.fetcher import Fetcher
 from logbroker.client.inbox import Inbox
 from logbroker.client.membership.contract import MOVED_ON, Committer, Membership, Share
-from logbroker.client.offsets import Offsets, find_offsets
+from logbroker.client.offsets import Offsets
 from logbroker.client.pauses import Pauses, Selection
-from logbroker.client.retry import Backoff, gave_up
+from logbroker.client.retry import Backoff
 from logbroker.client.subscription import Subscription
 from logbroker.client.times import Place
 from logbroker.client.transactions.custody import Custody, Marks, Stake
+
+if TYPE_CHECKING:
+    from logbroker.client.database.claims import Claims
 
 HEARTBEAT_EVERY_S = 0.5
 """Also how often progress is committed, and how soon a rebalance is noticed."""
@@ -37,6 +42,7 @@ class Member:
         session_s: float,
         transactional: bool = False,
         uncommitted: bool = False,
+        claims: "Claims | None" = None,
     ) -> None:
         self.inbox = Inbox(uncommitted=uncommitted)
         self.custody = Custody(self.inbox)
@@ -48,18 +54,14 @@ class Member:
         self._cluster = cluster
         self._subscription = subscription
         self._membership = membership
-        self._session_s = session_s
+        self._bounds = Bounds(cluster, session_s, uncommitted)
+        self._claims = claims
+        """If a database keeps the offsets. The group's then only follow."""
+        self._wanted: Share = {}
+        """What the latest heartbeat gave us."""
         self._leaving: set[TopicPartition] = set()
         self._leaving_since = 0.0
-        # Where the log's partitions began for us, and ended, on entry.
-        self._at_entry: Share = {}
-        self._starts: Offsets = {}
-        self._ends: Offsets | None = None
-        self._first_seen: Offsets | None = None
-        self._entered_at = trio.current_time()
-        self._recommit_at = self._entered_at + RECOMMIT_EVERY_S
-        self._stuck_since: float | None = None
-        """Since when new partitions have waited for a leader to say where they begin."""
+        self._recommit_at = trio.current_time() + RECOMMIT_EVERY_S
         self._committed: Offsets = {}
         self._in_doubt: set[TopicPartition] = set()
         self._unrecorded: dict[tuple[TopicPartition, bytes], tuple[int | None, int]] = {}
@@ -71,7 +73,8 @@ class Member:
         self._talking = trio.Lock()
 
     async def start(self, partitions: list[TopicPartition], since: Place, follow: bool) -> None:
-        await self._despite_deletions(lambda: self._survey(partitions, since, follow))
+        with_ids = self._subscription.with_ids
+        await self._despite_deletions(lambda: self._bounds.survey(with_ids(partitions), since, follow))
         backoff = Backoff()
         while not await self._step(ask_if_settled=True) and backoff.elapsed_s < FIRST_SHARE_WAIT_S:  # noqa: ASYNC110
             await trio.sleep(backoff.next_pause_s())
@@ -87,11 +90,23 @@ class Member:
                         await inbox.changed()
                 # The loop ends only if, after the last record, the group confirms that the share was the whole share.
                 asked = self._is_at_end()
-                if await self._step(ask_if_settled=asked) and not await self._may_inherit() and self._is_at_end():
+                is_whole = await self._step(asked) and not await self._bounds.may_inherit(self.held, self._membership)
+                if is_whole and self._is_at_end():
                     inbox.finish()
         except LogbrokerError as error:
             self._failure = error
             inbox.halt(error)
+
+    async def claim(self) -> None:
+        async def heartbeat() -> Share:
+            await self._step(ask_if_settled=False)
+            return self._wanted
+
+        assert self._claims
+        try:
+            await self._claims.run(heartbeat)
+        except Exception as error:  # Perhaps the driver's.
+            self.inbox.halt(error)
 
     async def stop(self) -> None:
         self.inbox.halt(closed := trio.ClosedResourceError("the consumer's `async with` block has ended"))
@@ -111,7 +126,7 @@ class Member:
         async with self._talking:
             if isinstance(self._failure, UnavailableError):
                 raise self._failure  # Rather than wait out the whole time-out again.
-            if refusal := await self._commit():
+            if (refusal := await self._commit()) and not self._claims:
                 raise refusal
             if self._loss and self._loss is not earlier_loss:
                 raise self._loss  # While this call waited its turn.
@@ -123,6 +138,8 @@ class Member:
             raise self._closed
         if self.group is None:
             raise ValueError("this consumer has no group to commit to")
+        if self._claims:
+            raise ValueError("this consumer's offsets are kept in its `database`, so a producer cannot commit them")
         if self.custody.open_for_s:
             raise RuntimeError("this consumer is in a transaction already")
         self.custody.is_on, self.custody.open_for_s = True, timeout_s
@@ -135,11 +152,15 @@ class Member:
                 self._committed |= {each: mark.offset for each, mark in stake.marks.items() if each in self.held}
             else:
                 self.custody.rewind()
-            if stake.outcome == "unknown":  # The next step takes them again, from where the group then says.
-                self._release(set(self.held))
-                self.inbox.expect_more()
+            if stake.outcome == "unknown":
+                self.take_anew(set(self.held))
             self.custody.open_for_s = None
             self._update_flows(self._leaving)
+
+    def take_anew(self, partitions: set[TopicPartition]) -> None:
+        """The next step takes them again if they are still ours, from where their offsets then turn out to be."""
+        self._release(partitions)
+        self.inbox.expect_more()
 
     async def seek(self, selection: Selection, to: Place) -> None:
         await self._despite_deletions(lambda: self._seek(selection, to))
@@ -179,17 +200,6 @@ class Member:
             async with self._talking:
                 await self._subscription.refresh()
 
-    async def _survey(self, partitions: list[TopicPartition], since: Place, follow: bool) -> None:
-        self._at_entry = self._subscription.with_ids(partitions)
-        partitions = list(self._at_entry)
-        ends = await self._find(partitions, "latest") if not follow or since != "earliest" else {}
-        self._ends = None if follow else ends
-        if since != "earliest":
-            # Found once, now: "latest" must not move on while the group rebalances.
-            starts = ends if since == "latest" else await self._find(partitions, since)
-            # A start gets committed, and one beyond the end would skip records that are yet to be written.
-            self._starts = {each: min(start, ends[each]) for each, start in starts.items()}
-
     async def _seek(self, selection: Selection, to: Place) -> None:
         while True:
             if not self.held:
@@ -197,7 +207,7 @@ class Member:
                     pass
             if not (chosen := self._held_of(selection)) and selection != (None, None):
                 raise ValueError(f"this consumer holds no partition with {_spell(selection)}")
-            offsets = await self._find_within_log(chosen, to)
+            offsets = await self._bounds.find_within_log(chosen, to)
             if chosen == self._held_of(selection):
                 break
         for each, offset in offsets.items():
@@ -212,22 +222,15 @@ class Member:
                 if await self._let_go_of_all_but(wanted):
                     wanted = await self._membership.heartbeat(self.held)  # At once: the next owner waits for this.
                     await self._let_go_of_all_but(wanted)
+                self._wanted = wanted
                 await self._take({each: topic_id for each, topic_id in wanted.items() if each not in self.held})
                 return ask_if_settled and wanted == self.held and await self._membership.is_settled(self.held)
         except BrokerError as error:
             if not self._subscription.excuses(error):
                 raise
         await self._subscription.refresh()
+        self._wanted = {}
         return False
-
-    async def _may_inherit(self) -> bool:
-        """Whether unread records lie with a member that shows no sign of life, and whose session may yet run out."""
-        ends = {each: end for each, end in (self._ends or {}).items() if each not in self.held}
-        if not ends or trio.current_time() - self._entered_at >= self._session_s + 1:
-            return False
-        committed = await self._membership.committed()
-        first = self._first_seen = committed if self._first_seen is None else self._first_seen
-        return any(first.get(each, 0) == committed.get(each, 0) < end for each, end in ends.items())
 
     async def _let_go_of_all_but(self, wanted: Share) -> bool:
         """Commits, and gives up what it can. The record in hand is still ours: the next owner must start after it."""
@@ -246,7 +249,7 @@ class Member:
         unrecorded = {each: offset for each, offset in self._uncommitted().items() if each in done}
         if not refusal:
             done -= unrecorded.keys()  # The caller has moved them since.
-        elif unrecorded:
+        elif unrecorded and not self._claims:
             log.warning("%s", refusal)
             self._loss = refusal
             self._unrecorded |= {(p, self.held[p]): (self._committed.get(p), at) for p, at in unrecorded.items()}
@@ -255,49 +258,26 @@ class Member:
 
     async def _take(self, new: Share) -> None:
         if not new:
-            self._stuck_since = None
+            self._bounds.note_none_wanted()
+            if self._claims:
+                self._claims.take({}, {})
             return
         points = await self._membership.resume_points(new)
         new = {each: topic_id for each, topic_id in new.items() if each in points}  # The next step asks for the rest.
         committed = {each: offset for each, offset in points.items() if offset is not None}
-        known = {each for each, topic_id in new.items() if self._at_entry.get(each) == topic_id}
-        starts = {each: offset for each, offset in self._starts.items() if each in known} | committed
-        starts |= await self._find_earliest([each for each in new if each not in starts])
+        starts = await self._bounds.starts(new, committed)
+        if self._claims:
+            starts = self._claims.take(new, starts)
         new = {each: topic_id for each, topic_id in new.items() if each in starts}
         for each, topic_id in new.items():
             # Where nobody has committed since we did, our own progress holds, even if the group refused to record it.
             committed_then, progress = self._unrecorded.pop((each, topic_id), (math.nan, 0))
             start = progress if committed_then == committed.get(each) else starts[each]
-            end = NO_END if self._ends is None else self._ends[each] if each in known else 0
             self.held[each] = topic_id
-            self.inbox.add(each, topic_id, start, end)
+            self.inbox.add(each, topic_id, start, self._bounds.end(each, new))
             self.custody.take(each, start)
         self._update_flows(new)
         self._committed |= {each: offset for each, offset in committed.items() if each in new}
-
-    async def _find(self, partitions: Collection[TopicPartition], place: Place) -> Offsets:
-        return await find_offsets(self._cluster, partitions, place, self.inbox.reads_uncommitted)
-
-    async def _find_earliest(self, partitions: list[TopicPartition]) -> Offsets:
-        """Empty if a leader is missing for so long that a heartbeat is due. The next step asks again."""
-        since = trio.current_time() if self._stuck_since is None else self._stuck_since
-        self._stuck_since = None
-        with trio.move_on_after(self._session_s / 3):
-            return await self._find(partitions, "earliest")
-        if trio.current_time() - since >= (timeout_s := self._cluster.timeout_s):
-            topics = " or ".join(sorted({each.topic for each in partitions}))
-            raise gave_up(UnavailableError(f"no leader answers for a partition of topic {topics}"), timeout_s)
-        self._stuck_since = since
-        return {}
-
-    async def _find_within_log(self, partitions: Share, place: Place) -> Offsets:
-        offsets = await self._find(partitions, place)
-        if isinstance(place, int):
-            starts = await self._find(partitions, "earliest")
-            for each, end in (await self._find(partitions, "latest")).items():
-                if not starts[each] <= place <= end:
-                    raise OffsetOutOfRangeError(*each, place, f"the log runs from offset {starts[each]} to {end}")
-        return offsets
 
     async def _commit(self) -> BrokerError | None:
         """Returns the refusal if the group has moved on."""
@@ -305,7 +285,7 @@ class Member:
             return None
         self._in_doubt |= news.keys()
         try:
-            await self._membership.commit(news, self.held)
+            await self._membership.commit(news, dict(self.held))
         except BrokerError as error:
             if error.code in MOVED_ON:
                 message = f"group {self.group} moved on before this member could commit"
@@ -318,8 +298,8 @@ class Member:
         return None
 
     def _uncommitted(self) -> Offsets:
-        progress = {}.items() if self.custody.is_on else self.inbox.progress().items()
-        return {each: at for each, at in progress if at != self._committed.get(each) or each in self._in_doubt}
+        progress = self._claims.offsets() if self._claims else {} if self.custody.is_on else self.inbox.progress()
+        return {each: at for each, at in progress.items() if at != self._committed.get(each) or each in self._in_doubt}
 
     def _release(self, partitions: set[TopicPartition]) -> None:
         for each in sorted(partitions):
@@ -327,6 +307,8 @@ class Member:
             self.inbox.remove(each)
             self._committed.pop(each, None)
             del self.held[each]
+            if self._claims:
+                del self._claims.held[each]
         self._leaving -= partitions
         self._in_doubt -= partitions
 
@@ -347,7 +329,7 @@ class Member:
         return bool(self._leaving) and self.inbox.in_hand not in self._leaving and not self._awaits_transaction()
 
     def _is_at_end(self) -> bool:
-        return self._ends is not None and self.inbox.is_waiting_to_finish
+        return self._bounds.has_end and self.inbox.is_waiting_to_finish and self._wanted.keys() <= self.held.keys()
 
 
 def _spell(selection: Selection) -> str:

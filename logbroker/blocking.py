@@ -112,6 +112,7 @@ class Consumer(_Reader[consumer.Consumer]):
     assignment = Shown[list[tuple[str, int]]]()
     paused = Shown[list[tuple[str, int]]]()
     commit = waited(consumer.Consumer.commit)
+    work = waited(consumer.Consumer.work)
     seek = waited(consumer.Consumer.seek)
     pause = on_the_loop(consumer.Consumer.pause)
     resume = on_the_loop(consumer.Consumer.resume)

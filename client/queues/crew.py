@@ -218,7 +218,7 @@ class Crew:
         outcome = STOPPED
         try:
             with self._running[lock]:
-                outcome = await self._handling.run(lock)
+                outcome = await self._handling.run(lock, self._confirm)
         except* (KeyboardInterrupt, SystemExit) as group:
             self._fail(group.exceptions[0])
             outcome = (Verdict.RETURN, "") if group.subgroup(NotStarted) else outcome
@@ -226,6 +226,12 @@ class Crew:
         self._ended_in_tick += 1
         self._locks.settle(lock, *outcome)
         self._advance()
+
+    async def _confirm(self, lock: Lock) -> bool:
+        if not lock.is_over:
+            self._locks.doubt(lock)
+        await self._until(lambda: lock.is_sure or lock.is_over)
+        return not lock.is_over
 
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error

@@ -16,8 +16,12 @@ from logbroker.client.queues.job import Job, describe_error, id_of
 from logbroker.client.queues.locks import Lock
 from logbroker.wire.jobs import Verdict
 
-Handler: TypeAlias = Callable[[Job], object]
+Handler: TypeAlias = Callable[..., object]
+Confirm: TypeAlias = Callable[[Lock], Awaitable[bool]]
+"""Asks the broker whether a lock still holds."""
 
+DONE_BEFORE = object()
+"""In place of a handler's result, which is not known."""
 STOPPED = Verdict.RELEASE, "its worker was stopped"
 
 
@@ -40,12 +44,12 @@ class Handling:
         """For around `run`. Scopes are a good part of a job's cost, so an async handler makes do with its lock's."""
         return lock.scope if self._is_async else trio.CancelScope()
 
-    async def run(self, lock: Lock) -> tuple[Verdict, str]:
+    async def run(self, lock: Lock, confirm: Confirm) -> tuple[Verdict, str]:
         """Raises only a cancellation, which leaves a thread to run on, or the handler's wish to end the program."""
         job, caller = lock.job, caller_of(lock.job, self._queue)
         result, failure = None, None
         try:
-            result = await self._call(lock)
+            result = await self._call(lock, confirm)
         except BaseException as error:
             failure = error
             while isinstance(failure, BaseExceptionGroup) and len(failure.exceptions) == 1:
@@ -54,7 +58,7 @@ class Handling:
                 raise
         if lock.is_over:
             return STOPPED
-        if caller:
+        if caller and result is not DONE_BEFORE:
             try:
                 failure = await self._reply(caller, result, failure)
             except LogbrokerError as error:
@@ -68,7 +72,7 @@ class Handling:
         return Verdict.REJECT if is_rejected else Verdict.RELEASE, describe_error(failure)
 
     @trio.lowlevel.disable_ki_protection  # Or Ctrl-C could not stop a handler that never awaits.
-    async def _call(self, lock: Lock) -> object:
+    async def _call(self, lock: Lock, confirm: Confirm) -> object:
         if self._is_async:
             result = self._handler(lock.job)
         else:

@@ -132,8 +132,12 @@ class Locks:
         """For when a connection has broken: renewing shows at once which jobs were freed."""
         for lock in self.held.values():
             if lock.broker == broker and lock.verdict == Verdict.RENEW:
-                lock.is_sure = False
-                self._queue_up(lock)
+                self.doubt(lock)
+
+    def doubt(self, lock: Lock) -> None:
+        """It is sure again only after a renewal that is sent from now on."""
+        lock.is_sure = False
+        self._queue_up(lock)
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:

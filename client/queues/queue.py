@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 import trio
@@ -19,8 +19,8 @@ from logbroker.client.queues.crew import Crew
 from logbroker.client.queues.dead import DeadLetter
 from logbroker.client.queues.directory import ask, find, topics_of
 from logbroker.client.queues.fan_out import FanOut, in_chunks, open_fan_out
-from logbroker.client.queues.handling import Handler, Handling
-from logbroker.client.queues.job import TARGET, id_of
+from logbroker.client.queues.handling import Handling
+from logbroker.client.queues.job import TARGET, Job, id_of
 from logbroker.client.queues.post import check_key
 from logbroker.client.queues.redrive import Redrive
 from logbroker.client.queues.shared import Shared
@@ -130,7 +130,13 @@ class Queue:
         return fan_out.stored
 
     async def work(
-        self, handler: Handler, *, workers: int | tuple[int, int] = 1, until_empty: bool = False, grace: Duration = 30
+        self,
+        handler: Callable[[Job], object] | Callable[[Job, Any], object],
+        *,
+        workers: int | tuple[int, int] = 1,
+        until_empty: bool = False,
+        grace: Duration = 30,
+        database: Callable[[], Any] | None = None,
     ) -> None:
         """Calls `handler` with each job, for up to `workers` at once, or between a pair of bounds as the backlog asks.
 
@@ -139,12 +145,22 @@ class Queue:
 
         It goes on until it is cancelled, or with `until_empty` until no job is waiting, delayed or running. However it
         ends, it takes no more jobs, gives the running ones `grace`, and releases the rest.
+
+        With `database`, a function that opens a sqlite3 or psycopg connection, it calls `handler(job, connection)`.
+        What that writes is committed together with the job's id, and a job whose id is there is not run again.
         """
-        handling = Handling(handler, self._name, self._shared.replies, self._encoding)
+        opening: AbstractAsyncContextManager[Handling]
+        if database is None:
+            opening = nullcontext(Handling(handler, self._name, self._shared.replies, self._encoding))
+        else:
+            from logbroker.client.database.jobs import handling_once  # Late, as it loads sqlite3.
+
+            opening = handling_once(handler, self._name, self._shared, self._encoding, database)
         sizing, grace_s = Sizing(workers), to_seconds(grace, "grace")
         self._sizings.append(sizing)
         try:
-            await Crew(self._shared, self._name, handling, sizing, until_empty).work(grace_s)
+            async with opening as handling:
+                await Crew(self._shared, self._name, handling, sizing, until_empty).work(grace_s)
         finally:
             self._sizings.remove(sizing)
 

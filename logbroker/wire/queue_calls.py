@@ -96,6 +96,8 @@ class QueueLoad(msgspec.Struct):
 class MeasureQueue(OwnCall[QueueLoad]):
     name = "queue.measure"
     queue: str
+    stored: bool = False
+    """Gives start offsets that no crash can take back."""
 
 
 class Place(msgspec.Struct, frozen=True):

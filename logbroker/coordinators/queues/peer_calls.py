@@ -94,6 +94,7 @@ class Report(OwnCall[DeskReport]):
     arrived_ms: int = 0
     but: tuple[Uuid, int] | None = None
     """A partition to leave out."""
+    stored: bool = False
 
 
 class Locate(OwnCall[tuple[Place, int]]):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 import trio
+from msgspec.structs import replace
 
 from logbroker.coordinators.queues import peer_calls
 from logbroker.coordinators.queues.census import Census
@@ -166,7 +167,10 @@ class Queues:
                     if source.lane == call.lane
                     else None
                 )
-                report.partitions.append(await self.census.load(source, before, self._wall_clock(), deadline_s))
+                load = await self.census.load(source, before, self._wall_clock(), deadline_s)
+                report.partitions.append(
+                    replace(load, start_offset=source.stored_start_offset) if call.stored else load
+                )
         return report
 
     async def _locate(self, call: peer_calls.Locate) -> tuple[Place, int]:

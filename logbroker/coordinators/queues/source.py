@@ -73,6 +73,11 @@ class Source:
         stalled = self.unconfirmed is not None and now_s - self.unconfirmed_since_s > STALLED_AFTER_S
         return self.jobs is not None and not stalled and now_s >= self.resting_until_s and not self.leader.closed
 
+    @property
+    def stored_start_offset(self) -> int:
+        """All before it is settled, and stays so after a crash."""
+        return min(self._stored_start, self.jobs.start_offset) if self.jobs else 0
+
     async def open(self, contents: Contents, policy: Callable[[], Policy], random: Random, now_ms: int) -> None:
         """Takes up what a claim returned."""
         head, start = contents.head, self.leader.log_start_offset if policy().from_earliest else self._latest
@@ -154,7 +159,7 @@ class Source:
 
     def limit_retention(self, offset: int) -> int:
         """How far retention, which wants to remove all before `offset`, may go."""
-        limit = min(self._stored_start, self.jobs.start_offset) if self.jobs else 0
+        limit = self.stored_start_offset
         if self.jobs and limit < offset and not self._holds_back_retention:
             self.logger.warning(
                 "%s keeps records past their retention, from offset %d, until they are settled", self.title, limit

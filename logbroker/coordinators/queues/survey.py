@@ -21,8 +21,8 @@ class Survey:
         self._replicas = replicas
         self._peers = peers
 
-    async def measure(self, queue: Queue) -> QueueLoad:
-        return await self._gather(queue, Report(queue.name))
+    async def measure(self, queue: Queue, stored: bool = False) -> QueueLoad:
+        return await self._gather(queue, Report(queue.name, stored=stored))
 
     async def place(self, queue: Queue, topic: Topic, index: int, offset: int) -> Place:
         """Ahead are the jobs of higher lanes, and those of its own that came earlier. Raises KafkaError."""

@@ -47,7 +47,7 @@ async def find(call: Call, body: calls.FindQueues) -> OwnResponse:
 
 
 async def measure(call: Call, body: calls.MeasureQueue) -> Later[OwnResponse]:
-    return responding(partial(call.queues.survey.measure, call.cluster.queue(body.queue)))
+    return responding(partial(call.queues.survey.measure, call.cluster.queue(body.queue), body.stored))
 
 
 async def place(call: Call, body: calls.FindPlace) -> Later[OwnResponse]:
