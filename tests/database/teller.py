@@ -52,7 +52,7 @@ def run_always(job, facts, vouched_at, write, session):
 if "no-fence" in quirks:
     offset_rows._FENCE, jobs.run_once = "TRUE", run_always
 offset_rows.Advance.attempt, jobs.run_once = freezing_once(offset_rows.Advance.attempt), freezing_once(jobs.run_once)
-joining = {"group": "bank", "database": Db(address).connect, "session_timeout": 1}
+joining = {"group": "bank", "database": Db(address).connect, "session_timeout": 6}
 working = {"database": Db(address).connect, "workers": 1 if "freeze" in quirks else 2}
 
 

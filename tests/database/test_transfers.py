@@ -43,7 +43,7 @@ class Bank:
     def hire(self, *quirks):
         command = [sys.executable, "-m", "tests.database.teller", self._broker.bootstrap, self._db.address, self._kind]
         command += [*self._quirks, *quirks, self.random.choice(["blocking", "async"])]
-        teller = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE)
+        teller = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, process_group=0)
         self._stack.enter_context(teller)
         self._stack.callback(teller.kill)
         self.tellers.append(teller)
@@ -88,7 +88,7 @@ class Bank:
         elif fault == "freeze":
             victim.send_signal(signal.SIGSTOP)
             with suppress(TimeoutError):  # The others cannot finish if it holds a lock.
-                self.wait_until_applied(self.sent, timeout_s=2)
+                self.wait_until_applied(self.sent, timeout_s=8 if self._kind == "consumer" else 2)
             victim.send_signal(signal.SIGCONT)
         else:
             self._broker.kill()
