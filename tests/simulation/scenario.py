@@ -68,7 +68,9 @@ async def _story(random, queue_random, table_random, transaction_random, only_fa
         await queue.start(world.nursery)
     if table := table_random and TableWorkload(table_random, world):
         await table.create()
-    if transactions := transaction_random and TransactionWorkload(transaction_random, world, workload, bool(table)):
+    transactions = None
+    if transaction_random:
+        transactions = TransactionWorkload(transaction_random, world, workload.note_acknowledgement, bool(table))
         await transactions.start(world.nursery)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(copies.watch)

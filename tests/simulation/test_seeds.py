@@ -4,13 +4,19 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from random import Random
+from unittest.mock import patch
 
 import pytest
+import trio
 
 from tests.simulation.__main__ import failure_of
 from tests.simulation.planted import PLANTED
 from tests.simulation.scenario import run
+from tests.simulation.transaction_workload import TransactionWorkload
+from tests.simulation.world import simulate
 
 _BROKEN_PROMISE = re.compile(r"AssertionError: (lost|two values|commit lost):")
 _BROKEN_QUEUE = re.compile(r"AssertionError: (job lost|job returned|two workers|attempt repeated|lock cut short):")
@@ -22,12 +28,13 @@ def test_every_promise_holds_under_faults(seed):
 
 
 @pytest.mark.lengthy
-def test_a_seed_replays_exactly_even_in_another_process():
-    journal, digest = run(1)
+@pytest.mark.parametrize(("seed", "hash_seeds"), [(1, "12"), (4, "1")])
+def test_a_seed_replays_exactly_even_in_another_process(seed, hash_seeds):
+    journal, digest = run(seed)
     assert digest != run(2)[1]
-    for hash_seed in ("1", "2"):
+    for hash_seed in hash_seeds:
         replay = subprocess.run(
-            [sys.executable, "-m", "tests.simulation", "1"],
+            [sys.executable, "-m", "tests.simulation", str(seed)],
             cwd=Path(__file__).parents[2],
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
             capture_output=True,
@@ -71,6 +78,48 @@ def test_the_simulation_catches_in_a_queue(mistake, fault, likely_seed):
         caught = _first_to_break(_BROKEN_QUEUE, range(likely_seed, likely_seed + 80, 2), fault)
     assert caught is not None
     run(caught, fault)
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(
+    ("mistake", "problem", "likely_seed"),
+    [
+        ("a stable offset that ignores transactions", "aborted read", 0),
+        ("markers that disagree", "torn transaction", 0),
+        ("aborting after the commit's reply", "committed write lost", 0),
+        ("offsets left out of a commit", "processed twice", 0),
+        ("offsets that outlive an abort", "pending offset stuck", 0),
+        ("transactions that never time out", "stable offset stuck", 0),
+    ],
+)
+def test_the_simulation_catches_in_transactions(mistake, problem, likely_seed):
+    """These need only the clients' own mishaps, so they run with no other workload."""
+    for seed in range(likely_seed, likely_seed + 20):
+        with PLANTED[mistake]:
+            found = _problems_of_transactions(seed)
+        if f"{problem}:" in found:
+            assert not _problems_of_transactions(seed)
+            return
+    pytest.fail("no seed caught it")
+
+
+def _problems_of_transactions(seed):
+    async def story(random, world):
+        transactions = TransactionWorkload(random, world, lambda: None, has_table=False)
+        await transactions.start(world.nursery)
+        await trio.sleep(3)
+        async with world.client() as client:
+            await transactions.check(client, within_s=15)
+
+    try:
+        with (
+            patch("logbroker.coordinators.groups.coordinator.PARTITIONS", 1),
+            patch("logbroker.coordinators.transactions.service.PARTITIONS", 1),
+        ):
+            simulate(seed, partial(story, Random(seed)))
+    except AssertionError as error:
+        return str(error)
+    return ""
 
 
 def _first_to_break(promise, seeds, fault):

@@ -39,10 +39,10 @@ class _Program:
 
 
 class TransactionWorkload:
-    def __init__(self, random, world, workload, has_table):
+    def __init__(self, random, world, invite_fault, has_table):
         self._random = random
         self._world = world
-        self._workload = workload
+        self._invite_fault = invite_fault
         self._numbers = itertools.count()
         self._counts = {INPUT: 2, OUTPUT: random.choice([1, 2])} | ({LATEST: 1} if has_table else {})
         self._partitions = [(topic, index) for topic, count in self._counts.items() for index in range(count)]
@@ -223,7 +223,7 @@ class TransactionWorkload:
                     if random.random() < 0.2:
                         raise _ChangeOfMind
                 if random.random() < 0.5:
-                    self._workload.note_acknowledgement()  # So that faults meet commits under way.
+                    self._invite_fault()  # So that faults meet commits under way.
                 transaction.outcome = "in doubt"
         except TransactionInDoubtError:
             if program.scope.cancel_called or program.interface.dead:
@@ -235,7 +235,7 @@ class TransactionWorkload:
             raise
         else:
             transaction.outcome = "committed"
-            self._workload.note_acknowledgement()
+            self._invite_fault()
         return transaction.outcome == "committed"
 
 
