@@ -137,7 +137,7 @@ class Group:
         """A producer that names no member is fenced by its own epoch alone."""
         if generation >= 0:
             self.must_exist()
-        if generation < 0 and not member_id and instance_id is None:
+        if generation < 0 and not (self.membership.in_use and (member_id or instance_id is not None)):
             pass
         elif isinstance(self.membership, Classic):
             self.membership.identify(member_id, instance_id, generation)

@@ -22,16 +22,13 @@ from logbroker.wire.messages.produce import (
     ProduceRequest,
     ProduceResponse,
 )
+from logbroker.wire.messages.transactions import PRODUCE_BUMPING_SINCE
 
 _ZSTD_SINCE_VERSION = 7
 _TOPIC_IDS_SINCE_VERSION = 13
 _YIELD_EVERY_BATCHES = 32
 _ONE_REPLICA_TIMEOUT_S = 30
-_WITHOUT_LOG_START = {
-    ErrorCode.CORRUPT_MESSAGE,
-    ErrorCode.MESSAGE_TOO_LARGE,
-    ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-}
+_WITHOUT_LOG_START = {ErrorCode.CORRUPT_MESSAGE, ErrorCode.MESSAGE_TOO_LARGE}
 
 
 class _Uncommitted(NamedTuple):
@@ -97,15 +94,16 @@ async def _append(
         header = read_sole_header(batch)
         if header.codec == Codec.ZSTD and call.version < _ZSTD_SINCE_VERSION:
             raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce")
-        answer.log_start_offset = replica.log_start_offset
         if enlistment is None and header.attributes & TRANSACTIONAL:
             raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "the request has no transactional id")
         serial = enlistment.serial_for(replica, header) if enlistment else None
+        answer.log_start_offset = replica.log_start_offset
         await call.flow.admit(replica, header, len(batch))
         gate = call.backlogs.gate(request, topic, replica, header, batch, call.refusals.patience)
-        stored = await replica.append(
-            header, batch, call.refusals.first_refused(destination, header), request.acks == -1, gate, serial
-        )
+        # An epoch that is new to the partition begins at 0. A later batch has overtaken that one, as in a failover.
+        is_new_epoch = serial is not None and call.version >= PRODUCE_BUMPING_SINCE
+        awaited_sequence = 0 if is_new_epoch else call.refusals.first_refused(destination, header)
+        stored = await replica.append(header, batch, awaited_sequence, request.acks == -1, gate, serial)
     except KafkaError as error:
         raise call.refusals.note_refused(destination, batch, error) from None
     call.refusals.note_stored(destination, header)

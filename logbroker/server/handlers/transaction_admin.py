@@ -6,9 +6,12 @@ import trio
 
 from logbroker.coordinators.groups.consumer.patterns import compiled
 from logbroker.coordinators.machine import Turn
+from logbroker.coordinators.runtime import partition_for
 from logbroker.coordinators.transactions.markers import make_lasting
 from logbroker.coordinators.transactions.stored import Standing, State
 from logbroker.coordinators.transactions.transaction import Transaction
+from logbroker.metadata.model import GROUPS_TOPIC
+from logbroker.metadata.topics import check_name
 from logbroker.partition.log import Log
 from logbroker.server.call import Call, Route
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -61,11 +64,14 @@ async def describe_transactions(call: Call, request: DescribeTransactionsRequest
         if isinstance(standing, KafkaError):
             response.transaction_states.append(response.Transaction(standing.code, name))
             continue
-        indexes = defaultdict(list)
+        indexes: dict[str, set[int]] = defaultdict(set)
         for topic_id, index in standing.partitions:
             if topic := call.cluster.topics_by_id.get(topic_id):
-                indexes[topic.name].append(index)
-        topics = [response.Topic(*each) for each in indexes.items()]
+                indexes[topic.name].add(index)
+        if offsets := call.cluster.topics.get(GROUPS_TOPIC):
+            for group in standing.groups:
+                indexes[GROUPS_TOPIC].add(partition_for(group, offsets.partitions))
+        topics = [response.Topic(topic, sorted(each)) for topic, each in indexes.items()]
         response.transaction_states.append(
             response.Transaction(
                 0, name, standing.state, standing.timeout_ms, standing.began_ms, *standing.holder, topics
@@ -76,10 +82,14 @@ async def describe_transactions(call: Call, request: DescribeTransactionsRequest
 
 async def describe_producers(call: Call, request: DescribeProducersRequest) -> DescribeProducersResponse:
     response = DescribeProducersResponse()
-    for name, indexes in {topic.name: topic.partition_indexes for topic in request.topics}.items():
+    asked: dict[str, list[int]] = defaultdict(list)
+    for topic in request.topics:
+        asked[topic.name] += topic.partition_indexes
+    for name, indexes in asked.items():
         response.topics.append(answers := response.Topic(name))
         for index in dict.fromkeys(indexes):
             try:
+                check_name(name)
                 log = call.replicas.leader(call.cluster.topic(name), index).log
                 answers.partitions.append(response.Partition(index, active_producers=_producers_of(log)))
             except KafkaError as error:

@@ -12,6 +12,7 @@ from logbroker.server.call import Call, Route
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.transactions import OFFSETS_BUMPING_SINCE, TxnOffsetCommitRequest, TxnOffsetCommitResponse
 
+_ABORTABLE_SINCE = 4
 _BY_ID_SINCE = 6
 _NOW_ILLEGAL_GENERATION = ErrorCode.GROUP_ID_NOT_FOUND, ErrorCode.STALE_MEMBER_EPOCH
 _CODES = {
@@ -44,6 +45,8 @@ async def commit_offsets(call: Call, request: TxnOffsetCommitRequest) -> TxnOffs
             await _store(call, request, accepted)
     except KafkaError as error:
         code = _CODES.get(ErrorCode(error.code), error.code)
+        if code == ErrorCode.INVALID_TXN_STATE and call.version >= _ABORTABLE_SINCE:
+            code = ErrorCode.TRANSACTION_ABORTABLE
         for result in offered:
             result.error_code = ErrorCode.ILLEGAL_GENERATION if code in _NOW_ILLEGAL_GENERATION and not by_id else code
     return response

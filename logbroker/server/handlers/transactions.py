@@ -39,10 +39,10 @@ async def init_producer_id(call: Call, request: InitProducerIdRequest) -> InitPr
 
 
 async def add_partitions(call: Call, request: AddPartitionsToTxnRequest) -> AddPartitionsToTxnResponse:
-    asked = {topic.name: dict.fromkeys(topic.partitions) for topic in request.v3_and_below_topics}
+    asked = [(topic.name, topic.partitions) for topic in request.v3_and_below_topics]
     partitions: list[Partition] = []
     faults: dict[tuple[str, int], int] = {}
-    for name, indexes in asked.items():
+    for name, indexes in asked:
         topic = call.cluster.topics.get(name)
         for index in indexes:
             if topic is None or not 0 <= index < topic.partitions:
@@ -57,7 +57,7 @@ async def add_partitions(call: Call, request: AddPartitionsToTxnRequest) -> AddP
         enlist = Enlist(request.v3_and_below_transactional_id, sender, True, call.cluster.revision, tuple(partitions))
         code = await _add(call, enlist)
     response = AddPartitionsToTxnResponse()
-    for name, indexes in asked.items():
+    for name, indexes in asked:
         results = [response.Partition(index, faults.get((name, index), code)) for index in indexes]
         response.results_by_topic_v3_and_below.append(response.Topic(name, results))
     return response
