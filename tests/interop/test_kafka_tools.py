@@ -5,6 +5,7 @@ import re
 from contextlib import closing
 
 import pytest
+from confluent_kafka import KafkaException, Producer
 
 from tests.clients.drivers import Record, confluent
 from tests.clients.stories import one_per_partition, take
@@ -147,3 +148,28 @@ def test_cluster(tool, admin, bootstrap):
 def test_broker_api_versions(tool):
     usable = re.findall(r"(\w+)\(\d+\): [\d to]+ \[usable: \d+\]", tool("broker-api-versions"))
     assert {"Produce", "Fetch", "ListOffsets", "Metadata", "JoinGroup", "OffsetCommit", "CreateTopics"} <= set(usable)
+
+
+def test_transactions(bootstrap, topic):
+    name, place = unique("producer"), f"--topic {topic} --partition 0"
+    producer = Producer({"bootstrap.servers": bootstrap, "transactional.id": name, "transaction.timeout.ms": 600_000})
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    producer.produce(topic, b"open", partition=0, timestamp=1000)  # Old enough to be suspected of hanging.
+    assert producer.flush(30) == 0
+
+    def run(command_line):
+        return run_tool("transactions", "--bootstrap-server", bootstrap, *command_line.split()).stdout
+
+    def open_since():
+        return table(run(f"describe-producers {place}"), "CurrentTransactionStartOffset")
+
+    assert (name, "Ongoing") in table(run("list"), "TransactionalId", "TransactionState")
+    assert table(run(f"describe --transactional-id {name}"), "TopicPartitions") == [(f"{topic}-0",)]
+    assert open_since() == [("0",)]
+    assert table(run(f"find-hanging --topic {topic}"), "Topic") == []  # Its coordinator knows of it.
+    run(f"abort {place} --start-offset 0")
+    assert open_since() == [("None",)]
+    run(f"forceTerminateTransaction --transactionalId {name}")
+    with pytest.raises(KafkaException, match="fenced"):
+        producer.commit_transaction(30)

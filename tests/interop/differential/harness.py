@@ -120,14 +120,14 @@ class Both(ExitStack):
         self.compared = parent.compared if parent else set()
         self.prefix = parent.prefix if parent else f"t{uuid.uuid4().hex[:10]}-"
         self._brokers = brokers
-        self._request_type = request_type
+        self.request_type = request_type
         forms = [side.form for side in parent.sides] if parent else [NormalForm(broker.port) for broker in brokers]
         connections = [self.enter_context(RawConnection(broker.bootstrap)) for broker in brokers]
         self.kafka, self.ours = self.sides = list(map(Side, connections, forms))
 
     def connect(self):
         """Another pair of connections, with the same names and stand-ins. It is closed with this one."""
-        return self.enter_context(Both(self._brokers, self._request_type, self.version, parent=self))
+        return self.enter_context(Both(self._brokers, self.request_type, self.version, parent=self))
 
     def name(self, word):
         return self.prefix + word
@@ -174,7 +174,7 @@ class Both(ExitStack):
     def _version_of(self, request, version):
         if version is not None:
             return version
-        return self.version if type(request) is self._request_type else request.api.newest
+        return self.version if type(request) is self.request_type else request.api.newest
 
     def _compared(self, request, version, outcomes, differs):
         # If only one side showed a new id, the next must still get the same stand-in on both.

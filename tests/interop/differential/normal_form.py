@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import asdict, replace
 
+from logbroker.wire.batch import HEADER_BYTES, read_header, rewrite_header, split_batches
 from logbroker.wire.messages import (
     cluster,
     configs,
@@ -16,15 +17,25 @@ from logbroker.wire.messages import (
     share_groups,
     share_offsets,
     topics,
+    transaction_admin,
+    transactions,
 )
 from logbroker.wire.schema import NO_UUID, Message
 
 OWN_PORT = "the broker's port"
 NOW = "a time during the test"
 
-_IDS = {"cluster_id", "topic_id", "producer_id", "member_id", "leader"}
+_IDS = {
+    "cluster_id",
+    "topic_id",
+    "member_id",
+    "leader",
+    "producer_id",
+    "producer_id_filters",
+    "v3_and_below_producer_id",
+}
 _NO_ID = (None, "", -1, NO_UUID)
-_CLOCKS = {"log_append_time_ms", "timestamp"}
+_CLOCKS = {"log_append_time_ms", "timestamp", "last_timestamp", "transaction_start_time_ms"}
 
 HASH_ORDERED = {
     cluster.MetadataResponse.Topic: "name",
@@ -55,8 +66,24 @@ HASH_ORDERED = {
     share_offsets.DeleteShareGroupOffsetsResponse.Topic: "topic_name",
     offsets.OffsetFetchResponse.Topic: "name",
     offsets.OffsetFetchResponse.GroupTopic: "name",
+    transactions.AddPartitionsToTxnResponse.Topic: "name",
+    transactions.AddPartitionsToTxnResponse.Partition: "partition_index",
+    transactions.TxnOffsetCommitResponse.Partition: "partition_index",
+    transaction_admin.WriteTxnMarkersResponse.Partition: "partition_index",
+    transaction_admin.DescribeProducersResponse.Producer: "producer_id",
+    transaction_admin.ListTransactionsResponse.Transaction: "transactional_id",
 }
 """List elements that Kafka gives in no defined order, and the field to sort them by."""
+
+
+def _with_producer(batch, ids):
+    """The batch under its producer's other id. If there is none, it stays as it is, be it ever so broken."""
+    header = read_header(batch)
+    if ids.get(header.producer_id, header.producer_id) == header.producer_id:
+        return batch
+    data = bytearray(batch)
+    rewrite_header(replace(header, producer_id=ids[header.producer_id]), memoryview(data))
+    return bytes(data)
 
 
 class NormalForm:
@@ -75,6 +102,8 @@ class NormalForm:
             return replace(value, **{name: self.request(part, name) for name, part in asdict(value).items()})
         if isinstance(value, list):
             return [self.request(part, field) for part in value]
+        if field == "records" and value and len(value) >= HEADER_BYTES:
+            return _with_producer(value, self._real_ids)
         if field in _IDS and value not in self._real_ids:
             self._stand_ins[value] = value  # The test made it up, so it must come back as it is.
         return self._real_ids.get(value, value) if field in _IDS else value
@@ -93,6 +122,9 @@ class NormalForm:
             if value and type(value[0]) in HASH_ORDERED:
                 value = sorted(value, key=self._rank)
             return [self.reply(part, field) for part in value]
+        if field == "records" and value:
+            whole = b"".join(_with_producer(batch, self._stand_ins) for _, batch in split_batches(value))
+            return whole + bytes(value[len(whole) :])
         if isinstance(value, memoryview):
             return bytes(value)
         if field in _IDS and value not in _NO_ID:

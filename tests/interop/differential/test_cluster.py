@@ -1,7 +1,5 @@
 """ApiVersions, DescribeCluster and DescribeLogDirs."""
 
-from unittest.mock import ANY
-
 import pytest
 from msgspec.structs import replace
 
@@ -9,26 +7,39 @@ from logbroker.server.table import ROUTES
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import read_response
 from logbroker.wire.messages.cluster import ApiVersionsRequest, DescribeClusterRequest, DescribeLogDirsRequest
+from logbroker.wire.messages.transactions import TRANSACTION_FEATURE
 from logbroker.wire.own import OwnRequest
 from tests.interop.differential.harness import Deliberate, compare, every_version
 from tests.interop.differential.records import batch, write
 
 SERVED = {route.request_type.api.key for route in ROUTES}
 KAFKAS = SERVED - {OwnRequest.api.key}
-NO_FEATURES = Deliberate(
-    "no-features", supported_features=(bool, []), finalized_features=(bool, []), finalized_features_epoch=(ANY, -1)
-)
+CLIENTS_VERSIONS = Deliberate("clients-versions", max_version=(5, 3))
+FEATURES_EPOCH = Deliberate("one-feature", finalized_features_epoch=(lambda theirs: theirs > 0, 0))
 
 
 def served_keys(reply):
-    return replace(reply, api_keys=[entry for entry in reply.api_keys if entry.api_key in KAFKAS])
+    return replace(
+        reply,
+        api_keys=[entry for entry in reply.api_keys if entry.api_key in KAFKAS],
+        supported_features=[each for each in reply.supported_features if each.name == TRANSACTION_FEATURE],
+        finalized_features=[each for each in reply.finalized_features if each.name == TRANSACTION_FEATURE],
+    )
 
 
 @every_version(ApiVersionsRequest)
 def test_what_we_serve_is_advertised_in_all_of_kafkas_versions(both):
-    differs = NO_FEATURES if both.version >= 3 else ()
+    differs = (CLIENTS_VERSIONS, FEATURES_EPOCH) if both.version >= 3 else CLIENTS_VERSIONS
     reply = both.call(ApiVersionsRequest("test", "1.0"), narrow=served_keys, differs=differs)
     assert {entry.api_key for entry in reply.api_keys} == KAFKAS
+    assert len(reply.finalized_features) == (both.version >= 3)
+
+
+def test_no_other_feature_is_advertised(both):
+    counts = (lambda theirs: len(theirs) > 1, lambda mine: len(mine) == 1)
+    fewer = Deliberate("one-feature", supported_features=counts, finalized_features=counts)
+    request = ApiVersionsRequest("test", "1.0")
+    both.call(request, narrow=lambda reply: replace(reply, api_keys=[]), differs=(fewer, FEATURES_EPOCH))
 
 
 def test_nothing_else_is_advertised(both):
@@ -42,7 +53,7 @@ def test_a_version_that_is_too_new_is_refused_in_version_0(both, version):
     theirs, mine = (read_response(ApiVersionsRequest, 0, side.connection.receive_frame())[1] for side in both.sides)
     compare(theirs, mine)
     assert mine.error_code == ErrorCode.UNSUPPORTED_VERSION
-    assert both.call(ApiVersionsRequest(), 0, narrow=served_keys).error_code == 0
+    assert both.call(ApiVersionsRequest(), 0, narrow=served_keys, differs=CLIENTS_VERSIONS).error_code == 0
 
 
 @every_version(ApiVersionsRequest, since=3)
@@ -58,7 +69,7 @@ def test_a_client_that_reached_the_wrong_broker_is_told(both):
     def ask(*expected, **how):
         return both.call(ApiVersionsRequest("test", "1", *expected), narrow=served_keys, **how).error_code
 
-    assert ask(cluster_id, 1, differs=NO_FEATURES) == 0
+    assert ask(cluster_id, 1, differs=(CLIENTS_VERSIONS, FEATURES_EPOCH)) == 0
     assert ask(cluster_id, 2) == ask("another", 1) == ErrorCode.REBOOTSTRAP_REQUIRED
     assert ask(cluster_id, -1) == ask(None, 1) == ErrorCode.INVALID_REQUEST
 

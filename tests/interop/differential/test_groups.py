@@ -448,12 +448,3 @@ def test_what_is_asked_twice_is_answered_once(both, group):
 def test_a_refused_first_join_leaves_no_group(both, group):
     assert group.join(protocol_type="").error_code == E.INCONSISTENT_GROUP_PROTOCOL
     both.call(DescribeGroupsRequest([group.id]), 5, differs=Deliberate("refused-join", group_state=("Empty", "Dead")))
-
-
-def test_there_is_no_transaction_coordinator(both):
-    def only_the_code(reply):
-        return type(reply)(error_code=reply.error_code)
-
-    codes = (lambda code: code in (E.NONE, E.COORDINATOR_NOT_AVAILABLE), E.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
-    request = FindCoordinatorRequest(both.name("producer"), 1)
-    both.call(request, 3, narrow=only_the_code, differs=Deliberate("no-transactions", error_code=codes))

@@ -5,13 +5,11 @@ from msgspec.structs import replace
 
 from logbroker.wire.batch import TRANSACTIONAL
 from logbroker.wire.compression import Codec
-from logbroker.wire.errors import RETRIABLE, ErrorCode
+from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.configs import AlterConfigsRequest
-from logbroker.wire.messages.groups import FindCoordinatorRequest
 from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest
 from tests.interop.differential.harness import CLOSED, Deliberate, every_version
 from tests.interop.differential.records import LATEST, T0, batch, missing, produce, read, rows, trim, write
-from tests.support.waiting import wait_until
 
 RETRY = Deliberate("retry-timestamp", log_append_time_ms=(lambda theirs: T0 <= theirs < T0 + 3, -1))
 
@@ -172,15 +170,3 @@ def test_each_producer_gets_a_new_id(both):
 def test_an_id_and_an_epoch_come_together(both):
     for producer_id, epoch in [(5, -1), (-1, 0)]:
         assert both.call(InitProducerIdRequest(None, 0, producer_id, epoch)).error_code == ErrorCode.INVALID_REQUEST
-
-
-def test_a_transactional_producer_is_refused_for_good(both):
-    name = both.name("id")
-    wait_until(lambda: not both.kafka.call(FindCoordinatorRequest(name, 1), 3).error_code, "Kafka's coordinator")
-    refused = Deliberate(
-        "no-transactions",
-        error_code=(0, ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
-        producer_id=(lambda theirs: theirs >= 0, -1),
-        producer_epoch=(0, -1),
-    )
-    both.until(InitProducerIdRequest(name, 1000), lambda reply: reply.error_code not in RETRIABLE, differs=refused)
