@@ -19,6 +19,7 @@ def write_everywhere(connection, partitions, text):
     assert {answer.error_code for answer in response.responses[0].partition_responses} == {0}
 
 
+@pytest.mark.lengthy
 def test_2000_partitions_are_written_recovered_and_read(tmp_path):
     with BrokerProcess(tmp_path, max_open_files=1024) as broker:
         with RawConnection(broker.bootstrap, timeout=90) as connection:

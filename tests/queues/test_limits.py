@@ -123,9 +123,9 @@ async def test_a_bug_in_a_queues_task_does_not_take_the_broker_down(world, culpr
     await put(world, b"bad")
     async with worker(world) as each:
         jobs, package = await each.take(), "logbroker.coordinators.queues"
-        with patch(f"{package}.{culprit}", side_effect=ValueError), patch(f"{package}.desk.logger") as log:
+        with patch(f"{package}.{culprit}", side_effect=ValueError), patch("logging.Logger.handle") as log:
             await each.settle(jobs, Verdict.REJECT)
-            await world.until(lambda: log.exception.called)
+            await world.until(lambda: any(call.args[0].exc_info for call in log.call_args_list))
         await trio.sleep(2)
         await each.settle(jobs, Verdict.REJECT)
     await trio.sleep(60)

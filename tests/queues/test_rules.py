@@ -429,6 +429,7 @@ PLANTED = {
 }
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("mistake", PLANTED)
 def test_the_model_catches(mistake):
     with patch.object(*PLANTED[mistake]), pytest.raises(AssertionError):

@@ -178,7 +178,7 @@ def test_with_no_broker_it_says_how_to_get_one(lb):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ("topc", 2, "Did you mean 'topic'?"),
+        ("topc", 2, "Did you mean 'topic', 'top'?"),
         ("consume t --from yesterday", 2, "'yesterday' is not earliest, latest"),
         ("consume t --group g --key k", 2, "--group cannot go with"),
         ("topic create t --set retention.bytes=lots", 2, "not a size"),
