@@ -15,6 +15,8 @@ from logbroker.client.retry import Backoff, gave_up
 
 MISSING_TOPIC_PATIENCE_S = 3.0
 """A broker may hear of a new topic late. After this long, the topic is taken to be deleted."""
+MAX_STAY_AWAY_S = 1.0
+"""A retry-after goes by the consumers' pace so far, and room may come long before it."""
 
 
 class Lane(ABC):
@@ -114,7 +116,7 @@ class Dispatcher(Generic[LaneT]):
         """The leader is the right one, and has said how long to stay away."""
         backoff = self._failing.setdefault(lane, Backoff())
         if (left_s := self._cluster.timeout_s - backoff.elapsed_s) > 0:
-            await trio.sleep(min(error.refusal.retry_after_s or backoff.next_pause_s(), left_s))
+            await trio.sleep(min(error.refusal.retry_after_s or backoff.next_pause_s(), MAX_STAY_AWAY_S, left_s))
         else:
             self._give_up(lane, error)
         self._release(lane)

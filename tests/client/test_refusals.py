@@ -1,6 +1,7 @@
 """What our client does when a real broker turns its records away, or slows it down."""
 
 import copy
+import re
 
 import pytest
 import trio
@@ -94,6 +95,22 @@ async def test_a_blocked_producer_goes_on_when_there_is_room_and_else_is_refused
         await trio.sleep(18)  # Past the first attempt.
         await lb.trim_topic("t", "latest")
         assert (await receipt.wait()).offset == 1
+
+
+@simulated(brokers=1, seeds=1)
+async def test_a_blocked_producer_finds_room_that_comes_before_the_brokers_estimate(world):
+    async with world.client(timeout_s=600) as lb, lb.producer(compression="none") as producer:
+        await lb.create_topic("t", settings={"lb.backlog.max.bytes": 50_000, "lb.backlog.policy": "block"})
+        await lb.reset_group("g", 0, topic="t")
+        for _ in range(100):
+            await (await producer.send("t", bytes(400))).wait()
+        await trio.sleep(10)
+        await lb.reset_group("g", 1, topic="t")
+        receipt = await producer.send("t", bytes(40_000))
+        await world.until(lambda: any(re.search(r"retry after \d{3}", line) for line in world.journal))
+        await lb.reset_group("g", "latest", topic="t")
+        with trio.fail_after(3):
+            assert (await receipt.wait()).offset == 100
 
 
 @simulated(brokers=1, seeds=1)
