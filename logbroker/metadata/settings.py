@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import Topic
-from logbroker.metadata.setting import Kind, Layers, Setting
+from logbroker.metadata.setting import Kind, Layers, Setting, list_items
 from logbroker.wire import backlog_calls
 from logbroker.wire.batch import MAX_DECOMPRESSED_BYTES
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -204,4 +204,11 @@ def check_together(own: Mapping[str, str]) -> None:
     least, most = (int(own.get(each.name, each.default)) for each in (MIN_COMPACTION_LAG_MS, MAX_COMPACTION_LAG_MS))
     if least > most:
         message = f"{MIN_COMPACTION_LAG_MS.name} ({least}) is greater than {MAX_COMPACTION_LAG_MS.name} ({most})"
+        raise KafkaError(ErrorCode.INVALID_CONFIG, message)
+    is_table = set(list_items(own.get(CLEANUP_POLICY.name, ""))) == {"compact"}
+    if is_table and own.get(BACKLOG_POLICY.name) == "drop-oldest":
+        message = (
+            f"{BACKLOG_POLICY.name}=drop-oldest would delete keys' only values under {CLEANUP_POLICY.name}=compact;"
+            " choose another policy, or allow that with compact,delete"
+        )
         raise KafkaError(ErrorCode.INVALID_CONFIG, message)

@@ -121,7 +121,9 @@ async def test_a_small_batch_does_not_overtake_its_producers_refused_one(world):
 @story
 async def test_a_batch_above_the_whole_limit_is_rejected_or_waits_for_an_empty_backlog(world):
     await create(world, {RECORDS: 5})
-    assert "6 records can never fit" in refusal_in(await write(world, 6)).detail
+    refusal = refusal_in(await write(world, 6))
+    assert refusal.is_about_size
+    assert "6 records can never fit" in refusal.detail
     await write(world, 1)
     async with world.client() as lb:
         await lb.configure_topic("t", {POLICY: "block"})

@@ -40,8 +40,7 @@ class Dropper:
         self._running = False
         self._dropping = trio.Lock()
 
-    def spend(self, size: Amount, now_s: float) -> None:
-        self.meter.written += size
+    def note_written(self, now_s: float) -> None:
         self._written_s = now_s
         if not self._running:
             self._running = True
@@ -75,6 +74,8 @@ class Dropper:
             while not self.is_retired:
                 await trio.sleep(DROP_EVERY_S)
                 began_s = trio.current_time()
+                if any(leader.log.transactions.open for leader in self.meter.led()):
+                    self._written_s = began_s  # Its commit will add to the backlog, and passes no gate.
                 is_done = await self._bring_within_limit()
                 if self._written_s < began_s and (is_done or began_s - self._written_s > _KEEP_TRYING_S):
                     break
@@ -107,7 +108,9 @@ class Dropper:
         return is_done
 
     async def _cut(self, leader: Leader, extent: Extent, backlog: Amount, keep: Amount) -> bool:
-        """Returns False if it stopped short, at records that are not yet committed."""
+        """Returns False if it stopped short, at records that are not yet committed, or whose transaction is open."""
+        if not leader.log.settings.trimmable:  # Compacted by the brokers' default, which no check of the topic sees.
+            return True
         storage, stock = self._around.replicas.storage, extent.stock
 
         async def records_from(offset: int) -> int:
@@ -121,7 +124,7 @@ class Dropper:
         if keep.bytes < backlog.bytes:
             find = partial(sizes.offset_keeping, storage.files, extent.segments, keep.bytes)
             wanted = max(wanted, await storage.read(find))
-        offset = min(wanted, leader.high_watermark)
+        offset = min(wanted, leader.stable_offset)
         kept, present = await records_from(offset), await records_from(leader.log.doomed_before)
         if (unprocessed := backlog.records - kept) > 0 and offset > leader.log.doomed_before and not leader.closed:
             await leader.trim(offset, min(unprocessed, max(0, present - kept)))

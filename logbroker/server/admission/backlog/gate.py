@@ -85,7 +85,7 @@ class Gate:
             self._send_back("a batch before this one was refused, and must be sent again first", None, now_s)
         for each in () if rules.blocks else rules.allowances:
             if not size.within(each.limit.most):
-                raise Refusal(ErrorCode.POLICY_VIOLATION, "backlog", each.limit.outgrown(size))
+                raise Refusal(ErrorCode.POLICY_VIOLATION, "backlog", each.limit.outgrown(size), is_about_size=True)
         self._lacking = [each for each in rules.allowances if not each.covers(self._leader, size, now_s)]
         if self._lacking or not self._is_next():
             self._refuse_or_line_up(rules, now_s)
@@ -93,7 +93,7 @@ class Gate:
         for each in rules.allowances:
             each.spend(size, now_s)
         if rules.dropper:
-            rules.dropper.spend(size, now_s)
+            rules.dropper.note_written(now_s)
         return True
 
     async def wait(self) -> None:

@@ -47,7 +47,7 @@ class Extent(NamedTuple):
     segments: list[SegmentView]
     """Only if bytes are limited."""
     stock: Stock | None
-    """None if every offset holds a record. Those of open transactions count, or one could pass any limit."""
+    """None if every offset holds a record."""
 
 
 @dataclass
@@ -83,6 +83,9 @@ class Meter:
         who_leads = self._around.replicas.who_leads
         return {(t.id, index): who_leads(t, index)[0] for t in self._topics() for index in range(t.partitions)}
 
+    def led(self) -> dict[Leader, Topic]:
+        return {leader: topic for topic in self._topics() for leader in self._around.replicas.led(topic)}
+
     def other_leaders(self) -> set[int]:
         return set(self.leaders().values()) - {NOBODY, self._around.cluster.node_id}
 
@@ -102,16 +105,13 @@ class Meter:
         """One that was begun no earlier than that, of the partitions that are led here now."""
         async with self._measuring:
             last = self._last
-            if last is None or last.began_s < since_s or last.extents.keys() != self._led().keys():
+            if last is None or last.began_s < since_s or last.extents.keys() != self.led().keys():
                 last = self._last = await self._take()
                 self._note_rates(last)
             return last
 
     def _topics(self) -> list[Topic]:
         return [topic for each in self.limit.topic_ids if (topic := self._around.cluster.topics_by_id.get(each))]
-
-    def _led(self) -> dict[Leader, Topic]:
-        return {leader: topic for topic in self._topics() for leader in self._around.replicas.led(topic)}
 
     async def _take(self) -> Measure:
         began_s, named, cluster = trio.current_time(), self.limit.groups, self._around.cluster
@@ -124,10 +124,10 @@ class Meter:
         desk, census = self._around.queues.desk, self._around.queues.census
         counters = [Counter(desk(name), census) for name in queues if name in cluster.queues]
         for counter in counters:
-            await counter.prepare(self._led(), _QUEUE_PATIENCE_S)
+            await counter.prepare(self.led(), _QUEUE_PATIENCE_S)
 
         # Nothing waits from here until the offsets are all taken, so that they agree with `written`.
-        extents = {leader: self._extent(leader, topic) for leader, topic in self._led().items()}
+        extents = {leader: self._extent(leader, topic) for leader, topic in self.led().items()}
         measure = Measure(began_s, self.written, extents, self._groups.is_current)
         whole = {leader: _from(extent.start_offset, extent) for leader, extent in extents.items()}
         left: dict[str, dict[Leader, Unsettled]] = {}
@@ -152,7 +152,8 @@ class Meter:
 
     def _extent(self, leader: Leader, topic: Topic) -> Extent:
         segments = leader.log.segments() if self.limit.most.bytes < UNLIMITED else []
-        stock = leader.log.stock(leader.log_start_offset, with_open=True)
+        # An open transaction takes room, or it could pass any limit. But nothing is dropped for what may be aborted.
+        stock = leader.log.stock(leader.log_start_offset, with_open=not self.limit.drops)
         return Extent(topic, leader.log_start_offset, leader.log_end_offset, segments, stock)
 
     async def _take_stock(self, measure: Measure, readers: list[dict[Leader, Unsettled]]) -> None:

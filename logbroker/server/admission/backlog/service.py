@@ -12,7 +12,7 @@ from logbroker.replication.leader import Leader
 from logbroker.server.admission.backlog import peer_calls, positions
 from logbroker.server.admission.backlog.allowance import Allowance
 from logbroker.server.admission.backlog.dropping import Dropper
-from logbroker.server.admission.backlog.figures import NOTHING, Share
+from logbroker.server.admission.backlog.figures import Share
 from logbroker.server.admission.backlog.gate import Gate, Hall, Rules
 from logbroker.server.admission.backlog.limits import Owner, limit_of, max_waiting, value_of
 from logbroker.server.admission.backlog.meter import Meter, Surroundings
@@ -121,7 +121,7 @@ class Backlogs:
     async def _note_written(self, call: peer_calls.NoteWritten) -> None:
         if not isinstance(keeper := self._keeper(call.owner), Dropper):
             raise KafkaError(ErrorCode.INVALID_CONFIG, f"{call.owner.name!r} drops nothing, as far as is known here")
-        keeper.spend(NOTHING, trio.current_time())
+        keeper.note_written(trio.current_time())
 
     async def _drop(self, call: peer_calls.Drop) -> bool:
         return isinstance(keeper := self._keeper(call.owner), Dropper) and await keeper.drop(call)
