@@ -141,6 +141,13 @@ def test_a_full_backlog_is_a_429_and_a_later_try_is_stored(web, lb, name, policy
     assert values(poll(web, name)) == [1, 2, 4]
 
 
+def test_a_request_that_can_never_fit_a_backlog_limit_is_not_told_to_retry(web, lb, name):
+    lb.create_topic(name, settings={"lb.backlog.max.records": 2})
+    reply = web.post(f"/v1/topics/{name}/records", json={"records": [{"value": each} for each in range(3)]})
+    assert (error_of(reply), reply.headers.get("retry-after")) == ((413, "too_large"), None)
+    assert "lb.backlog.max.records=2" in reply.json()["message"]
+
+
 @pytest.mark.parametrize("refuse", [False, True])
 def test_a_caller_over_its_quota_gets_a_429_and_no_other_does(web, lb, name, refuse):
     lb.set_quota(client_id=name, producer_record_rate=1, refuse=refuse)

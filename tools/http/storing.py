@@ -154,7 +154,10 @@ class _Delivery:
         if not (code := answer.error_code):
             part.outcome = answer.base_offset
         elif said := read_refusal(code, answer.error_message):
-            part.fail(refused(said.why, said.message, said.retry_after_s))
+            if said.is_about_size:  # With a 429, a device would send the same request for ever.
+                part.fail(HttpError(413, "too_large", said.message))
+            else:
+                part.fail(refused(said.why, said.message, said.retry_after_s))
         elif (error := refusal(code, str(part.partition), answer.error_message)).retriable:
             part.in_doubt |= code not in _NEVER_WRITTEN
             self._trouble = error
