@@ -3,6 +3,8 @@
 import re
 from functools import partial
 
+import pytest
+
 from logbroker import Quota, blocking
 from tests.support.kafka import run_tool
 from tests.traffic.outside import VALUES, shed_and_recover
@@ -22,6 +24,8 @@ def test_kafka_configs_sets_its_keys_and_shows_ours(bootstrap):
             "lb.producer_record_rate": "10.0",
             "lb.refuse": "1.0",
         }
+        with pytest.raises(RuntimeError, match="Only quota configs can be added"):
+            configs(f"{whom} --alter --add-config lb.producer_record_rate=20")
         configs(f"{whom} --alter --delete-config producer_byte_rate")
         assert lb.list_quotas() == [Quota("ann", "*", None, 10, None, True, {"request_percentage": 50})]
 

@@ -1,9 +1,11 @@
 """Storms and overloaded brokers, on the simulation's clock."""
 
+from contextlib import AsyncExitStack
+
 import pytest
 import trio
 
-from logbroker.server.admission import memory
+from logbroker.server.admission import memory, pressure
 from logbroker.server.admission.memory import ByteBudget, UnreadReplies
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.refusal import read_refusal
@@ -94,6 +96,50 @@ async def test_a_nearly_full_disk_sheds_only_what_no_other_replica_could_take_ov
         assert ("nearly full" in (reply.responses[0].partition_responses[0].error_message or "")) == (replicas == (1,))
     async with world.wire(world[1]) as quiet:
         assert (await quiet.produce("t", QUIET)).error_code == 0
+
+
+@simulated(brokers=1, seeds=1)
+async def test_a_disk_that_falls_behind_sheds_and_what_was_taken_waits_for_its_sync(world, monkeypatch):
+    monkeypatch.setattr(pressure, "UNSYNCED_BYTES", pressure.UNSYNCED_BYTES._replace(slow_from=2**19, shed_from=2**20))
+    await create(world, replicas=(1,))
+    async with world.wire(world[1]) as storm, world.wire(world[1]) as late:
+        world[1].disk.hold()
+        taken = [await storm.send(produce_request("t", heavy(sequence))) for sequence in range(4)]
+        await until_pressure(world, world[1], 2)
+        assert (
+            "shedding its heaviest producers, as its disk is behind"
+            in (await late.produce("t", heavy(4))).error_message
+        )
+        assert await late.values("t") == []
+        world[1].disk.resume()
+        assert [(await storm.produced(each)).base_offset for each in taken] == [0, 1, 2, 3]
+        await until_pressure(world, world[1], 0)
+        assert (await late.produce("t", heavy(4))).base_offset == 4
+
+
+@simulated(brokers=1, seeds=1)
+async def test_requests_that_pile_up_for_memory_are_shed_and_small_ones_pass_them(world):
+    await create(world, replicas=(1,))
+    async with world.client() as lb:
+        await lb.create_topic("full", settings={"lb.backlog.max.records": 1, "lb.backlog.policy": "block"})
+    world[1].broker.traffic.requests.budget_for(len(heavy(0))).total = 400_000
+    async with world.wire(world[1]) as quiet, AsyncExitStack() as stack:
+        await quiet.produce("full", QUIET)  # Each request for it now keeps its memory for as long as it is held.
+        storm = [await stack.enter_async_context(world.wire(world[1])) for _ in range(16)]
+        answers = []
+
+        async def write(wire):
+            answers.append(await wire.produce("full", heavy(0)))
+
+        async with trio.open_nursery() as nursery:
+            for wire in storm:
+                nursery.start_soon(write, wire)
+            await until_pressure(world, world[1], 1)
+            assert (await quiet.produce("t", QUIET)).error_code == 0
+            assert len(answers) < len(storm)
+        assert sum("as requests are waiting for memory" in each.error_message for each in answers) > len(storm) / 2
+        await until_pressure(world, world[1], 0)
+        assert (world[1].broker.traffic.figures().request_bytes, await quiet.values("full")) == (0, [b"quiet"])
 
 
 @simulated(brokers=1, seeds=1)
