@@ -42,7 +42,7 @@ class Claims:
         """`heartbeat` asks the group what is ours, and calls `take`."""
         while True:
             await self._has_wishes.wait()
-            backoff = Backoff()
+            backoff = None
             while self._wishes:
                 tokens = await self.database.run(partial(read_tokens, self._wishes))
                 # The group vouches for us between the reading of a token and its bump. A member that is dropped after
@@ -52,14 +52,15 @@ class Claims:
                 if won := await self.database.run(partial(take_over, tokens)):
                     self._won = {row.key: row for row in won}
                     await heartbeat()
-                    backoff = Backoff()
-                elif tokens and backoff.elapsed_s >= (timeout_s := self.database.timeout_s):
+                    backoff = None
+                    continue
+                backoff = backoff if backoff and tokens else Backoff()
+                if tokens and backoff.elapsed_s >= (timeout_s := self.database.timeout_s):
                     raise UnavailableError(
                         f"another transaction has kept the row of {min(tokens).partition} in logbroker_offsets locked"
                         f" for {timeout_s:g} s"
                     )
-                else:
-                    await trio.sleep(backoff.next_pause_s())
+                await trio.sleep(backoff.next_pause_s())
             self._has_wishes = trio.Event()
 
 

@@ -5,10 +5,12 @@ from contextlib import closing
 from functools import partial
 
 import pytest
+import trio
 
 import logbroker
-from tests.client.steps import fill
-from tests.database.steps import note_all
+from logbroker.client.database.threads import open_database
+from tests.client.steps import fill, until
+from tests.database.steps import Gate, note_all
 
 
 async def test_what_is_no_source_of_connections_is_refused(lb, name, db, tmp_path):
@@ -62,3 +64,13 @@ async def test_a_lock_that_stays_ends_the_work_and_loses_nothing(lb, name, db):
                 await consumer.work(note_all)
         await consumer.work(note_all)
     assert db.seen() == [0]
+
+
+async def test_one_connection_is_not_shared_between_transactions(db):
+    gate, connection = Gate(), db.connect(check_same_thread=False)
+    async with open_database(lambda: connection, {}, 30) as database, trio.open_nursery() as nursery:
+        nursery.start_soon(database.run, gate.before(id))
+        await until(lambda: gate.is_reached)
+        with pytest.raises(ValueError, match="a new connection each time"):
+            await database.run(id)
+        gate.open()
