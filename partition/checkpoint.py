@@ -31,6 +31,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
     dropped_records: int = 0
     """As `Log.dropped_records`."""
     cleaning: Cleaning = msgspec.field(default_factory=Cleaning)
+    blank_offsets: int = 0
+    """As `Log.blank_offsets`."""
     starts_afresh: bool = False
     """Every segment in the folder is to go, and an empty one is to take their place."""
 

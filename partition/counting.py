@@ -87,6 +87,12 @@ class Stock:
         offsets = range(start, self.segments[-1].end.offset)
         return start + bisect_left(offsets, -records, key=lambda offset: -self.records_from(offset))
 
+    def after_last_record(self, start: int, stop: int) -> int:
+        """From this offset, no earlier than `start`, no record lies before `stop`. It may be later than need be."""
+        if self._first_record(stop - 1, stop) < stop:
+            return stop
+        return start + bisect_left(range(start, stop), True, key=lambda at: self._first_record(at, stop) >= stop)
+
     def _vacant_from(self, offset: int) -> int:
         segment, *later = [each for each in self.segments if offset < each.end.offset]
         vacant = sum(each.end.vacant for each in later)

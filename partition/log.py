@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +19,7 @@ from logbroker.partition.files import OpenFiles
 from logbroker.partition.growing import GrowingLog
 from logbroker.partition.recovery import LogState, remove_segment
 from logbroker.partition.rewinding import Prefix
+from logbroker.partition.scanning import Damage
 from logbroker.partition.segment import Segment
 from logbroker.partition.settings import LogSettings
 from logbroker.partition.syncer import Syncer
@@ -51,6 +52,8 @@ class Log(GrowingLog):
         """Rises whenever compaction replaces segments."""
         self.dropped_records = state.dropped_records
         """How many a backlog limit has ever had trimmed unprocessed. It is stored and copied with the start offset."""
+        self.blank_offsets = state.blank_offsets
+        """So many just before the start are known to have held no committed record."""
         self.on_trim: Callable[[], None] = lambda: None
         self.on_damage: Callable[[Exception], None] = lambda _: None
         """For what compaction finds. Other readers report it themselves."""
@@ -77,6 +80,11 @@ class Log(GrowingLog):
     def doomed_before(self) -> int:
         """The start offset, once any trim that is under way has ended."""
         return max(self.start_offset, self._trimming_to)
+
+    @property
+    def lost_before(self) -> int:
+        """A reader of committed records at this offset or later has missed none by a trim."""
+        return self.start_offset - self.blank_offsets
 
     def prefix(self, offset: int, edition: Edition | None = None) -> Prefix:
         return Prefix(offset, self.epochs.before(offset), self.producers.before(offset), self.dropped_records, edition)
@@ -204,7 +212,8 @@ class Log(GrowingLog):
         if may_roll and offset == self.end_offset and self._segments[-1].size:
             self._roll()  # An empty segment stays, and its name keeps the offsets from starting over.
         await self.flush()
-        self.start_offset = max(self.start_offset, offset)
+        if offset > self.start_offset:
+            self.blank_offsets, self.start_offset = await self._blank_offsets_before(offset), offset
         self.dropped_records = max(self.dropped_records, dropped_records)
         dropped = self._segments[: self._segment_number(offset)]
         del self._segments[: len(dropped)]
@@ -221,6 +230,15 @@ class Log(GrowingLog):
             await self._checkpoint()
         else:
             await self._remove_dropped()
+
+    async def _blank_offsets_before(self, offset: int) -> int:
+        """A consumer's committed offset often rests on a marker, and must not be out of range once that is gone."""
+        start = self.start_offset
+        if stock := self.stock(start, with_open=True):
+            with suppress(OSError, Damage):
+                first = await self._files.disk.offload(partial(stock.after_last_record, start, offset))
+                return offset - (first if first > start else self.lost_before)
+        return 0
 
     async def _remove_replaced(self, is_due: Callable[[float, Segment], bool]) -> None:
         if due := [each for each in self._replaced if is_due(*each)]:
@@ -260,6 +278,7 @@ class Log(GrowingLog):
             transactions=self.transactions.snapshot(),
             dropped_records=self.dropped_records,
             cleaning=self.cleaning,
+            blank_offsets=self.blank_offsets,
         )
         changed = self._segments[self._segment_number(self._checkpoint_offset - 1) :]
         indexes = [segment.index_path for segment in changed if segment.size]

@@ -48,6 +48,14 @@ class Slice(Spliced):
         with self.open() as file:
             return self.read_part(file, 0, self.size)
 
+    def is_hollow(self) -> bool:
+        """Whether every batch is empty."""
+        position, end = self.position, self.position + self.size
+        with self.open() as file:
+            while (header := header_at(file, position, end)) and not header.record_count:
+                position += header.size
+        return position == end
+
     def read_part(self, file: File, start: int, size: int) -> bytes:
         data = file.read(self.position + start, size)
         self.check(whole=len(data) == size)

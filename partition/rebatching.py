@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from logbroker.partition.epochs import NO_EPOCH
 from logbroker.wire import kernel
 from logbroker.wire.batch import (
     CODEC_BITS,
@@ -80,10 +81,10 @@ class Rebatcher:
         self._taken_offset, self._arrival_ms = header.next_offset, arrival_ms
 
     def finish(self) -> None:
-        """Emits batches for all that has been taken."""
+        """Emits batches for all that has been taken. A gap at the end has its own, which a fetch can skip unread."""
         if self._run:
-            self._put_run(self._run, self._taken_offset)
-        elif self._emitted_offset < self._taken_offset:
+            self._put_run(self._run)
+        if self._emitted_offset < self._taken_offset:
             self._put(replace(_BLANK, leader_epoch=self._epoch), b"", self._taken_offset, self._arrival_ms)
 
     def _merge(self, header: BatchHeader, survivors: Survivors, arrival_ms: int) -> bool:
@@ -95,7 +96,7 @@ class Rebatcher:
             if _may_join(run, header, arrival_ms) and self._add(run, header, survivors):
                 return True
             # The gap goes to the front of the next batch, so that a fetch from inside it finds a record.
-            self._put_run(run, run.stop_offset)
+            self._put_run(run)
         run = _Run(_without_producer(header, survivors), arrival_ms)
         run.header.record_count = 0
         self._run = run if self._add(run, header, survivors) else None
@@ -115,9 +116,9 @@ class Rebatcher:
         run.header.max_timestamp = max(run.header.max_timestamp, _max_timestamp(header, survivors))
         return True
 
-    def _put_run(self, run: _Run, stop_offset: int) -> None:
+    def _put_run(self, run: _Run) -> None:
         self._run = None
-        self._put(run.header, compress(Codec(run.header.codec), bytes(run.data)), stop_offset, run.arrival_ms)
+        self._put(run.header, compress(Codec(run.header.codec), bytes(run.data)), run.stop_offset, run.arrival_ms)
 
     def _put_alone(
         self, old: BatchHeader, batch: memoryview, survivors: Survivors, arrival_ms: int, names_producer: bool
@@ -138,6 +139,14 @@ class Rebatcher:
         rewrite_header(header, memoryview(batch))
         self._emitted_offset = stop_offset
         self._emit(header, batch, arrival_ms)
+
+
+def empty_batch(offset: int) -> bytes:
+    """One that takes up that offset."""
+    header, batch = replace(_BLANK, base_offset=offset, leader_epoch=NO_EPOCH), bytearray(HEADER_BYTES)
+    header.length += len(batch) - header.size
+    rewrite_header(header, memoryview(batch))
+    return bytes(batch)
 
 
 def _may_join(run: _Run, header: BatchHeader, arrival_ms: int) -> bool:

@@ -40,6 +40,7 @@ class LogState:
     transactions: Transactions
     cleaning: Cleaning
     dropped_records: int = 0
+    blank_offsets: int = 0
 
 
 def recover(files: OpenFiles, folder: Path, existed: bool, latest_epoch: int, now_ms: int) -> LogState:
@@ -137,7 +138,7 @@ class _Recovery:
             Transactions(checkpoint.transactions),
             checkpoint.cleaning,
         )
-        self.state.dropped_records = checkpoint.dropped_records
+        self.state.dropped_records, self.state.blank_offsets = checkpoint.dropped_records, checkpoint.blank_offsets
 
     def run(self, folder: Path, segments: list[Segment]) -> None:
         kept = self.state.segments
@@ -151,7 +152,8 @@ class _Recovery:
             not self._may_cut or mark_of(self._files, s) for s in torn
         ):
             raise Damage(last.path, last.end.offset, "is damaged, or the next segment is missing,")
-        self.state.log_start_offset = max(self.state.log_start_offset, kept[0].base_offset)
+        if kept[0].base_offset > self.state.log_start_offset:
+            self.state.log_start_offset, self.state.blank_offsets = kept[0].base_offset, 0
 
         # Nothing was changed until here, where all that is bad is known to be unsynced.
         for segment in reversed(torn):

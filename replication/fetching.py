@@ -34,6 +34,10 @@ class Wanted:
     read_error: OSError | Damage | None = None
     aborts: Sequence[Abort] = ()
     """With `stable_only`, those that reach into `records`."""
+    is_hollow: bool = False
+    """Compaction has left no record in the batches of `records`."""
+    has_passed_trim: bool = False
+    """It asked for an offset before the log's start, and has missed no committed record. `offset` has been moved."""
 
     @property
     def stop_offset(self) -> int:
@@ -76,6 +80,20 @@ class Fetcher:
 
     async def _read(self, wanted: Sequence[Wanted], min_bytes: int, max_bytes: int) -> bool:
         """Whether the answers are worth sending."""
+        behind = await self._find(wanted, max_bytes, nothing_yet=True)
+        # KafkaJS never gets past a reply of empty batches, and librdkafka takes a few of them for too large a record.
+        while hollow := [part for part in behind if _skip_if_hollow(part)]:
+            taken = sum(part.records.size for part in behind if part.records)
+            await self._find(hollow, max_bytes - taken, nothing_yet=not taken)
+        return (
+            sum(part.records.size for part in behind if part.records) >= min_bytes
+            or any(part.error for part in wanted)
+            # More is there than one reply can take, so waiting would add nothing.
+            or any(not part.records or part.records.next_offset < part.stop_offset for part in behind)
+        )
+
+    async def _find(self, wanted: Sequence[Wanted], max_bytes: int, nothing_yet: bool) -> list[Wanted]:
+        """Returns those that have something to read, whether or not there was room for it."""
         behind = []
         for part in wanted:
             part.high_watermark, part.stable_offset = part.replica.high_watermark, part.replica.stable_offset
@@ -84,19 +102,14 @@ class Fetcher:
         behind.sort(key=self._turn_of)
         reads = [_plan_read(part) for part in behind]
         if any(reader.blocks or (aborts and aborts.shelves) for _, reader, aborts in reads):
-            await self._storage.read(partial(_share_out, reads, max_bytes))
+            await self._storage.read(partial(_share_out, reads, max_bytes, nothing_yet))
             for part in behind:
                 # Retention may have passed it meanwhile.
                 if _in_range(part) and part.read_error:
                     part.error = part.replica.report_read_error(part.read_error)
         else:
-            _share_out(reads, max_bytes)
-        return (
-            sum(part.records.size for part in behind if part.records) >= min_bytes
-            or any(part.error for part in wanted)
-            # More is there than one reply can take, so waiting would add nothing.
-            or any(not part.records or part.records.next_offset < part.stop_offset for part in behind)
-        )
+            _share_out(reads, max_bytes, nothing_yet)
+        return behind
 
     async def _wait(self, wanted: Sequence[Wanted], deadline: float) -> bool:
         """Whether there is any reason to read again."""
@@ -120,11 +133,21 @@ class Fetcher:
 
 
 def _in_range(part: Wanted) -> bool:
+    log = part.replica.log
+    if part.stable_only and log.lost_before <= part.offset < log.start_offset:
+        part.offset, part.has_passed_trim, part.records, part.read_error = log.start_offset, True, None, None
     try:
         part.replica.check_in_range(part.offset)
     except KafkaError as error:
         part.error, part.records = error, None
         return False
+    return True
+
+
+def _skip_if_hollow(part: Wanted) -> bool:
+    if not (part.is_hollow and part.records and part.records.next_offset < part.stop_offset):
+        return False
+    part.offset, part.records = part.records.next_offset, None
     return True
 
 
@@ -134,8 +157,8 @@ def _plan_read(part: Wanted) -> _Read:
     return part, log.reader(part.offset, part.stop_offset), aborts
 
 
-def _share_out(reads: Sequence[_Read], max_bytes: int) -> None:
-    nothing_yet = True  # The first batch goes out whole whatever the limits, or its consumer could never pass it.
+def _share_out(reads: Sequence[_Read], max_bytes: int, nothing_yet: bool) -> None:
+    """A reply's first batch goes out whole whatever the limits, or its consumer could never pass it."""
     for part, reader, aborts in reads:
         part.records = None
         budget = max(0, min(part.max_bytes, max_bytes))
@@ -144,6 +167,7 @@ def _share_out(reads: Sequence[_Read], max_bytes: int) -> None:
                 if aborts:
                     folder = part.replica.log.folder
                     part.aborts = aborts.within(reader.files.disk, folder, part.offset, found.next_offset)
+                part.is_hollow = part.offset < part.replica.log.cleaning.compacted_offset and found.is_hollow()
                 part.records = found
         except (OSError, Damage) as error:
             part.read_error = error

@@ -14,6 +14,7 @@ from logbroker.partition.space import FreeSpace
 from logbroker.replication.peer_calls import Answer, Left, Nudge, Position, Replicate
 from logbroker.replication.peer_connection import Dial, PeerConnection
 from logbroker.replication.replica import Replica
+from logbroker.wire.batch import CONTROL, split_batches
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnResponse
@@ -201,7 +202,7 @@ class Follower:
         log = replica.log
         if answer.arrivals is not None:
             try:
-                if not replica.internal:
+                if not (replica.internal or _are_markers(data)):
                     self._space.take(len(data))
                 log.append_copies(data, answer.leader_epoch, answer.arrivals, answer.starts_segment)
             except KafkaError as error:
@@ -230,6 +231,11 @@ class Follower:
             await trio.sleep(_REFUSED_APPEND_RETRY_S)
         self._trimming.remove(replica)
         self._report(replica)
+
+
+def _are_markers(batches: memoryview) -> bool:
+    """They may use the disk's reserve, as they do on the leader. Otherwise a full disk would hold readers back too."""
+    return all(header.attributes & CONTROL for header, _ in split_batches(batches))
 
 
 def _rolls_itself(replica: Replica) -> bool:

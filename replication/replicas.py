@@ -209,7 +209,7 @@ class Replicas:
 
         def is_trimmed() -> None:
             has_news()
-            self.on_trim(replica.partition, replica.log.start_offset)
+            self.on_trim(replica.partition, replica.log.lost_before)
 
         needs_review, is_damaged = partial(self.attention.now, replica), partial(self._note_damage, replica)
         return Surroundings(has_news, needs_review, is_heard, is_damaged, self.announce, is_trimmed)

@@ -26,6 +26,7 @@ from logbroker.client.transactions.session import Session
 from logbroker.client.transactions.writing import Outboxes, TransactionSender
 from logbroker.client.values import Encoding
 from logbroker.wire.compression import Codec
+from logbroker.wire.messages.transactions import GENERATED_ID_PREFIX
 from logbroker.wire.schema import NewRecord
 
 
@@ -78,7 +79,7 @@ class Transactions:
     async def start(self) -> Session:
         """The first call fences earlier producers of the id, and ends the transaction that they left open."""
         if self._session is None:
-            name = self._terms.transactional_id or f"logbroker-{uuid4()}"
+            name = self._terms.transactional_id or f"{GENERATED_ID_PREFIX}{uuid4()}"
             self._session = Session(self._cluster, name, self._terms.timeout_ms)
         await self._session.settle()
         return self._session

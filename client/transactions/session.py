@@ -18,6 +18,11 @@ _NOBODY = Identity(-1, -1)
 _EPOCH_IS_OVER = ErrorCode.PRODUCER_FENCED, ErrorCode.INVALID_PRODUCER_EPOCH, ErrorCode.INVALID_PRODUCER_ID_MAPPING
 """A newer producer has the id, or the transaction timed out. Only asking for another epoch tells which."""
 _NOT_COMMITTED = ErrorCode.INVALID_TXN_STATE, ErrorCode.TRANSACTION_ABORTABLE
+_REFUSALS: dict[int, str] = {
+    ErrorCode.POLICY_VIOLATION: "too many transactional ids were used in the last minutes; reuse ids or producers",
+    ErrorCode.INVALID_TRANSACTION_TIMEOUT: "transaction_timeout is above the broker's limit, normally 15 minutes",
+}
+"""The reply to InitProducerId has no room for words."""
 
 
 class _Owes(Enum):
@@ -129,6 +134,8 @@ class Session:
         try:
             reply = await self._coordinator.call(request, lambda reply: [reply.error_code])
         except BrokerError as error:
+            if reason := _REFUSALS.get(error.code):
+                raise BrokerError(error.code, f"transactional id {self.name}: {reason}") from None
             if error.code not in _EPOCH_IS_OVER:
                 raise
             self._is_fenced = True

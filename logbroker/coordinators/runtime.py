@@ -108,6 +108,10 @@ class Runtime(Generic[MachineT]):
         """Those that are loaded here."""
         return [name for term in self._terms.values() if term.shard for name in term.shard.names()]
 
+    def rivals_of(self, name: str) -> dict[str, MachineT]:
+        """As `Shard.rivals_of`. They are only to be looked at. Raises KafkaError."""
+        return self._shard(topic, self._index_for(name, topic)).rivals_of(name) if (topic := self._topic) else {}
+
     async def survey(self, view: Callable[[str, MachineT], T]) -> Callable[[], Awaitable[list[T]]]:
         """Looks at every machine here, and returns the wait for the results. Raises KafkaError if any is missing."""
         replies = []

@@ -60,6 +60,10 @@ class Shard(Generic[MachineT]):
     def names(self) -> list[str]:
         return list(self._hosted)
 
+    def rivals_of(self, name: str) -> dict[str, MachineT]:
+        """Every machine here if they leave no room for that name, and otherwise none."""
+        return {other: hosted.machine for other, hosted in self._hosted.items()} if self._is_full_for(name) else {}
+
     def submit(self, name: str, event: Event[MachineT, T], reply: Reply[T]) -> None:
         """Runs the event now. A name that is not known gets a blank machine, which is kept if it then exists."""
         hosted = self._hosted.get(name) or self._restored(name, self._absence_depends_on)
@@ -135,8 +139,11 @@ class Shard(Generic[MachineT]):
                 "the time-outs of %r failed; it goes back to its stored state", name, extra={"group": name}
             )
 
+    def _is_full_for(self, name: str) -> bool:
+        return name not in self._hosted and len(self._hosted) >= MAX_MACHINES
+
     def _store(self, name: str, hosted: _Hosted[MachineT], turn: Turn) -> None:
-        if name not in self._hosted and hosted.machine.exists and len(self._hosted) >= MAX_MACHINES:
+        if self._is_full_for(name) and hosted.machine.exists:
             raise KafkaError(ErrorCode.POLICY_VIOLATION, f"no room for {name!r}: delete others that are not in use")
         if not turn.records:
             return

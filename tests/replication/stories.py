@@ -9,8 +9,8 @@ from logbroker.wire.messages.topics import CreateTopicsRequest
 from tests.support.local import batch_of, create_request, produce_request
 
 
-async def create(world, settings=None, replicas=(1, 2, 3), partitions=1):
-    request = create_request("t", -1, settings)
+async def create(world, settings=None, replicas=(1, 2, 3), partitions=1, name="t"):
+    request = create_request(name, -1, settings)
     request.topics[0].assignments = [CreateTopicsRequest.Assignment(n, list(replicas)) for n in range(partitions)]
     async with world.wire(world[replicas[0]]) as wire:
         assert (await wire.call(request)).topics[0].error_code == ErrorCode.NONE

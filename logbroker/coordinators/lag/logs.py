@@ -117,7 +117,7 @@ class Logs:
         """For each offset, its figures, and where its oldest record is."""
         leader.check_caught_up()
         recent, span_s = await self.inflow(leader)
-        start, end = leader.log_start_offset, leader.high_watermark
+        start, end, lost_before = leader.log_start_offset, leader.high_watermark, leader.log.lost_before
         firsts = {offset: max(offset, start) for offset in offsets}
         ahead = await stretches(self._replicas.storage, leader, {recent, *firsts.values()}, end)
         oldest = {offset: ahead[first].first_offset for offset, first in firsts.items()}
@@ -127,7 +127,9 @@ class Logs:
             age_s = self.age_s(times[oldest[offset]]) if oldest[offset] < end else 0
             span = offsets_between(sample := min(first, recent), end)
             density = ahead[sample].records / span if span and ahead[sample].records else 1
-            behind[offset] = Behind(start, ahead[first].records, ahead[recent].records / span_s, age_s, 0, density)
+            behind[offset] = Behind(
+                lost_before, ahead[first].records, ahead[recent].records / span_s, age_s, 0, density
+            )
         return behind, oldest
 
 

@@ -47,7 +47,8 @@ class NoteTrims(OwnCall[list[int]]):
 class Behind(msgspec.Struct, array_like=True, gc=False):
     """What a partition holds from some offset on."""
 
-    log_start_offset: int
+    lost_before: int
+    """As `Log.lost_before`."""
     depth: int
     in_per_s: float
     age_s: float = 0

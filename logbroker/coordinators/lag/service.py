@@ -128,9 +128,9 @@ class LagService:
     def _standing(self, partition: tuple[Uuid, int], position: Position, behind: Behind | None) -> Standing | None:
         if behind is None:
             return None
-        if untold := newly_lost(position.offset, position.lost_before, behind.log_start_offset):
-            self._losses.note(partition, behind.log_start_offset)  # Its leader may have died before it could tell.
-        lost, is_overtaken = position.lost + untold, 0 <= position.offset < behind.log_start_offset
+        if untold := newly_lost(position.offset, position.lost_before, behind.lost_before):
+            self._losses.note(partition, behind.lost_before)  # Its leader may have died before it could tell.
+        lost, is_overtaken = position.lost + untold, 0 <= position.offset < behind.lost_before
         out = position.out._replace(per_s=position.out.per_s * behind.density)
         return Standing(behind.depth, behind.age_s, behind.event_age_s, behind.in_per_s, out, lost, is_overtaken)
 

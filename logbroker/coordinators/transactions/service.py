@@ -12,7 +12,13 @@ from logbroker.coordinators.runtime import Runtime, Service
 from logbroker.coordinators.transactions.markers import Markers
 from logbroker.coordinators.transactions.peer_calls import Enlist
 from logbroker.coordinators.transactions.stored import KINDS, Identity
-from logbroker.coordinators.transactions.transaction import LAST_EPOCH, MAX_ID_CHARS, Decision, Transaction
+from logbroker.coordinators.transactions.transaction import (
+    LAST_EPOCH,
+    MAX_ID_CHARS,
+    Decision,
+    Transaction,
+    least_missed,
+)
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.ids import ProducerIdSource
 from logbroker.metadata.model import TRANSACTIONS_TOPIC
@@ -46,6 +52,7 @@ class TransactionCoordinator:
         self.runtime = Runtime(service, cluster, replicas, wall_clock)
         self._switchboard = switchboard
         self._producer_ids = producer_ids
+        self._wall_clock = wall_clock
         self._markers = Markers(cluster, replicas, switchboard, groups)
         self._decided: set[str] = set()
         """Those that were seen to be so since their task last looked."""
@@ -59,6 +66,7 @@ class TransactionCoordinator:
 
     async def take_over(self, name: str, timeout_ms: int, known_as: Identity | None) -> Identity:
         spare_id = await self._producer_ids.take()
+        self._make_room(name)
         event = partial(Transaction.take_over, timeout_ms=timeout_ms, known_as=known_as, spare_id=spare_id)
         if holder := await self._submit(name, event) or await self._submit(name, event):
             return holder
@@ -84,6 +92,16 @@ class TransactionCoordinator:
         holder = await self._submit(name, partial(event, sender=sender, commits=commits))
         await self._await_markers(name)
         return holder
+
+    def _make_room(self, name: str) -> None:
+        """Nobody can delete an id, and some producers take a new one for each run or each checkpoint."""
+        if not (rivals := self.runtime.rivals_of(name)):
+            return
+        if not (idle := least_missed(rivals, self._wall_clock())):
+            problem = f"its partition of {TRANSACTIONS_TOPIC} has {len(rivals)} transactional ids in recent use"
+            raise KafkaError(ErrorCode.POLICY_VIOLATION, f"no room for a new producer: {problem}")
+        for each in idle:
+            self.runtime.submit(each, Transaction.forget)
 
     async def _submit(self, name: str, event: Event[Transaction, T]) -> T:
         if not 0 < len(name) <= MAX_ID_CHARS:

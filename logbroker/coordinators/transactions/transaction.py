@@ -1,5 +1,6 @@
 """The machine for one transactional id."""
 
+import heapq
 import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -10,12 +11,15 @@ from logbroker.coordinators.machine import Key, Stored, Turn
 from logbroker.coordinators.transactions.stored import STANDING_KEY, Identity, Partition, Standing, State
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.markers import Marker, next_serial
+from logbroker.wire.messages.transactions import GENERATED_ID_PREFIX
 
 MAX_TIMEOUT_MS = 15 * 60_000
 MAX_ID_CHARS = 1024
 MAX_PARTITIONS = 10_000
 MAX_GROUPS = 100
 IDLE_EXPIRY_MS = 7 * 24 * 3_600_000
+CROWDED_EXPIRY_MS = 15 * 60_000
+"""For when a new id finds no room."""
 LAST_EPOCH = 2**15 - 2
 """That a producer is given. The one above is left for the marker that fences it."""
 GRACE_S = 5.0
@@ -61,7 +65,11 @@ class Transaction:
         elif standing.state is State.ONGOING:
             self._decide(turn, standing, commits=False, holder=_next_epoch(standing.holder), former=standing.holder)
         else:
-            self.standing = turn.records[STANDING_KEY] = None
+            self.forget(turn)
+
+    def forget(self, turn: Turn) -> None:
+        """Call only while no transaction is open or decided."""
+        self.standing = turn.records[STANDING_KEY] = None
 
     def resume(self, turn: Turn) -> None:
         if self.standing and self._is_timed:
@@ -187,6 +195,18 @@ class Transaction:
         )
         left_ms = min(span_ms, since_ms + span_ms - turn.wall_ms)  # Another broker's clock may have been ahead.
         self.deadline_s, self._is_timed = math.inf if self.is_decided else turn.now_s + left_ms / 1000, True
+
+
+def least_missed(transactions: Mapping[str, Transaction], wall_ms: int) -> list[str]:
+    """The ids to forget to make room: a hundredth of them, if so many are idle. A generated one fences nobody."""
+    idle = [
+        (not name.startswith(GENERATED_ID_PREFIX), standing.changed_ms, name)
+        for name, transaction in transactions.items()
+        if (standing := transaction.standing)
+        and not (standing.state is State.ONGOING or transaction.is_decided)
+        and wall_ms - standing.changed_ms >= CROWDED_EXPIRY_MS
+    ]
+    return [name for _, _, name in heapq.nsmallest(len(transactions) // 100 + 1, idle)]
 
 
 def _has_all(standing: Standing, partitions: Collection[Partition], groups: Collection[str]) -> bool:

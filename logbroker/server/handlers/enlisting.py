@@ -20,10 +20,12 @@ class Enlistment:
 
     def __init__(self) -> None:
         self._outcomes: dict[tuple[Leader, Identity], int | KafkaError] = {}
+        self._seen: set[Leader] = set()
 
     async def ask(self, call: Call, name: str, batches: Iterable[tuple[Partition, Leader, BatchHeader]]) -> None:
         firsts: dict[Identity, dict[Leader, Partition]] = defaultdict(dict)
         for partition, leader, header in batches:
+            self._seen.add(leader)
             is_first = header.attributes & TRANSACTIONAL and not leader.log.transactions.includes(header)
             if is_first and not leader.log.producers.find_duplicate(header):  # A late repeat must not begin another.
                 firsts[Identity(header.producer_id, header.producer_epoch)][leader] = partition
@@ -40,7 +42,9 @@ class Enlistment:
             self._outcomes |= {(leader, sender): outcome for leader in partitions}
 
     def serial_for(self, leader: Leader, header: BatchHeader) -> int | None:
-        """Raises KafkaError if the coordinator refused."""
+        """Raises KafkaError if the coordinator refused, or was not asked as this broker did not lead yet."""
+        if leader not in self._seen:
+            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
         outcome = self._outcomes.get((leader, Identity(header.producer_id, header.producer_epoch)))
         if isinstance(outcome, KafkaError):
             if leader.log.producers.find_duplicate(header):

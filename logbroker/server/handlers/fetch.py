@@ -4,6 +4,7 @@ from collections import Counter
 from functools import partial
 
 from logbroker.partition.epochs import NO_EPOCH
+from logbroker.partition.rebatching import empty_batch
 from logbroker.replication import searching
 from logbroker.replication.fetching import Wanted
 from logbroker.replication.leader import Leader
@@ -82,9 +83,10 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
         answer.high_watermark, answer.last_stable_offset = wanted.high_watermark, wanted.stable_offset
         answer.log_start_offset = wanted.replica.log_start_offset
         if stable_only:
-            aborts = wanted.aborts
+            aborts = sorted(wanted.aborts, key=lambda abort: abort.first_offset)  # KafkaJS counts on that order.
             answer.aborted_transactions = [response.AbortedTransaction(a.producer_id, a.first_offset) for a in aborts]
-        answer.records = wanted.records or b""
+        # A reader that waits to reach the log's end must be moved on even if there are no records.
+        answer.records = wanted.records or (empty_batch(wanted.offset - 1) if wanted.has_passed_trim else b"")
     call.flow.note_read(sum(wanted.records.size for wanted, _ in parts.values() if wanted.records))
     response.throttle_time_ms = call.flow.throttle()
     if call.version >= _HINTS_SINCE_VERSION:

@@ -11,6 +11,8 @@ BUMPING_LEVEL = 2
 """Of that feature: each transaction has an epoch of its own, and a write adds its partition by itself (KIP-890)."""
 PRODUCE_BUMPING_SINCE, OFFSETS_BUMPING_SINCE, END_BUMPING_SINCE = 12, 5, 5
 """The versions by which a client shows that it follows that flow."""
+GENERATED_ID_PREFIX = "logbroker-generated-"
+"""Of the transactional ids that our client makes up. None is used again once its producer is closed."""
 
 
 class AddPartitionsToTxnResponse(Message):
