@@ -14,6 +14,8 @@ from logbroker.wire.batch import TRANSACTIONAL, BatchHeader
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.transactions import PRODUCE_BUMPING_SINCE
 
+_ABORTABLE_SINCE = 11
+
 
 class Enlistment:
     """For one Produce request, so that all its partitions share one call."""
@@ -38,7 +40,7 @@ class Enlistment:
                 enlist = Enlist(name, sender, adds, call.cluster.revision, tuple(partitions.values()))
                 outcome = await call.transactions.enlist(enlist)
             except KafkaError as error:
-                outcome = _for_producer(error, adds)
+                outcome = _for_producer(error, call.version)
             self._outcomes |= {(leader, sender): outcome for leader in partitions}
 
     def serial_for(self, leader: Leader, header: BatchHeader) -> int | None:
@@ -53,10 +55,12 @@ class Enlistment:
         return outcome
 
 
-def _for_producer(error: KafkaError, adds: bool) -> KafkaError:
+def _for_producer(error: KafkaError, version: int) -> KafkaError:
     if error.code == ErrorCode.PRODUCER_FENCED:
         return KafkaError(ErrorCode.INVALID_PRODUCER_EPOCH, error.message)
-    if error.retriable and not (adds and error.code == ErrorCode.CONCURRENT_TRANSACTIONS):
+    if error.code == ErrorCode.INVALID_TXN_STATE and version >= _ABORTABLE_SINCE:
+        return KafkaError(ErrorCode.TRANSACTION_ABORTABLE, error.message)
+    if error.retriable and not (version >= PRODUCE_BUMPING_SINCE and error.code == ErrorCode.CONCURRENT_TRANSACTIONS):
         # The one code that every producer retries, and takes to mean that nothing was stored.
         return KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS, f"the transaction's coordinator cannot answer: {error}")
     return error
