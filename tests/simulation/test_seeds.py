@@ -87,7 +87,7 @@ def test_the_simulation_catches_in_a_queue(mistake, fault, likely_seed):
         ("a stable offset that ignores transactions", "aborted read", 0),
         ("markers that disagree", "torn transaction", 0),
         ("aborting after the commit's reply", "committed write lost", 0),
-        ("offsets left out of a commit", "processed twice", 0),
+        ("offsets left out of a commit", "processed twice", 3),
         ("offsets that outlive an abort", "pending offset stuck", 0),
         ("transactions that never time out", "stable offset stuck", 0),
     ],

@@ -74,6 +74,8 @@ class TransactionWorkload:
         """Call once the faults have ended. It kills the programs, so that some transaction is left to time out."""
         self._mishap_rate, self._has_committed = 0, set()
         recovered = await _comes_true(within_s, self._have_writers_recovered)
+        with suppress(trio.TooSlowError):
+            await self._world.until(partial(self._unstable, INPUT), timeout_s=2)
         self._writers.cancel()
         if await _comes_true(within_s, partial(self._is_stable, INPUT)):
             await _comes_true(within_s, partial(self._is_copied, client))
