@@ -334,6 +334,7 @@ def test_a_new_user_is_told_what_to_run_and_then_when_figures_are_stale(tab, own
         own_broker.start()
     with stale_because("The broker is not answering.") as expect_notice:
         os.kill(own_broker.pid, signal.SIGSTOP)
+        page.clock.run_for(7000)  # Every timer fires on the way, so this is no sleep.
         expect_notice()
         os.kill(own_broker.pid, signal.SIGCONT)
     with stale_because("This tab was asleep.") as expect_notice:
