@@ -24,10 +24,13 @@ class PendingOffsets:
         order = 1 + max((each.order for each in rivals.values()), default=0)
         turn.records[Pending.kind, *partition, producer_id] = rivals[producer_id] = Pending(serial, order, position)
 
+    def vouch(self, turn: Turn) -> None:
+        """Makes the turn's reply wait for a write, which a coordinator that has been deposed cannot get committed."""
+        turn.records[Pending.kind,] = None
+
     def end(self, turn: Turn, marker: Marker) -> dict[Partition, Committed]:
         """Returns those that are now to be committed."""
-        # Something is always stored: a deposed coordinator, which may lack the offsets, cannot get that committed.
-        turn.records[Pending.kind,] = None
+        self.vouch(turn)  # One that has been deposed may lack the offsets.
         won = {}
         for partition, rivals in list(self.by_partition.items()):
             if (own := rivals.get(marker.producer_id)) is None or is_later(own.serial, marker.serial):

@@ -7,7 +7,7 @@ from functools import partial
 import trio
 
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
-from logbroker.coordinators.machine import Event, T
+from logbroker.coordinators.machine import Event, T, Ticket, Turn
 from logbroker.coordinators.runtime import Runtime, Service
 from logbroker.coordinators.transactions.markers import Markers
 from logbroker.coordinators.transactions.peer_calls import Enlist
@@ -107,7 +107,7 @@ class TransactionCoordinator:
         if not 0 < len(name) <= MAX_ID_CHARS:
             raise KafkaError(ErrorCode.INVALID_REQUEST, f"a transactional id has 1 to {MAX_ID_CHARS} characters")
         await self._await_markers(name)
-        return await self.runtime.submit(name, event).result()
+        return await self.runtime.submit(name, partial(_vouching_for_refusals, event)).result()
 
     async def _await_markers(self, name: str) -> None:
         if (waiting := self._finishing.get(name)) is not None:
@@ -141,3 +141,13 @@ class TransactionCoordinator:
             if (tries := tries + 1) == _WARN_AFTER_TRIES:
                 logger.warning("transaction %r is decided, but waits for a partition or group that is offline", name)
         self._finishing.pop(name).unpark_all()
+
+
+def _vouching_for_refusals(event: Event[Transaction, T], transaction: Transaction, turn: Turn) -> T | Ticket[T]:
+    """A producer takes a refusal to mean that it is fenced, or that its transaction was not committed."""
+    try:
+        return event(transaction, turn)
+    except KafkaError as error:
+        if not error.retriable:
+            transaction.vouch(turn)
+        raise

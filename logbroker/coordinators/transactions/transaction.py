@@ -122,8 +122,7 @@ class Transaction:
         if not (standing.state is State.ONGOING and _has_all(standing, partitions, groups)):
             raise KafkaError(ErrorCode.INVALID_TXN_STATE, "it was not added to the producer's open transaction")
         if groups:
-            # A group does not remember its markers as a partition does. A deposed coordinator cannot get this stored.
-            turn.records[STANDING_KEY] = standing
+            self.vouch(turn)  # A group does not remember its markers as a partition does.
         return standing.serial
 
     def end(self, turn: Turn, sender: Identity, commits: bool) -> Identity:
@@ -133,6 +132,7 @@ class Transaction:
             self._decide(turn, standing, commits, holder=sender, former=None)
         else:
             _check_same_end(standing, commits)
+            self.vouch(turn)  # Or it could be meant for a transaction that began at another coordinator.
         return sender
 
     def end_and_bump(self, turn: Turn, sender: Identity, commits: bool, spare_id: int) -> Identity:
@@ -152,6 +152,10 @@ class Transaction:
             standing = replace(standing, serial=next_serial(standing.serial), began_ms=turn.wall_ms)
         self._decide(turn, standing, commits, holder=(holder := _successor(sender, spare_id)), former=sender)
         return holder
+
+    def vouch(self, turn: Turn) -> None:
+        """Makes the turn's reply wait for a write, which a coordinator that has been deposed cannot get committed."""
+        turn.records[STANDING_KEY] = self.standing
 
     def decision(self, turn: Turn) -> Decision | None:
         if (standing := self.standing) is None or standing.signer is None:

@@ -12,7 +12,7 @@ from logbroker.coordinators.groups.names import check_open_to_consumers
 from logbroker.coordinators.groups.offsets import Partition
 from logbroker.coordinators.groups.stored import Committed
 from logbroker.coordinators.machine import Turn
-from logbroker.metadata.model import Topic
+from logbroker.metadata.model import TRANSACTIONS_TOPIC, Topic
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -141,9 +141,12 @@ def _commit_error(error: KafkaError, version: int, generation: int) -> int:
 
 
 def _fetched(
-    call: Call, asked: OffsetFetchRequest.Group, stable_only: bool, group: Group, _: Turn
+    call: Call, asked: OffsetFetchRequest.Group, stable_only: bool, group: Group, turn: Turn
 ) -> list[OffsetFetchResponse.GroupTopic]:
     stored = group.fetch(asked.member_id, asked.member_epoch)
+    # An old offset would have a loop commit its output twice. Only clusters that use transactions pay for the write.
+    if stable_only and TRANSACTIONS_TOPIC in call.cluster.topics and len(call.cluster.nodes) > 1:
+        group.pending.vouch(turn)
     unstable: dict[Uuid, set[int]] = defaultdict(set)
     for topic_id, index in group.pending.by_partition if stable_only else ():
         unstable[topic_id].add(index)
