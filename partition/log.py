@@ -70,7 +70,7 @@ class Log(GrowingLog):
         self._replaced: list[tuple[float, Segment]] = []
         """Each with the time of its swap."""
         self._has_stale_shelves = False
-        self._trimming_to = 0
+        self._trimming_to: list[int] = []
         self._checkpoint_offset = state.checkpoint_offset
         self._dropped: list[Segment] = []
         self._upkeep = trio.Lock()
@@ -79,7 +79,7 @@ class Log(GrowingLog):
     @property
     def doomed_before(self) -> int:
         """The start offset, once any trim that is under way has ended."""
-        return max(self.start_offset, self._trimming_to)
+        return max([self.start_offset, *self._trimming_to])
 
     @property
     def lost_before(self) -> int:
@@ -99,9 +99,12 @@ class Log(GrowingLog):
 
     async def trim(self, offset: int, may_roll: bool = True, dropped_records: int = 0) -> None:
         """Drops the records before `offset`, durably, or raises OSError. `dropped_records` is the new total, if any."""
-        self._trimming_to = max(self._trimming_to, offset)
-        async with self._upkeep:
-            await self._trim(offset, may_roll, dropped_records)
+        self._trimming_to.append(offset)
+        try:
+            async with self._upkeep:
+                await self._trim(offset, may_roll, dropped_records)
+        finally:
+            self._trimming_to.remove(offset)
 
     async def tend(self) -> None:
         """Does whatever upkeep is due: retention, and a checkpoint. Not a trio checkpoint if none is."""

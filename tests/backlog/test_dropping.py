@@ -20,6 +20,23 @@ async def values(lb):
         return [record.value async for record in records]
 
 
+@pytest.mark.parametrize("slow_node", [1, 2])
+@simulated(brokers=2, seeds=1)
+async def test_a_trim_that_outlasts_its_call_costs_no_other_partition_its_records(world, slow_node):
+    async with world.client() as lb:
+        await lb.create_topic("t", partitions=2, replicas=1, settings={RECORDS: 30, POLICY: "drop-oldest"})
+    await trio.sleep(0.2)
+    async with trio.open_nursery() as nursery:
+        for partition, count in enumerate((60, 30)):
+            nursery.start_soon(write, world, count, partition)
+    world[slow_node].disk.hold()
+    await trio.sleep(14)
+    world[slow_node].disk.resume()
+    await trio.sleep(10)
+    held = sum(end - start for start, end in await spans(world))
+    assert (held, (await describe(world)).dropped) == (30, 60)
+
+
 @pytest.mark.parametrize("commits", [True, False])
 @story
 async def test_a_transaction_pushes_records_out_only_once_it_commits(world, commits):
