@@ -43,6 +43,7 @@ from logbroker.server.call import Services
 from logbroker.server.listener import Server
 from logbroker.server.meters import Meters
 from logbroker.server.network import Address, Bound, Network, TcpNetwork
+from logbroker.server.tls_files import TlsFiles
 from logbroker.wire.errors import KafkaError
 
 logger = logging.getLogger(__name__)
@@ -80,6 +81,7 @@ class Config:
     rack: str | None = None
     max_descriptors: int = field(default_factory=descriptor_limit)
     """A quarter is for the logs' files, and nearly all the rest for connections."""
+    tls: TlsFiles | None = None
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ _LINGER_S = 1
 class Link:
     """Over any stream. Sending raises OSError or BrokenResourceError, perhaps part-way through."""
 
+    is_encrypted = False
+
     def __init__(self, stream: trio.abc.Stream) -> None:
         self.stream = stream
         self.peer_host = "unknown"
