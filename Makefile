@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help run cluster test check soak interop chaos bench bytecode docs lock clean
+.PHONY: help run cluster test check soak fuzz interop chaos bench bytecode docs lock clean
 
 help:
 	@echo "make run      start a broker on 127.0.0.1:9092, with its data in ./data"
@@ -10,6 +10,7 @@ help:
 	@echo "make test     the quick tests; they need Python, a C compiler and etcd, which they fetch if need be"
 	@echo "make check    ruff, mypy and the import rules"
 	@echo "make soak     simulate a cluster under faults, for SEEDS=2000 seeds starting at FROM=0"
+	@echo "make fuzz     fuzz each parser, or one TARGET, for DURATION=600 seconds; needs clang"
 	@echo "make interop  the tests that need Java, Maven, Go, Node or a fresh install, and the lengthy ones"
 	@echo "make chaos    cut a real cluster's network; needs root, iproute2 and nftables"
 	@echo "make bench    the benchmark against Apache Kafka"
@@ -41,6 +42,10 @@ FROM ?= 0
 soak: .venv/.test
 	$(BIN)/python -m tests.simulation $(FROM) $$(($(FROM) + $(SEEDS) - 1))
 
+DURATION ?= 600
+fuzz: .venv/.test .fuzz/packages
+	PYTHONPATH=$(CURDIR)/.fuzz/packages $(BIN)/python -m tests.fuzz --seconds=$(DURATION) $(TARGET)
+
 interop: bytecode
 	$(BIN)/python -m tests.support.peers
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile tests/interop
@@ -67,7 +72,7 @@ lock: $(BIN)/python
 	$(LOCK) requirements/build.in --output-file requirements/build.txt
 
 clean:
-	rm -rf .venv .peers build dist *.egg-info logbroker/wire/_kernel.c logbroker/wire/*.so
+	rm -rf .venv .peers .fuzz build dist *.egg-info logbroker/wire/_kernel.c logbroker/wire/*.so
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
@@ -80,4 +85,8 @@ $(BIN)/python:
 
 .venv/.test: requirements/test.txt .venv/.run
 	$(PIP) -r requirements/test.txt
+	@touch $@
+
+.fuzz/packages: requirements/fuzz.txt | $(BIN)/python
+	$(PIP) --upgrade --target $@ -r $<
 	@touch $@
