@@ -35,6 +35,7 @@ from logbroker.replication.steward import Steward
 from logbroker.replication.switchboard import Switchboard
 from logbroker.replication.trust import Trust
 from logbroker.server import table
+from logbroker.server.access.authorizer import Authorizer
 from logbroker.server.admin import internal_topics
 from logbroker.server.admission.backlog.meter import Surroundings
 from logbroker.server.admission.backlog.service import Backlogs
@@ -82,6 +83,7 @@ class Config:
     max_descriptors: int = field(default_factory=descriptor_limit)
     """A quarter is for the logs' files, and nearly all the rest for connections."""
     tls: TlsFiles | None = None
+    auth: bool = False
 
 
 @dataclass(frozen=True)
@@ -203,6 +205,7 @@ class _Parts:
             traffic,
             table.ROUTES,
             Meters(),
+            Authorizer(cluster, config.auth),
         )
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()

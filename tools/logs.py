@@ -15,7 +15,7 @@ from logbroker.tools.terminal import printable
 
 FORMATS = ("text", "json")
 LEVELS = ("debug", "info", "warning", "error")
-FIELDS = ("topic", "partition", "group", "client", "host", "broker", "why", "count", "advice")
+FIELDS = ("topic", "partition", "group", "client", "user", "host", "broker", "why", "count", "advice")
 """Those of a logging call's `extra` that JSON shows."""
 
 logger = logging.getLogger("logbroker.serve")

@@ -9,7 +9,7 @@ import trio
 from logbroker.metadata import model
 from logbroker.metadata.model import Broker, BrokerSettings, DeletedTopic, Node, PartitionState, Queue, Topic, Value
 from logbroker.metadata.store import MAX_SWAP_KEYS, CannotServe, Changes, Store, StoreError, Swap
-from logbroker.wire import cbor
+from logbroker.wire import acls, cbor
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
 
@@ -36,6 +36,8 @@ class Cluster:
         self.topics_by_id: dict[Uuid, Topic] = {}
         self.queues: dict[str, Queue] = {}
         self.quotas: dict[model.Entity, model.Quota] = {}
+        self.acls: dict[str, acls.Entry] = {}
+        """By key."""
         self.deleted_topics: dict[Uuid, DeletedTopic] = {}
         self.store = store
         self._values: dict[str, tuple[Value, int]] = {}
@@ -205,6 +207,8 @@ class Cluster:
                 del self.queues[old.name]
             case model.Quota() as old:
                 del self.quotas[old.entity]
+            case acls.Entry():
+                del self.acls[key]
             case DeletedTopic() as old:
                 del self.deleted_topics[old.id]
             case Broker() as old:
@@ -221,6 +225,8 @@ class Cluster:
                 self.queues[value.name] = value
             case model.Quota():
                 self.quotas[value.entity] = value
+            case acls.Entry():
+                self.acls[key] = value
             case DeletedTopic():
                 self.deleted_topics[value.id] = value
             case Broker():

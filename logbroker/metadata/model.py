@@ -1,10 +1,12 @@
 """The values in the metadata store, and their keys."""
 
+from hashlib import sha256
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote
 
 import msgspec
 
+from logbroker.wire import acls
 from logbroker.wire.schema import Uuid
 
 MODEL_VERSION = 1
@@ -153,12 +155,14 @@ Value: TypeAlias = (
     | Topic
     | Queue
     | Quota
+    | acls.Entry
     | PartitionState
     | DeletedTopic
     | BrokerSettings
     | ProducerIds
 )
 
+ACLS_PREFIX = "acls/"
 CLUSTER_KEY = "cluster"
 PRODUCER_IDS_KEY = "producer-ids"
 KINDS: dict[str, type[Value]] = {
@@ -169,6 +173,7 @@ KINDS: dict[str, type[Value]] = {
     "topics": Topic,
     "queues": Queue,
     "quotas": Quota,
+    "acls": acls.Entry,
     "partitions": PartitionState,
     "deleted": DeletedTopic,
     "settings": BrokerSettings,
@@ -194,6 +199,10 @@ def queue_key(name: str) -> str:
 
 def quota_key(entity: Entity) -> str:
     return "quotas/" + ",".join(f"{kind}={quote(name or '', safe='')}" for kind, name in entity)
+
+
+def acl_key(entry: acls.Entry) -> str:
+    return ACLS_PREFIX + sha256(msgspec.json.encode(msgspec.structs.astuple(entry))).hexdigest()[:32]
 
 
 def partition_key(topic_id: Uuid, index: int) -> str:

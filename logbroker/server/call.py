@@ -15,11 +15,14 @@ from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
+from logbroker.server.access import audit, rules
+from logbroker.server.access.authorizer import Authorizer
 from logbroker.server.admission.backlog.service import Backlogs
 from logbroker.server.admission.flow import Flow
 from logbroker.server.admission.traffic import Traffic
 from logbroker.server.meters import Meters
 from logbroker.server.refusals import Refusals
+from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.batch import MAX_BATCH_BYTES
 from logbroker.wire.own import OwnCall, OwnResponse, respond
 from logbroker.wire.schema import Message, Request
@@ -45,6 +48,7 @@ class Services(NamedTuple):
     traffic: Traffic
     routes: Sequence["Route"]
     meters: Meters
+    authorizer: Authorizer
 
 
 @dataclass(slots=True)
@@ -61,6 +65,7 @@ class Call:
     traffic: Traffic
     routes: Sequence["Route"]
     meters: Meters
+    authorizer: Authorizer
     # Of the connection:
     client_host: str
     fetcher: Fetcher
@@ -73,6 +78,19 @@ class Call:
     client_id: str
     version: int
 
+    def may(self, operation: Operation, resource: Resource, name: str | None) -> bool:
+        """For filtering: a no is not logged. With no name, whether the caller may for any name at all."""
+        return self.authorizer.allows(self.user, self.client_host, operation, resource, name)
+
+    def require(self, operation: Operation, resource: Resource, name: str | None) -> None:
+        """Raises KafkaError, and logs it, unless the caller may."""
+        if not self.authorizer.allows(self.user, self.client_host, operation, resource, name):
+            raise self.authorizer.denial(self.user, self.client_host, operation, resource, name)
+
+    def audit(self, what: str) -> None:
+        """Logs a change that the caller has made. `what` must quote any text of a client's with `repr`."""
+        audit.note_change(self.user, self.client_host, what)
+
 
 @dataclass(frozen=True)
 class Route:
@@ -84,6 +102,7 @@ class Route:
 
     request_type: type[Request[Any]]
     handler: Callable[[Call, Any], Awaitable[Message | Later[Message] | None]]
+    rule: rules.Rule
     overlaps: bool = False
     """Whether it may take effect while earlier requests still wait for their replies."""
     advertised_oldest: int | None = None
@@ -97,8 +116,8 @@ class OwnRoute:
 
     call_type: type[OwnCall[Any]]
     handler: Callable[[Call, Any], Awaitable[OwnResponse | Later[OwnResponse] | None]]
+    rule: rules.Rule
     max_body_bytes: int = 4096
-    peers_only: bool = False
 
 
 def responding(result: Callable[[], Awaitable[object]]) -> Later[OwnResponse]:
@@ -114,4 +133,4 @@ def switchboard_routes(*call_types: type[OwnCall[Any]]) -> list[OwnRoute]:
     async def relay(call: Call, body: OwnCall[Any]) -> Later[OwnResponse]:
         return responding(partial(call.switchboard.answer, body))
 
-    return [OwnRoute(each, relay, MAX_BATCH_BYTES, peers_only=True) for each in call_types]
+    return [OwnRoute(each, relay, rules.PEERS, MAX_BATCH_BYTES) for each in call_types]

@@ -117,7 +117,7 @@ class Connection:
             return 0, table.unsupported_api_versions()
         request = read_request(route.request_type, header, frame)
         try:
-            return header.version, await route.handler(self._new_call(header.client_id, header.version), request)
+            return header.version, await table.serve(route, self._new_call(header.client_id, header.version), request)
         except KafkaError as error:
             return header.version, table.refusal(route, error)
 

@@ -1,6 +1,6 @@
 """The handler table: all that the broker serves, and so all that it advertises."""
 
-from logbroker.server.call import Disconnect, Route
+from logbroker.server.call import Call, Disconnect, Later, Route
 from logbroker.server.handlers import (
     cluster,
     configs,
@@ -43,6 +43,14 @@ def route_for(header: RequestHeader) -> Route:
         name = route.request_type.__name__
         raise Disconnect(f"{name} is served in versions {api.oldest} to {api.newest}, not {header.version}")
     return route
+
+
+async def serve(route: Route, call: Call, request: Message) -> Message | Later[Message] | None:
+    """The one way to a handler. Raises KafkaError."""
+    route.rule.admit(call)
+    if route.rule.check:
+        route.rule.check(call, request)
+    return await route.handler(call, request)
 
 
 def unsupported_api_versions() -> ApiVersionsResponse:

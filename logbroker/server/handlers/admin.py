@@ -1,8 +1,10 @@
 """Our own calls behind `lb cluster`."""
 
+from logbroker.server.access import rules
 from logbroker.server.admin import elections, moves
 from logbroker.server.admin.status import cluster_status
 from logbroker.server.call import Call, OwnRoute
+from logbroker.wire.acls import Operation
 from logbroker.wire.admin_calls import Drain, ElectStale, Rebalance, Status, Undrain
 from logbroker.wire.own import OwnResponse, respond
 
@@ -33,9 +35,9 @@ async def elect_stale(call: Call, body: ElectStale) -> OwnResponse:
 
 
 OWN_ROUTES = [
-    OwnRoute(Status, status),
-    OwnRoute(Drain, drain),
-    OwnRoute(Undrain, undrain),
-    OwnRoute(Rebalance, rebalance),
-    OwnRoute(ElectStale, elect_stale),
+    OwnRoute(Status, status, rules.cluster(Operation.DESCRIBE)),
+    OwnRoute(Drain, drain, rules.cluster(Operation.ALTER)),
+    OwnRoute(Undrain, undrain, rules.cluster(Operation.ALTER)),
+    OwnRoute(Rebalance, rebalance, rules.cluster(Operation.ALTER)),
+    OwnRoute(ElectStale, elect_stale, rules.cluster(Operation.ALTER)),
 ]

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Route
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.cluster import (
     ApiVersionsRequest,
@@ -85,7 +87,7 @@ async def describe_log_dirs(call: Call, request: DescribeLogDirsRequest) -> Desc
 
 
 ROUTES = [
-    Route(ApiVersionsRequest, api_versions),
-    Route(DescribeClusterRequest, describe_cluster),
-    Route(DescribeLogDirsRequest, describe_log_dirs),
+    Route(ApiVersionsRequest, api_versions, rules.BEFORE_LOGIN),
+    Route(DescribeClusterRequest, describe_cluster, rules.LOGGED_IN),
+    Route(DescribeLogDirsRequest, describe_log_dirs, rules.cluster(Operation.DESCRIBE)),
 ]

@@ -14,10 +14,12 @@ from logbroker.metadata.cluster import Edit
 from logbroker.metadata.model import BrokerSettings, Topic, settings_key, topic_key
 from logbroker.metadata.queue_settings import QUEUE_SETTINGS
 from logbroker.metadata.setting import Kind, Layers, Setting, Source, check_all, list_items, look_up
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Route
 from logbroker.server.handlers import group_settings
 from logbroker.server.handlers.topics import carry_out, refuse_repeat, shown_layers
 from logbroker.server.network import Address
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.configs import (
     AlterConfigsRequest,
@@ -223,8 +225,8 @@ async def list_config_resources(call: Call, request: ListConfigResourcesRequest)
 
 
 ROUTES = [
-    Route(DescribeConfigsRequest, describe_configs),
-    Route(AlterConfigsRequest, alter_configs),
-    Route(IncrementalAlterConfigsRequest, incremental_alter_configs),
-    Route(ListConfigResourcesRequest, list_config_resources),
+    Route(DescribeConfigsRequest, describe_configs, rules.IN_HANDLER),
+    Route(AlterConfigsRequest, alter_configs, rules.IN_HANDLER),
+    Route(IncrementalAlterConfigsRequest, incremental_alter_configs, rules.IN_HANDLER),
+    Route(ListConfigResourcesRequest, list_config_resources, rules.cluster(Operation.DESCRIBE_CONFIGS)),
 ]

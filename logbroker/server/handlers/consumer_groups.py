@@ -7,8 +7,10 @@ from logbroker.coordinators.groups.describing import describe_consumer
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.names import check_open_to_consumers
 from logbroker.coordinators.machine import Turn
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import ALL_GROUP_OPERATIONS, check_group_id
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.consumer_groups import (
     ConsumerGroupDescribeRequest,
@@ -51,6 +53,6 @@ async def describe(call: Call, request: ConsumerGroupDescribeRequest) -> Later[C
 
 
 ROUTES = [
-    Route(ConsumerGroupHeartbeatRequest, heartbeat, overlaps=True),
-    Route(ConsumerGroupDescribeRequest, describe),
+    Route(ConsumerGroupHeartbeatRequest, heartbeat, rules.group(Operation.READ), overlaps=True),
+    Route(ConsumerGroupDescribeRequest, describe, rules.IN_HANDLER),
 ]

@@ -8,6 +8,7 @@ from logbroker.partition.rebatching import empty_batch
 from logbroker.replication import searching
 from logbroker.replication.fetching import Wanted
 from logbroker.replication.leader import Leader
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.hints import leader_hint
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -166,7 +167,7 @@ async def offset_for_leader_epoch(call: Call, request: OffsetForLeaderEpochReque
 
 
 ROUTES = [
-    Route(FetchRequest, fetch, metered=True),
-    Route(ListOffsetsRequest, list_offsets),
-    Route(OffsetForLeaderEpochRequest, offset_for_leader_epoch),
+    Route(FetchRequest, fetch, rules.IN_HANDLER, metered=True),
+    Route(ListOffsetsRequest, list_offsets, rules.IN_HANDLER),
+    Route(OffsetForLeaderEpochRequest, offset_for_leader_epoch, rules.IN_HANDLER),
 ]

@@ -8,9 +8,11 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from logbroker.metadata import settings
+from logbroker.server.access import rules
 from logbroker.server.admin.status import cluster_status
 from logbroker.server.admission.backlog.limits import value_of
 from logbroker.server.call import Call, Later, OwnRoute, responding
+from logbroker.wire.acls import Operation
 from logbroker.wire.admin_calls import ClusterStatus
 from logbroker.wire.figures import BrokerFigures, Load, MeasureBroker, PartitionCounts, RollCall, TopicCounts
 from logbroker.wire.own import OwnResponse, respond
@@ -88,4 +90,7 @@ def _partition_counts(call: Call, status: ClusterStatus, speaks: bool) -> Partit
     )
 
 
-OWN_ROUTES = [OwnRoute(MeasureBroker, measure), OwnRoute(RollCall, roll_call, peers_only=True)]
+OWN_ROUTES = [
+    OwnRoute(MeasureBroker, measure, rules.cluster(Operation.DESCRIBE)),
+    OwnRoute(RollCall, roll_call, rules.PEERS),
+]

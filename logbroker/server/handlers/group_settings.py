@@ -7,6 +7,7 @@ from logbroker.metadata import queues
 from logbroker.metadata.model import GROUPS_TOPIC, Queue
 from logbroker.metadata.queue_settings import DEAD_LETTER
 from logbroker.metadata.setting import Layers
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, OwnRoute
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnResponse, respond
@@ -54,4 +55,4 @@ async def is_consumer_group(call: Call, body: IsConsumerGroup) -> Later[OwnRespo
     return answer
 
 
-OWN_ROUTES = [OwnRoute(IsConsumerGroup, is_consumer_group, peers_only=True)]
+OWN_ROUTES = [OwnRoute(IsConsumerGroup, is_consumer_group, rules.PEERS)]

@@ -9,7 +9,9 @@ from logbroker.coordinators.groups.joining import read_join
 from logbroker.coordinators.groups.names import check_open_to_consumers
 from logbroker.coordinators.machine import Ticket, Turn
 from logbroker.metadata.model import Broker
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, Route
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.groups import (
     DeleteGroupsRequest,
@@ -182,12 +184,12 @@ def _undescribed(group_id: str, error: KafkaError, version: int) -> DescribeGrou
 
 
 ROUTES = [
-    Route(FindCoordinatorRequest, find_coordinator),
-    Route(JoinGroupRequest, join_group),
-    Route(SyncGroupRequest, sync_group),
-    Route(HeartbeatRequest, heartbeat, overlaps=True),
-    Route(LeaveGroupRequest, leave_group),
-    Route(ListGroupsRequest, list_groups),
-    Route(DescribeGroupsRequest, describe_groups),
-    Route(DeleteGroupsRequest, delete_groups),
+    Route(FindCoordinatorRequest, find_coordinator, rules.IN_HANDLER),
+    Route(JoinGroupRequest, join_group, rules.group(Operation.READ)),
+    Route(SyncGroupRequest, sync_group, rules.group(Operation.READ)),
+    Route(HeartbeatRequest, heartbeat, rules.group(Operation.READ), overlaps=True),
+    Route(LeaveGroupRequest, leave_group, rules.group(Operation.READ)),
+    Route(ListGroupsRequest, list_groups, rules.IN_HANDLER),
+    Route(DescribeGroupsRequest, describe_groups, rules.IN_HANDLER),
+    Route(DeleteGroupsRequest, delete_groups, rules.IN_HANDLER),
 ]

@@ -2,6 +2,7 @@
 
 from logbroker.metadata import settings, topics
 from logbroker.metadata.model import INTERNAL_TOPICS, NOBODY, Topic
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Route
 from logbroker.server.handlers.cluster import ALL_CLUSTER_OPERATIONS
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -127,4 +128,7 @@ async def describe_topic_partitions(
     return page
 
 
-ROUTES = [Route(MetadataRequest, metadata), Route(DescribeTopicPartitionsRequest, describe_topic_partitions)]
+ROUTES = [
+    Route(MetadataRequest, metadata, rules.IN_HANDLER),
+    Route(DescribeTopicPartitionsRequest, describe_topic_partitions, rules.IN_HANDLER),
+]

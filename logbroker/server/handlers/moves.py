@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from functools import partial
 
+from logbroker.server.access import rules
 from logbroker.server.admin import elections, moves, partitions
 from logbroker.server.admin.partitions import Errors, Name
 from logbroker.server.call import Call, Later, Route
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.moves import (
     AlterPartitionReassignmentsRequest,
@@ -24,8 +26,8 @@ async def alter_reassignments(
 ) -> AlterPartitionReassignmentsResponse:
     may_resize = request.allow_replication_factor_change
     asked = [((topic.name, p.partition_index), p.replicas) for topic in request.topics for p in topic.partitions]
-    rules = {name: partial(moves.reassign, call.cluster, target, may_resize) for name, target in asked}
-    errors = await partitions.change(call.cluster, rules)
+    changes = {name: partial(moves.reassign, call.cluster, target, may_resize) for name, target in asked}
+    errors = await partitions.change(call.cluster, changes)
     response = AlterPartitionReassignmentsResponse(allow_replication_factor_change=may_resize)
     response.error_message = None if request.topics else ""  # As Kafka has it.
     for topic in request.topics:
@@ -88,7 +90,7 @@ def _outcome(errors: Errors, name: Name) -> tuple[int, int, str | None]:
 
 
 ROUTES = [
-    Route(ElectLeadersRequest, elect_leaders),
-    Route(AlterPartitionReassignmentsRequest, alter_reassignments),
-    Route(ListPartitionReassignmentsRequest, list_reassignments),
+    Route(ElectLeadersRequest, elect_leaders, rules.IN_HANDLER),
+    Route(AlterPartitionReassignmentsRequest, alter_reassignments, rules.cluster(Operation.ALTER)),
+    Route(ListPartitionReassignmentsRequest, list_reassignments, rules.cluster(Operation.DESCRIBE)),
 ]

@@ -13,8 +13,10 @@ from logbroker.coordinators.groups.offsets import Partition
 from logbroker.coordinators.groups.stored import Committed
 from logbroker.coordinators.machine import Turn
 from logbroker.metadata.model import TRANSACTIONS_TOPIC, Topic
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.offsets import (
     OffsetCommitRequest,
@@ -207,7 +209,7 @@ def _alone(request: OffsetFetchRequest, version: int, group: OffsetFetchResponse
 
 
 ROUTES = [
-    Route(OffsetCommitRequest, offset_commit, overlaps=True),
-    Route(OffsetFetchRequest, offset_fetch),
-    Route(OffsetDeleteRequest, offset_delete),
+    Route(OffsetCommitRequest, offset_commit, rules.IN_HANDLER, overlaps=True),
+    Route(OffsetFetchRequest, offset_fetch, rules.IN_HANDLER),
+    Route(OffsetDeleteRequest, offset_delete, rules.group(Operation.DELETE)),
 ]

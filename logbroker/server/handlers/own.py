@@ -1,5 +1,6 @@
 """Our own calls, which share one API key."""
 
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, OwnRoute, Route
 from logbroker.server.handlers import admin, backlog, figures, group_settings, lag, peers, queues, quotas
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -15,11 +16,14 @@ OWN_ROUTES: dict[str, OwnRoute] = {
 async def own(call: Call, request: OwnRequest) -> OwnResponse | Later[OwnResponse] | None:
     if (route := OWN_ROUTES.get(request.name)) is None:
         raise KafkaError(ErrorCode.UNSUPPORTED_VERSION, f"this broker has no call {request.name[:100]!r}")
-    if route.peers_only:
-        call.peer.check_proved()
+    route.rule.admit(call)
     if len(request.body) > route.max_body_bytes:
         raise KafkaError(ErrorCode.INVALID_REQUEST, f"{request.name} takes at most {route.max_body_bytes} bytes")
-    return await route.handler(call, read_body(request.body, route.call_type))
+    body = read_body(request.body, route.call_type)
+    if route.rule.check:
+        route.rule.check(call, body)
+    return await route.handler(call, body)
 
 
-ROUTES = [Route(OwnRequest, own, overlaps=True)]  # A nudge must get past the call that it ends.
+# Each call has a rule of its own. It overlaps because a nudge must get past the call that it ends.
+ROUTES = [Route(OwnRequest, own, rules.BEFORE_LOGIN, overlaps=True)]

@@ -3,6 +3,7 @@
 from logbroker.coordinators.groups.peer_calls import FindBookmarks
 from logbroker.coordinators.transactions.peer_calls import PEER_CALLS
 from logbroker.replication.peer_calls import Hello, Nudge, Prove, Replicate
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, OwnRoute, switchboard_routes
 from logbroker.wire.own import OwnResponse, respond
 
@@ -34,9 +35,9 @@ async def nudge(call: Call, body: Nudge) -> None:
 
 
 OWN_ROUTES = [
-    OwnRoute(Hello, hello),
-    OwnRoute(Prove, prove),
-    OwnRoute(Replicate, replicate, max_body_bytes=2**20),
-    OwnRoute(Nudge, nudge),
+    OwnRoute(Hello, hello, rules.BEFORE_LOGIN),
+    OwnRoute(Prove, prove, rules.BEFORE_LOGIN),
+    OwnRoute(Replicate, replicate, rules.PEERS, max_body_bytes=2**20),
+    OwnRoute(Nudge, nudge, rules.PEERS),
     *switchboard_routes(FindBookmarks, *PEER_CALLS),
 ]

@@ -12,6 +12,7 @@ from logbroker.metadata.model import Topic
 from logbroker.metadata.topics import refuse_internal
 from logbroker.partition.validation import RecordsRefused, read_sole_header
 from logbroker.replication.leader import Leader
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Disconnect, Later, Route
 from logbroker.server.handlers.enlisting import Enlistment
 from logbroker.server.handlers.hints import leader_hint
@@ -179,5 +180,5 @@ def _refuse(answer: ProduceResponse.Partition, error: KafkaError) -> None:
 
 ROUTES = [
     # Older librdkafka stops compressing unless the range starts at 0, so Kafka too advertises versions it refuses.
-    Route(ProduceRequest, produce, overlaps=True, advertised_oldest=0, metered=True),
+    Route(ProduceRequest, produce, rules.IN_HANDLER, overlaps=True, advertised_oldest=0, metered=True),
 ]

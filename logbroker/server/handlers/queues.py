@@ -9,9 +9,11 @@ from logbroker.coordinators.queues.peer_calls import PEER_CALLS
 from logbroker.coordinators.queues.workers import Partition
 from logbroker.metadata import queues
 from logbroker.metadata.model import Queue
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, OwnRoute, responding, switchboard_routes
 from logbroker.server.handlers.group_settings import names_consumer_group
 from logbroker.wire import queue_calls as calls
+from logbroker.wire.acls import Operation
 from logbroker.wire.batch import MAX_BATCH_BYTES
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnResponse, respond
@@ -126,15 +128,15 @@ async def note_redriven(call: Call, body: calls.NoteRedriven) -> OwnResponse:
 
 
 OWN_ROUTES = [
-    OwnRoute(calls.CreateQueue, create, calls.MAX_CALL_BYTES),
-    OwnRoute(calls.AlterQueue, alter, calls.MAX_CALL_BYTES),
-    OwnRoute(calls.DeleteQueue, delete),
-    OwnRoute(calls.FindQueues, find),
-    OwnRoute(calls.MeasureQueue, measure),
-    OwnRoute(calls.FindPlace, place),
-    OwnRoute(calls.TakeJobs, take),
-    OwnRoute(calls.SettleJobs, settle, calls.MAX_CALL_BYTES),
-    OwnRoute(calls.ReviveJobs, revive, MAX_BATCH_BYTES),
-    OwnRoute(calls.NoteRedriven, note_redriven),
+    OwnRoute(calls.CreateQueue, create, rules.group(Operation.ALTER_CONFIGS, "queue"), calls.MAX_CALL_BYTES),
+    OwnRoute(calls.AlterQueue, alter, rules.group(Operation.ALTER_CONFIGS, "queue"), calls.MAX_CALL_BYTES),
+    OwnRoute(calls.DeleteQueue, delete, rules.group(Operation.DELETE, "queue")),
+    OwnRoute(calls.FindQueues, find, rules.IN_HANDLER),
+    OwnRoute(calls.MeasureQueue, measure, rules.group(Operation.DESCRIBE, "queue")),
+    OwnRoute(calls.FindPlace, place, rules.group(Operation.DESCRIBE, "queue")),
+    OwnRoute(calls.TakeJobs, take, rules.group(Operation.READ, "queue")),
+    OwnRoute(calls.SettleJobs, settle, rules.group(Operation.READ, "queue"), calls.MAX_CALL_BYTES),
+    OwnRoute(calls.ReviveJobs, revive, rules.group(Operation.READ, "queue"), MAX_BATCH_BYTES),
+    OwnRoute(calls.NoteRedriven, note_redriven, rules.group(Operation.READ, "queue")),
     *switchboard_routes(*PEER_CALLS),
 ]

@@ -4,8 +4,10 @@ from collections import Counter
 
 from logbroker.metadata import quotas
 from logbroker.metadata.model import Entity
+from logbroker.server.access import rules
 from logbroker.server.admission.sharing import TellLoad
 from logbroker.server.call import Call, Route, switchboard_routes
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.quotas import (
     CLIENT_ID,
@@ -81,5 +83,8 @@ def _parts(entity: Entity) -> list[EntityPart]:
     return [EntityPart(*part) for part in entity]
 
 
-ROUTES = [Route(DescribeClientQuotasRequest, describe), Route(AlterClientQuotasRequest, alter)]
+ROUTES = [
+    Route(DescribeClientQuotasRequest, describe, rules.cluster(Operation.DESCRIBE_CONFIGS)),
+    Route(AlterClientQuotasRequest, alter, rules.IN_HANDLER),
+]
 OWN_ROUTES = switchboard_routes(TellLoad)

@@ -5,10 +5,12 @@ from typing import TypeVar
 
 from logbroker.coordinators.queues.desk import Desk
 from logbroker.coordinators.queues.workers import Delivery, Partition
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.hints import leader_hint
 from logbroker.server.handlers.share_sessions import continue_session, find_desk, open_session
 from logbroker.server.handlers.share_verdicts import Verdicts
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.share_fetch import (
     CLOSE_EPOCH,
@@ -153,6 +155,6 @@ def _by_topic(answers: Mapping[Partition, AnswerT]) -> Iterable[tuple[Uuid, list
 
 
 ROUTES = [
-    Route(ShareFetchRequest, fetch, metered=True),
-    Route(ShareAcknowledgeRequest, acknowledge),
+    Route(ShareFetchRequest, fetch, rules.group(Operation.READ), metered=True),
+    Route(ShareAcknowledgeRequest, acknowledge, rules.group(Operation.READ)),
 ]

@@ -10,8 +10,10 @@ from logbroker.coordinators.groups.names import check_share_group
 from logbroker.coordinators.groups.share import read_share_beat
 from logbroker.coordinators.machine import Turn
 from logbroker.metadata import queues
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import ALL_GROUP_OPERATIONS, check_group_id
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.consumer_groups import JOIN_EPOCH
 from logbroker.wire.messages.share_groups import (
@@ -77,6 +79,6 @@ async def describe(call: Call, request: ShareGroupDescribeRequest) -> Later[Shar
 
 
 ROUTES = [
-    Route(ShareGroupHeartbeatRequest, heartbeat),
-    Route(ShareGroupDescribeRequest, describe),
+    Route(ShareGroupHeartbeatRequest, heartbeat, rules.group(Operation.READ)),
+    Route(ShareGroupDescribeRequest, describe, rules.IN_HANDLER),
 ]

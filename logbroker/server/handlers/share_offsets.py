@@ -10,8 +10,10 @@ from logbroker.coordinators.groups.names import check_share_group, is_share_grou
 from logbroker.coordinators.machine import Turn
 from logbroker.metadata import queues
 from logbroker.metadata.model import Queue, Topic
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.share_offsets import (
     AlterShareGroupOffsetsRequest,
@@ -152,7 +154,7 @@ async def _check_idle(call: Call, name: str, must_exist: bool) -> None:
 
 
 ROUTES = [
-    Route(DescribeShareGroupOffsetsRequest, describe),
-    Route(AlterShareGroupOffsetsRequest, alter),
-    Route(DeleteShareGroupOffsetsRequest, delete),
+    Route(DescribeShareGroupOffsetsRequest, describe, rules.IN_HANDLER),
+    Route(AlterShareGroupOffsetsRequest, alter, rules.group(Operation.READ)),
+    Route(DeleteShareGroupOffsetsRequest, delete, rules.group(Operation.DELETE)),
 ]

@@ -10,7 +10,8 @@ from logbroker.metadata import members, settings, topics
 from logbroker.metadata.cluster import Edit
 from logbroker.metadata.model import NOBODY, PartitionState, Topic
 from logbroker.metadata.setting import Layers, check_all
-from logbroker.replication import rules
+from logbroker.replication.rules import minimum_in_sync
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Route
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.topics import (
@@ -50,7 +51,7 @@ def shown_layers(call: Call, topic: Topic | None, replicas: Sequence[int] = ()) 
         state = call.cluster.partition(topic.id, 0)
     else:
         state = PartitionState(tuple(replicas or range(copies)), (), NOBODY, 0)
-    defaults = {settings.MIN_IN_SYNC.name: str(rules.minimum_in_sync(state, None))}
+    defaults = {settings.MIN_IN_SYNC.name: str(minimum_in_sync(state, None))}
     factor = settings.DEFAULT_REPLICATION_FACTOR
     defaults[factor.name] = str(min(int(factor.default), len(members.racks(call.cluster))))
     return settings.layers(call.cluster, topic)._replace(defaults=defaults)
@@ -176,8 +177,8 @@ async def delete_records(call: Call, request: DeleteRecordsRequest) -> DeleteRec
 
 
 ROUTES = [
-    Route(CreateTopicsRequest, create_topics),
-    Route(CreatePartitionsRequest, create_partitions),
-    Route(DeleteTopicsRequest, delete_topics),
-    Route(DeleteRecordsRequest, delete_records),
+    Route(CreateTopicsRequest, create_topics, rules.IN_HANDLER),
+    Route(CreatePartitionsRequest, create_partitions, rules.IN_HANDLER),
+    Route(DeleteTopicsRequest, delete_topics, rules.IN_HANDLER),
+    Route(DeleteRecordsRequest, delete_records, rules.IN_HANDLER),
 ]

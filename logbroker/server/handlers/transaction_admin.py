@@ -13,6 +13,7 @@ from logbroker.coordinators.transactions.transaction import Transaction
 from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.metadata.topics import check_name
 from logbroker.partition.log import Log
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Route
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.markers import Marker, next_serial
@@ -145,8 +146,8 @@ async def _abort(call: Call, asked: WriteTxnMarkersRequest.Marker, topic: str, i
 
 
 ROUTES = [
-    Route(ListTransactionsRequest, list_transactions),
-    Route(DescribeTransactionsRequest, describe_transactions),
-    Route(DescribeProducersRequest, describe_producers),
-    Route(WriteTxnMarkersRequest, write_markers),
+    Route(ListTransactionsRequest, list_transactions, rules.IN_HANDLER),
+    Route(DescribeTransactionsRequest, describe_transactions, rules.IN_HANDLER),
+    Route(DescribeProducersRequest, describe_producers, rules.IN_HANDLER),
+    Route(WriteTxnMarkersRequest, write_markers, rules.IN_HANDLER),
 ]

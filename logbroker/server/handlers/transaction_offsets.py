@@ -8,6 +8,7 @@ from logbroker.coordinators.groups.stored import Committed
 from logbroker.coordinators.machine import Turn
 from logbroker.coordinators.transactions.peer_calls import Enlist
 from logbroker.coordinators.transactions.stored import Identity
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Route
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.transactions import OFFSETS_BUMPING_SINCE, TxnOffsetCommitRequest, TxnOffsetCommitResponse
@@ -72,4 +73,4 @@ async def _store(call: Call, request: TxnOffsetCommitRequest, offsets: dict[Part
     await call.groups.runtime.submit(name, commit).result()
 
 
-ROUTES = [Route(TxnOffsetCommitRequest, commit_offsets)]
+ROUTES = [Route(TxnOffsetCommitRequest, commit_offsets, rules.IN_HANDLER)]

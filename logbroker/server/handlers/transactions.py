@@ -2,7 +2,9 @@
 
 from logbroker.coordinators.transactions.peer_calls import Enlist
 from logbroker.coordinators.transactions.stored import Identity, Partition
+from logbroker.server.access import rules
 from logbroker.server.call import Call, Route
+from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.produce import InitProducerIdRequest, InitProducerIdResponse
 from logbroker.wire.messages.transactions import (
@@ -87,8 +89,8 @@ async def end_transaction(call: Call, request: EndTxnRequest) -> EndTxnResponse:
 
 
 ROUTES = [
-    Route(InitProducerIdRequest, init_producer_id),
-    Route(AddPartitionsToTxnRequest, add_partitions),
-    Route(AddOffsetsToTxnRequest, add_offsets),
-    Route(EndTxnRequest, end_transaction),
+    Route(InitProducerIdRequest, init_producer_id, rules.IN_HANDLER),
+    Route(AddPartitionsToTxnRequest, add_partitions, rules.IN_HANDLER),
+    Route(AddOffsetsToTxnRequest, add_offsets, rules.IN_HANDLER),
+    Route(EndTxnRequest, end_transaction, rules.named(Operation.WRITE, Resource.TRANSACTIONAL_ID, "transactional_id")),
 ]

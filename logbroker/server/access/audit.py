@@ -1,0 +1,36 @@
+"""The log of who changed what, and of who was denied what."""
+
+import logging
+
+import trio
+
+logger = logging.getLogger("logbroker.audit")
+
+MAX_LINE_CHARS = 2000
+MAX_DENIALS_LOGGED = 50
+DENIALS_WINDOW_S = 10
+
+
+def note_change(user: str, host: str, what: str) -> None:
+    """`what` must quote any text of a client's with `repr`, so that it cannot pass for more of the line."""
+    logger.info("user %r at %s %s", user, host, what[:MAX_LINE_CHARS], extra={"user": user, "host": host})
+
+
+class Denials:
+    """In each window, logs a bounded number of different denials. The next window's first line counts the rest."""
+
+    def __init__(self) -> None:
+        self._window_ends_s = float("-inf")
+        self._logged: set[tuple[str, str, str]] = set()
+        self._left_out = 0
+
+    def note(self, user: str, host: str, what: str) -> None:
+        if (now_s := trio.current_time()) >= self._window_ends_s:
+            if self._left_out:
+                logger.warning("%d more denials were not logged", self._left_out, extra={"count": self._left_out})
+            self._window_ends_s, self._logged, self._left_out = now_s + DENIALS_WINDOW_S, set(), 0
+        if (user, host, what) in self._logged or len(self._logged) >= MAX_DENIALS_LOGGED:
+            self._left_out += 1
+            return
+        self._logged.add((user, host, what))
+        logger.warning("denied: user %r at %s may not %s", user, host, what, extra={"user": user, "host": host})
