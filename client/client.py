@@ -2,12 +2,11 @@
 
 import os
 import re
+import ssl
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from operator import index
 from typing import Any, get_args
-
-import trio
 
 from logbroker.client import brokers, groups, quotas, topics
 from logbroker.client.background import Backstage, plain_nursery
@@ -27,6 +26,7 @@ from logbroker.client.queues.shared import Shared
 from logbroker.client.quotas import Quota
 from logbroker.client.replay import Replay, open_replay
 from logbroker.client.times import Duration, Position, parse_position
+from logbroker.client.tls import dial_with
 from logbroker.client.topics import Setting, TopicInfo, TopicSummary
 from logbroker.client.transactions.block import make_terms
 from logbroker.client.values import Encoding
@@ -352,14 +352,21 @@ def cluster_of(client: Client) -> Cluster:
 
 
 def connect(
-    bootstrap: str = "127.0.0.1:9092", *, client_id: str = "logbroker", timeout: float = 60, offline_ok: bool = False
+    bootstrap: str = "127.0.0.1:9092",
+    *,
+    client_id: str = "logbroker",
+    timeout: float = 60,
+    offline_ok: bool = False,
+    tls: bool | ssl.SSLContext = False,
 ) -> AbstractAsyncContextManager[Client]:
     """Finds the cluster through `host:port[,host:port...]`, and raises UnavailableError at once if none answers.
 
     From then on, a call that meets trouble keeps trying for `timeout` seconds. With `offline_ok` it asks nothing
     yet, so that a producer with a spool or a standby can start while the cluster is away.
+
+    With `tls=True` it trusts the system's authorities; a context can name others, and a client certificate.
     """
-    return open_client(bootstrap, trio.open_tcp_stream, client_id, timeout, offline_ok)
+    return open_client(bootstrap, dial_with(tls), client_id, timeout, offline_ok)
 
 
 @asynccontextmanager

@@ -1,12 +1,14 @@
 """One connection to one broker, carrying one request at a time."""
 
 import os
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import trio
 
 from logbroker.client.errors import BrokerError, UnavailableError, check
+from logbroker.client.tls import FAILED, explain
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import SIZE, read_response, write_request
@@ -22,6 +24,7 @@ Dial: TypeAlias = Callable[[str, int], Awaitable[trio.abc.Stream]]
 
 DEFAULT_PORT = 9092
 MAX_RESPONSE_BYTES = 256 * 2**20
+MAY_WANT_TLS = "; it may speak only TLS"
 _RECEIVE_BYTES = 256 * 2**10
 
 # Where we use fewer versions than are declared: the others lack a field we rely on, or have another shape.
@@ -84,7 +87,8 @@ class Connection:
         except BaseException as error:
             await connection.close()
             if isinstance(error, UnavailableError):
-                raise NotSentError(str(error)) from error
+                may_want_tls = not isinstance(connection._stream, trio.SSLStream)
+                raise NotSentError(f"{error}{MAY_WANT_TLS * may_want_tls}") from error
             raise
         connection._offered = {api.api_key: (api.min_version, api.max_version) for api in reply.api_keys}
         return connection
@@ -137,6 +141,8 @@ def _reason(error: BaseException) -> str:
     """The system's own words, from under trio's wrappers."""
     while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
         error = inner
+    if isinstance(error, ssl.SSLError):  # Under TLS 1.3, a refusal of our certificate comes after the handshake.
+        return f"{FAILED}: {explain(error)}"
     if isinstance(error, OSError) and error.errno:
         return (os.strerror(error.errno) if error.errno > 0 else str(error.strerror)).lower()
     return str(error)

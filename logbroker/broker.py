@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from random import Random, SystemRandom
@@ -43,13 +43,14 @@ from logbroker.server.admission.traffic import Traffic
 from logbroker.server.call import Services
 from logbroker.server.listener import Server
 from logbroker.server.meters import Meters
-from logbroker.server.network import Address, Bound, Network, TcpNetwork
-from logbroker.server.tls_files import TlsFiles
+from logbroker.server.network import Address, Bound, Inside, Network, TcpNetwork
+from logbroker.server.tls.certificates import Certificates
+from logbroker.server.tls.network import TlsNetwork
 from logbroker.wire.errors import KafkaError
 
 logger = logging.getLogger(__name__)
 
-_WILDCARD_HOSTS = ("0.0.0.0", "::")
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _HANDOVER_GRACE_S = 10
 _REDIRECT_S = 0.25
 _EFFECTS_GRACE_S = 30
@@ -82,7 +83,7 @@ class Config:
     rack: str | None = None
     max_descriptors: int = field(default_factory=descriptor_limit)
     """A quarter is for the logs' files, and nearly all the rest for connections."""
-    tls: TlsFiles | None = None
+    tls: Certificates | None = None
     auth: bool = False
 
 
@@ -110,6 +111,8 @@ class Broker:
     groups: GroupCoordinator
     queues: Queues
     traffic: Traffic
+    dial: Callable[[str, int], Awaitable[trio.abc.Stream]]
+    """How the rest of this process reaches any broker of the cluster."""
 
 
 @asynccontextmanager
@@ -120,6 +123,8 @@ async def open_broker(config: Config, seams: Seams | None = None) -> AsyncIterat
     broker as a crash would.
     """
     seams = seams or Seams()
+    if config.tls:
+        seams = replace(seams, network=TlsNetwork(seams.network, config.tls))
     async with AsyncExitStack() as stack:
         bound = await _listen(seams.network, config.listen)
         for listener in bound.listeners:
@@ -165,15 +170,15 @@ async def _listen(network: Network, address: Address) -> Bound:
         raise CannotServe(cause, "Stop whatever uses that address, or pass another --listen.") from None
 
 
-def _reachable(listening: Address) -> Address:
-    return Address(socket.gethostname(), listening.port) if listening.host in _WILDCARD_HOSTS else listening
+def reachable(listening: Address) -> Address:
+    return Address(socket.gethostname(), listening.port) if listening.host in _LOOPBACK_FOR else listening
 
 
 class _Parts:
     def __init__(self, config: Config, seams: Seams, bound: Bound, folder: DataFolder, store: Store) -> None:
         self._config, self._seams, self._bound, self._folder = config, seams, bound, folder
         self._listening = Address(config.listen.host, bound.port)
-        self._advertised = config.advertise or _reachable(self._listening)
+        self._advertised = config.advertise or reachable(self._listening)
         incarnation, max_files = seams.random.randrange(1, 2**63), max(8, config.max_descriptors // 4)
         me = model.Broker(config.node_id, *self._advertised, config.rack, incarnation, folder.identity.storage_id)
         cluster = self._cluster = Cluster(store, me, seams.random)
@@ -209,9 +214,12 @@ class _Parts:
         )
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()
+        self._inside = Inside() if config.tls else None
 
     async def start(self, nursery: trio.Nursery) -> Broker:
         cluster, seams = self._cluster, self._seams
+        if self._config.tls:
+            nursery.start_soon(self._config.tls.watch)
         await self._with_store(cluster.load)
         nursery.start_soon(cluster.run)
         open_local = partial(seams.open_store, self._config.data_dir) if seams.open_shared_store else None
@@ -226,7 +234,7 @@ class _Parts:
         nursery.start_soon(self._lag.run)
         nursery.start_soon(self._services.producer_ids.run)
         nursery.start_soon(self._services.traffic.run)
-        nursery.start_soon(self._server.run, self._bound.listeners)
+        nursery.start_soon(self._server.run, [*self._bound.listeners, *filter(None, [self._inside])])
         services = self._services
         return Broker(
             self._listening,
@@ -236,7 +244,15 @@ class _Parts:
             services.groups,
             services.queues,
             services.traffic,
+            self._dial,
         )
+
+    async def _dial(self, host: str, port: int) -> trio.abc.Stream:
+        if (host, port) == self._advertised:  # Which may lead here only from outside.
+            if self._inside:
+                return await self._inside.connect()
+            host, port = _LOOPBACK_FOR.get(self._listening.host, self._listening.host), self._listening.port
+        return await self._seams.network.connect(host, port)
 
     async def stop(self) -> None:
         if len(self._cluster.brokers) > 1:

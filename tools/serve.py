@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from logbroker.tools import tls_flags
 from logbroker.tools.failure import Failure
 from logbroker.tools.http import flags
 
 if TYPE_CHECKING:
-    from logbroker.broker import Config, Seams
-    from logbroker.tools.http.door import Door
+    from logbroker.broker import Broker, Config, Seams
+    from logbroker.server.tls.certificates import Certificates
+    from logbroker.tools.http.door import Door, LocalBroker
 
 _FILE_SETTINGS: dict[str, type] = {
     **dict.fromkeys(("data_dir", "listen", "advertise", "rack", "http", "http_allow_origin", "http_allow_host"), str),
-    **dict.fromkeys(("log_format", "log_level"), str),
+    **dict.fromkeys(("log_format", "log_level", *tls_flags.FILE_SETTINGS), str),
     "no_auth": bool,
     "node_id": int,
     **dict.fromkeys(("etcd", "etcd_prefix", "etcd_ca", "etcd_cert", "etcd_key", "etcd_user"), str),
@@ -80,6 +82,10 @@ def serve(
         bool,
         typer.Option("--no-auth", envvar="LB_NO_AUTH", help="Listen beyond loopback, open to all who can connect."),
     ] = False,
+    tls_cert: tls_flags.Cert = None,
+    tls_key: tls_flags.Key = None,
+    tls_ca: tls_flags.Ca = None,
+    tls_client_certs: tls_flags.ClientCerts = "none",
     node_id: Annotated[
         int | None,
         typer.Option(
@@ -148,6 +154,9 @@ def serve(
             raise typer.BadParameter("it needs a --node-id that no other broker has", param_hint="--etcd")
         if rack is not None and not (rack.isprintable() and 0 < len(rack) < 256):
             raise typer.BadParameter("it must be 1 to 255 printable characters", param_hint="--rack")
+        tls_flags.check(tls_cert, tls_key, tls_ca, tls_client_certs)
+
+        from dataclasses import replace
 
         import trio
 
@@ -158,7 +167,24 @@ def serve(
         advertised = Address(*advertise_as) if advertise_as else None
         _raise_file_limit()
         broker = Config(data_dir, Address(*listen_at), advertised, 1 if node_id is None else node_id, rack)
+        if tls_cert and tls_key:
+            tls = _certificates(broker, etcd is not None, tls_cert, tls_key, tls_ca, tls_client_certs)
+            broker = replace(broker, tls=tls)
         trio.run(_run, broker, seams, web)
+
+
+def _certificates(
+    config: "Config", has_peers: bool, cert: Path, key: Path, ca: Path | None, client_certs: str
+) -> "Certificates":
+    from logbroker.broker import reachable
+    from logbroker.server.tls.certificates import Certificates, TlsFiles
+
+    name = (config.advertise or reachable(config.listen)).host
+    try:
+        return Certificates(TlsFiles(cert, key, ca, client_certs), name, has_peers)
+    except OSError as error:
+        advice = f"Check --tls-cert, --tls-key and --tls-ca. This broker is known as {name}; see docs/tls.md."
+        raise Failure(str(error), advice) from None
 
 
 def _seams(
@@ -213,12 +239,14 @@ async def _open_door(config: "Config", web: flags.HttpConfig | None) -> "tuple[C
     from dataclasses import replace
 
     from logbroker.server.network import Address, TcpNetwork
+    from logbroker.server.tls.network import TlsNetwork
     from logbroker.tools.http import door
 
     if web is None:
         return config, None, ""
+    network = TlsNetwork(TcpNetwork(), config.tls, door.TO_PLAIN_HTTP) if config.tls else TcpNetwork()
     try:
-        bound = await TcpNetwork().listen(address := Address(web.host, web.port))
+        bound = await network.listen(address := Address(web.host, web.port))
     except OSError as error:
         cause = f"cannot serve HTTP on {address}: {(error.strerror or str(error)).lower()}"
         if web.is_default:
@@ -226,7 +254,20 @@ async def _open_door(config: "Config", web: flags.HttpConfig | None) -> "tuple[C
         raise Failure(cause, "Stop whatever uses that address, or pass another --http, or --http off.") from None
     limit = door.connection_limit(config.max_descriptors)
     config = replace(config, max_descriptors=config.max_descriptors - limit * door.DESCRIPTORS_PER_CONNECTION)
-    return config, door.Door(web, bound.listeners, limit), f", and on http://{Address(web.host, bound.port)}"
+    url = f"{'https' if config.tls else 'http'}://{Address(web.host, bound.port)}"
+    return config, door.Door(web, bound.listeners, limit), f", and on {url}"
+
+
+def local_broker(config: "Config", broker: "Broker") -> "LocalBroker":
+    """All that the HTTP routes know of the broker."""
+    from logbroker.tools.http.door import LocalBroker
+
+    return LocalBroker(
+        broker.advertised,
+        broker.dial,
+        lambda: broker.cluster.revision,
+        lambda: config.tls.current.expires_s if config.tls else None,
+    )
 
 
 async def _run(config: "Config", seams: "Seams", web: flags.HttpConfig | None) -> None:
@@ -237,7 +278,6 @@ async def _run(config: "Config", seams: "Seams", web: flags.HttpConfig | None) -
 
     from logbroker.broker import open_broker
     from logbroker.metadata.store import CannotServe
-    from logbroker.tools.http.door import LocalBroker
     from logbroker.tools.logs import announce
     from logbroker.wire import kernel
 
@@ -262,7 +302,7 @@ async def _run(config: "Config", seams: "Seams", web: flags.HttpConfig | None) -
                     started.set()
                     gc.freeze()  # The collector need never walk what start-up built.
                     if door:
-                        door.admit(LocalBroker(broker.listening, broker.advertised, lambda: broker.cluster.revision))
+                        door.admit(local_broker(config, broker))
                     announce(
                         f"logbroker is listening on {broker.listening} with its data in {config.data_dir}{about_http}"
                     )

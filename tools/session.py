@@ -13,10 +13,13 @@ import typer
 
 from logbroker.client.background import in_background, log
 from logbroker.client.client import Client, connect
+from logbroker.client.connection import MAY_WANT_TLS
 from logbroker.client.errors import BrokerError, LogbrokerError, RefusedError, UnavailableError
 from logbroker.client.times import parse_duration
+from logbroker.client.tls import FAILED as TLS_FAILED
 from logbroker.tools.failure import Failure
 from logbroker.tools.terminal import note
+from logbroker.tools.tls_flags import tls_from_variables
 from logbroker.wire.errors import ErrorCode
 
 T = TypeVar("T")
@@ -93,7 +96,7 @@ def run_loop(main: Callable[[], Awaitable[T]], advice: Mapping[int, str]) -> T:
 
 
 def connected(bootstrap: str, timeout: str) -> AbstractAsyncContextManager[Client]:
-    return connect(bootstrap, client_id="lb", timeout=parse_duration(timeout).total_seconds())
+    return connect(bootstrap, client_id="lb", timeout=parse_duration(timeout).total_seconds(), tls=tls_from_variables())
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -104,6 +107,10 @@ def stop_signals() -> list[signal.Signals]:
 def advice_for(error: BaseException | None, advice: Mapping[int, str] = _ADVICE) -> str | None:
     if isinstance(error, RefusedError):
         return _WHEN_REFUSED[error.why]
+    if isinstance(error, UnavailableError) and TLS_FAILED in str(error):
+        return "Check LB_TLS, LB_TLS_CA, LB_TLS_CERT and LB_TLS_KEY, and that the broker's certificate has that name."
+    if isinstance(error, UnavailableError) and MAY_WANT_TLS in str(error):
+        return "Check --bootstrap or LB_BOOTSTRAP. For TLS, set LB_TLS=true, or LB_TLS_CA to the authority's file."
     if isinstance(error, UnavailableError):
         return "Start a broker with `lb serve`, or say where one is with --bootstrap or LB_BOOTSTRAP."
     if isinstance(error, BrokerError):

@@ -8,6 +8,7 @@ import trio
 
 from logbroker.partition.disk import File
 from logbroker.partition.reading import Slice
+from logbroker.server.tls.stream import TlsStream
 from logbroker.wire.schema import Buffer
 
 _STEP_BYTES = 2**20
@@ -51,7 +52,8 @@ class TcpLink(Link):
         self._socket = stream.socket
         self._descriptor = stream.socket.fileno()
         with suppress(OSError):
-            self.peer_host = stream.socket.getpeername()[0]
+            is_inside = stream.socket.family == socket.AF_UNIX
+            self.peer_host = "127.0.0.1" if is_inside else stream.socket.getpeername()[0]
 
     async def receive_into(self, target: memoryview) -> int:
         while True:
@@ -92,5 +94,22 @@ class TcpLink(Link):
                     pass
 
 
+class TlsLink(Link):
+    is_encrypted = True
+
+    def __init__(self, stream: TlsStream) -> None:
+        super().__init__(stream)
+        self.peer_host = stream.host
+        self._secure = stream
+
+    async def receive_into(self, target: memoryview) -> int:
+        return await self._secure.receive_into(target)
+
+    async def linger(self) -> None:
+        await self._secure.linger()
+
+
 def link_over(stream: trio.abc.Stream) -> Link:
+    if isinstance(stream, TlsStream):
+        return TlsLink(stream)
     return TcpLink(stream) if isinstance(stream, trio.SocketStream) else Link(stream)

@@ -46,3 +46,28 @@ class TcpNetwork:
             if isinstance(attempts, BaseExceptionGroup) and attempts.split(ConnectionRefusedError)[1] is None:
                 raise ConnectionRefusedError(*error.args) from error
             raise
+
+
+class Inside(trio.abc.Listener[trio.abc.Stream]):
+    """Connections from the broker's own process. They cross no network, and so need no TLS."""
+
+    def __init__(self) -> None:
+        self._offer, self._offered = trio.open_memory_channel[trio.SocketStream](0)
+
+    async def connect(self) -> trio.SocketStream:
+        ours, theirs = trio.socket.socketpair()
+        try:
+            await self._offer.send(trio.SocketStream(theirs))
+        except BaseException as error:
+            ours.close()
+            theirs.close()
+            if isinstance(error, trio.BrokenResourceError):
+                raise ConnectionRefusedError("the broker is stopping") from None
+            raise
+        return trio.SocketStream(ours)
+
+    async def accept(self) -> trio.abc.Stream:
+        return await self._offered.receive()
+
+    async def aclose(self) -> None:
+        await self._offered.aclose()

@@ -34,8 +34,8 @@ async def send_parts(link: Link, parts: Sequence[Part]) -> None:
             pending += part
             continue
         assert isinstance(part, Slice)
-        # A client that does not read keeps its file open, so only some may.
-        if part.size >= SENDFILE_FROM_BYTES and part.files.leased_share < _MAX_LEASED_SHARE:
+        # A client that does not read keeps its file open, so only some may. TLS needs the bytes in memory.
+        if part.size >= SENDFILE_FROM_BYTES and not link.is_encrypted and part.files.leased_share < _MAX_LEASED_SHARE:
             with part.open() as file:
                 await link.send(pending)
                 await link.send_stored(file, part)

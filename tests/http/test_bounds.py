@@ -100,7 +100,7 @@ def test_a_body_of_unstated_length_is_cut_off_too(web, name):
 async def gateway(broker, connections=64):
     bound = await TcpNetwork().listen(Address("127.0.0.1", 0))
     door = Door(HttpConfig("127.0.0.1", bound.port, False, frozenset(), frozenset()), bound.listeners, connections)
-    door.admit(LocalBroker(broker.listening, broker.advertised, lambda: broker.cluster.revision))
+    door.admit(LocalBroker(broker.advertised, broker.dial, lambda: broker.cluster.revision))
     async with trio.open_nursery() as nursery:
         nursery.start_soon(door.run)
         async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{bound.port}", timeout=60, trust_env=False) as web:

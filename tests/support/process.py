@@ -103,6 +103,7 @@ class BrokerProcess(ServerProcess):
         super().__init__(port)
         self.data_dir = data_dir
         self.http_port = http_port
+        self._scheme = "https" if "--tls-cert" in arguments else "http"
         limit = ["sh", "-c", f'ulimit -n {max_open_files} && exec "$@"', "sh"] if max_open_files else []
         self._command = [*limit, *prefix, sys.executable, "-m", "logbroker.tools", "serve", *arguments]
         # The developer's own LB_* variables must not configure a test's broker.
@@ -111,10 +112,10 @@ class BrokerProcess(ServerProcess):
     @property
     def http(self) -> str:
         assert self.http_port, "pass http_port=0 for a broker that serves HTTP"
-        return f"http://127.0.0.1:{self.http_port}"
+        return f"{self._scheme}://127.0.0.1:{self.http_port}"
 
     def start(self) -> None:
         command = [*self._command, "--data-dir", str(self.data_dir), "--listen", self.bootstrap]
         command += ["--http", "off" if self.http_port is None else f"127.0.0.1:{self.http_port}"]
-        ready = self._launch(command, r"listening on \S+:(\d+) .*?(?:http://\S+:(\d+).*)?\n", self._env)
+        ready = self._launch(command, r"listening on \S+:(\d+) .*?(?:https?://\S+:(\d+).*)?\n", self._env)
         self.port, self.http_port = int(ready[1]), ready[2] and int(ready[2])

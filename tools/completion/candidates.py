@@ -81,18 +81,19 @@ def _ask_broker(bootstrap: str, kind: Literal["topic", "group", "queue"]) -> lis
     """The names that are safe to put on a command line, or none if the broker does not answer soon."""
     import trio
 
-    from logbroker.client.client import connect
     from logbroker.client.errors import LogbrokerError
+    from logbroker.tools.failure import Failure
+    from logbroker.tools.session import connected
 
     async def names() -> list[str]:
         with trio.move_on_after(_PATIENCE_S):
-            async with connect(bootstrap, client_id="lb") as lb:
+            async with connected(bootstrap, "60s") as lb:
                 return [each.name for each in await getattr(lb, f"list_{kind}s")()]
         return []
 
     try:
         found = trio.run(names)
-    except (LogbrokerError, ValueError):
+    except (LogbrokerError, ValueError, Failure):
         return []
     # No quoting keeps a control character from the terminal, or `--yes` from being read as a flag.
     return [name for name in found if name.isprintable() and not name.startswith("-")]

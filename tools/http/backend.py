@@ -19,7 +19,6 @@ from logbroker.tools.http.watching import Watches
 logger = logging.getLogger(__name__)
 
 CLIENT_ID = "logbroker-http"
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Backend:
@@ -29,6 +28,7 @@ class Backend:
         self._max_streams = max_connections * (DESCRIPTORS_PER_CONNECTION - 1)
         self._streams: list[trio.SocketStream] = []
         self._dialling = 0
+        self.certificate_expires_s = broker.certificate_expires_s
         self.address = Address(*broker.advertised)
         self.cluster = Cluster([self.address], self.dial, CLIENT_ID, limits.BROKER_S)
         self.callers = Callers(self.address, self.dial, nursery, max_idle=max_connections // 8 + 1)
@@ -53,13 +53,12 @@ class Backend:
             self._streams = [stream for stream in self._streams if stream.socket.fileno() >= 0]
         if len(self._streams) + self._dialling >= self._max_streams:  # The rest are for the logs and Kafka clients.
             raise OSError(errno.EMFILE, "too many open files")
-        if (host, port) == self.address:  # Which may lead here only from outside.
-            host, port = self._broker.listening
-            host = _LOOPBACK_FOR.get(host, host)
         self._dialling += 1
         try:
-            stream = await trio.open_tcp_stream(host, port)
+            stream = await self._broker.dial(host, port)
         finally:
             self._dialling -= 1
-        self._streams.append(stream)
+        plain = stream.transport_stream if isinstance(stream, trio.SSLStream) else stream
+        assert isinstance(plain, trio.SocketStream)
+        self._streams.append(plain)
         return stream

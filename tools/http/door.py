@@ -2,7 +2,7 @@
 
 import importlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 2048
+TO_PLAIN_HTTP = (
+    b"HTTP/1.1 400 \r\nconnection: close\r\ncontent-type: application/json\r\ncontent-length: 75\r\n\r\n"
+    b'{"error":"bad_request","message":"this port speaks only TLS; use https://"}'
+)
 DESCRIPTORS_PER_CONNECTION = 3
 """Its own, and two to brokers."""
 _DRAIN_S = 5
@@ -24,10 +28,12 @@ _ACCEPT_PAUSE_S = 0.1
 
 @dataclass(frozen=True)
 class LocalBroker:
-    listening: tuple[str, int]
     advertised: tuple[str, int]
+    dial: Callable[[str, int], Awaitable[trio.abc.Stream]]
+    """To any broker of the cluster."""
     revision: Callable[[], int]
     """Of its view of the metadata."""
+    certificate_expires_s: Callable[[], float | None] = lambda: None
 
 
 def connection_limit(descriptors: int) -> int:
@@ -71,7 +77,6 @@ class Door:
                 except OSError:  # Out of descriptors or memory, for now.
                     await trio.sleep(_ACCEPT_PAUSE_S)
                     continue
-                assert isinstance(stream, trio.SocketStream)
                 try:
                     (self._server or await self._load(nursery)).take(stream)
                 except Exception:

@@ -3,12 +3,20 @@
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Protocol, cast
 
 import trio
 
 from logbroker.tools.http import limits
 
 _PIECE_BYTES = 16 * 2**10
+
+
+class SecureStream(Protocol):
+    """What a stream has under TLS, beside its `socket`. The first receive shakes hands."""
+
+    async def linger(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class Unsent:
@@ -35,10 +43,17 @@ class Unsent:
 class Line:
     """What hypercorn needs of a stream. Closing it cancels `life`, and with that whatever serves the connection."""
 
-    def __init__(self, stream: trio.SocketStream, unsent: Unsent) -> None:
+    def __init__(self, stream: trio.abc.Stream, unsent: Unsent) -> None:
+        """Raises OSError, having closed the stream, if the caller has hung up already."""
         self.life = trio.CancelScope()
-        self.socket = stream.socket
-        self.host: str = stream.socket.getpeername()[0]
+        self.is_encrypted = not isinstance(stream, trio.SocketStream)
+        self.socket = cast(trio.SocketStream, stream).socket
+        self._close = cast(SecureStream, stream).close if self.is_encrypted else self.socket.close
+        try:
+            self.host: str = self.socket.getpeername()[0]
+        except OSError:
+            self._close()
+            raise
         self.joins_next_send = False
         """For a reply's head, so that it shares a system call and a packet with the body."""
         self.reply_settled = trio.Event()
@@ -46,11 +61,10 @@ class Line:
         self.reply_settled.set()
         self._held = b""
         self.receive_some = stream.receive_some
-        self.send_eof = stream.send_eof
         self._stream = stream
         self._unsent = unsent
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # For a peer that has vanished, and acknowledges no heartbeat.
-            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limits.STALL_S * 1000)
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limits.STALL_S * 1000)
 
     @property
     def is_owed_reply(self) -> bool:
@@ -69,9 +83,24 @@ class Line:
                     self.drop()
                     raise trio.BrokenResourceError("the reader has stopped reading")
 
+    async def send_eof(self) -> None:
+        if isinstance(self._stream, trio.SocketStream):  # TLS says its own goodbye when it is closed.
+            await self._stream.send_eof()
+
+    async def turn_away(self, reply: bytes) -> None:
+        """To close with the request unread would reset the connection, and lose the reply."""
+        if not self.is_encrypted:
+            await self._stream.send_all(reply)
+            await self.send_eof()
+            while await self.receive_some():
+                pass
+        elif await self.receive_some():
+            await self._stream.send_all(reply)
+            await cast(SecureStream, self._stream).linger()
+
     def drop(self) -> None:
         self.life.cancel()
-        self.socket.close()  # Hypercorn shields its sends from cancellation.
+        self._close()  # Hypercorn shields its sends from cancellation.
 
     async def aclose(self) -> None:
         self.drop()

@@ -20,6 +20,7 @@ class Scrape(NamedTuple):
     process: Mapping[str, float]
     lag: list[Lag] | None
     """None if it was not measured."""
+    certificate_expires_s: float | None = None
 
 
 class Metric(NamedTuple):
@@ -143,6 +144,12 @@ SECTIONS: dict[str, list[Metric]] = {
         _histogram("sync_duration_seconds", "A round of syncs that replies wait for", lambda b: b.sync),
         _of_broker("disk_size_bytes", "The data folder's file system", lambda b: b.disk_bytes),
         _of_broker("disk_free_bytes", "What is left of it", lambda b: b.disk_free_bytes),
+        _metric(
+            "tls_expiry_time_seconds",
+            (),
+            "When the certificate in use expires, or one that signed it, since 1970; absent without TLS",
+            lambda s: [((), s.certificate_expires_s)],
+        ),
         _of_process("process_resident_memory_bytes", "Resident memory"),
         _of_process("process_cpu_seconds_total", "User and system time"),
         _of_process("process_open_fds", "Open files and sockets"),

@@ -39,7 +39,7 @@ async def metrics(request: Request) -> Response:
     lag = await _measure_lag(backend)
     process = {sample.name: sample.value for family in _PROCESS.collect() for sample in family.samples}
     pieces = []
-    for piece in exposition(Scrape(broker, process, lag)):
+    for piece in exposition(Scrape(broker, process, lag, backend.certificate_expires_s())):
         pieces.append(piece)
         await trio.lowlevel.checkpoint()  # This is the broker's own event loop.
     return Response(b"".join(pieces), headers={"content-type": _CONTENT_TYPE})

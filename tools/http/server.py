@@ -50,19 +50,18 @@ class Server:
         hypercorn.max_app_queue_size = 2
         hypercorn.websocket_max_message_size = limits.WEBSOCKET_MESSAGE_BYTES
 
-    def take(self, stream: trio.SocketStream) -> None:
+    def take(self, stream: trio.abc.Stream) -> None:
         try:
             line = Line(stream, self._unsent)
         except OSError:  # It has hung up already.
-            stream.socket.close()
             return
         if self._seats.take(line):
             self._nursery.start_soon(self._serve, line)
         elif self._turned_away < _MAX_TURNED_AWAY:
             self._turned_away += 1
-            self._nursery.start_soon(self._turn_away, stream)
+            self._nursery.start_soon(self._turn_away, line)
         else:
-            stream.socket.close()
+            line.drop()
 
     async def _serve(self, line: Line) -> None:
         try:
@@ -76,15 +75,15 @@ class Server:
                 logger.exception("an HTTP connection failed")
         finally:
             self._seats.leave(line)
-            line.socket.close()
+            line.drop()
 
-    async def _turn_away(self, stream: trio.SocketStream) -> None:
-        with stream.socket, trio.move_on_after(limits.LINGER_S), suppress(trio.BrokenResourceError):
-            await stream.send_all(_FULL)
-            await stream.send_eof()
-            while await stream.receive_some():  # To close with the request unread would reset the connection.
-                pass
-        self._turned_away -= 1
+    async def _turn_away(self, line: Line) -> None:
+        try:
+            with trio.move_on_after(limits.LINGER_S), suppress(trio.BrokenResourceError):
+                await line.turn_away(_FULL)
+        finally:
+            line.drop()
+            self._turned_away -= 1
 
 
 class _Connection(TCPServer):
