@@ -42,6 +42,8 @@ from logbroker.server.admission.backlog.service import Backlogs
 from logbroker.server.admission.traffic import Traffic
 from logbroker.server.call import Services
 from logbroker.server.listener import Server
+from logbroker.server.login import startup
+from logbroker.server.login.service import Logins
 from logbroker.server.meters import Meters
 from logbroker.server.network import Address, Bound, Inside, Network, TcpNetwork
 from logbroker.server.tls.certificates import Certificates
@@ -85,6 +87,7 @@ class Config:
     """A quarter is for the logs' files, and nearly all the rest for connections."""
     tls: Certificates | None = None
     auth: bool = False
+    login_setup: startup.LoginSetup = field(default_factory=startup.LoginSetup)
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ class Broker:
     groups: GroupCoordinator
     queues: Queues
     traffic: Traffic
+    logins: Logins
     dial: Callable[[str, int], Awaitable[trio.abc.Stream]]
     """How the rest of this process reaches any broker of the cluster."""
 
@@ -211,6 +215,7 @@ class _Parts:
             table.ROUTES,
             Meters(),
             Authorizer(cluster, config.auth),
+            Logins(cluster, config.auth),
         )
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()
@@ -225,6 +230,7 @@ class _Parts:
         open_local = partial(seams.open_store, self._config.data_dir) if seams.open_shared_store else None
         await self._with_store(partial(enrolment.enrol, cluster, seams.disk, self._folder, open_local))
         await self.trust.check_store()
+        await self._with_store(partial(startup.settle, cluster, self._config.auth, self._config.login_setup))
         nursery.start_soon(self.storage.run)
         await nursery.start(self._take_part)
         await nursery.start(self._services.groups.run)
@@ -244,6 +250,7 @@ class _Parts:
             services.groups,
             services.queues,
             services.traffic,
+            services.logins,
             self._dial,
         )
 

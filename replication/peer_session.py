@@ -15,11 +15,11 @@ class PeerSession:
         self._cluster = cluster
         self._replicas = replicas
         self._awaited: tuple[Broker, bytes] | None = None
-        self._is_proved = False
+        self.is_proved = False
         self._feed: Feed | None = None
 
     def check_proved(self) -> None:
-        if not self._is_proved:
+        if not self.is_proved:
             raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, "only this cluster's brokers may make this call")
 
     @property
@@ -37,11 +37,11 @@ class PeerSession:
 
     def prove(self, prove: Prove) -> None:
         awaited, self._awaited = self._awaited, None
-        if self._is_proved or awaited is None or not hmac.compare_digest(prove.proof, awaited[1]):
+        if self.is_proved or awaited is None or not hmac.compare_digest(prove.proof, awaited[1]):
             raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, "that does not prove the cluster's secret")
         if prove.follows:
             self._feed = self._replicas.open_feed(awaited[0])
-        self._is_proved = True
+        self.is_proved = True
 
     def close(self) -> None:
         if self._feed:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from logbroker.tools import tls_flags
+from logbroker.tools import login_flags, tls_flags
 from logbroker.tools.failure import Failure
 from logbroker.tools.http import flags
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _FILE_SETTINGS: dict[str, type] = {
     **dict.fromkeys(("data_dir", "listen", "advertise", "rack", "http", "http_allow_origin", "http_allow_host"), str),
     **dict.fromkeys(("log_format", "log_level", *tls_flags.FILE_SETTINGS), str),
-    "no_auth": bool,
+    **dict.fromkeys(("auth", "no_auth"), bool),
     "node_id": int,
     **dict.fromkeys(("etcd", "etcd_prefix", "etcd_ca", "etcd_cert", "etcd_key", "etcd_user"), str),
 }
@@ -78,10 +78,9 @@ def serve(
     http: flags.Http = None,
     http_allow_origin: flags.AllowOrigin = None,
     http_allow_host: flags.AllowHost = None,
-    no_auth: Annotated[
-        bool,
-        typer.Option("--no-auth", envvar="LB_NO_AUTH", help="Listen beyond loopback, open to all who can connect."),
-    ] = False,
+    auth: login_flags.Auth = False,
+    no_auth: login_flags.NoAuth = False,
+    reset_admin_password: login_flags.ResetAdminPassword = False,
     tls_cert: tls_flags.Cert = None,
     tls_key: tls_flags.Key = None,
     tls_ca: tls_flags.Ca = None,
@@ -141,12 +140,13 @@ def serve(
             raise typer.BadParameter(
                 "clients cannot connect to a wildcard; name this machine", param_hint="--advertise"
             )
-        if not no_auth:
+        login_setup = login_flags.setup(auth, no_auth, reset_admin_password)
+        if not (auth or no_auth):
             _require_loopback("--listen", listen, listen_at[0])
         web = None
         if http != "off":
             http_at = _address("--http", flags.DEFAULT_ADDRESS if http is None else http, least_port=0)
-            if http and not no_auth:
+            if http and not (auth or no_auth):
                 _require_loopback("--http", http, http_at[0])
             known_as = (advertise_as or listen_at)[0]
             web = flags.http_config(http_at, http is None, http_allow_origin, http_allow_host, known_as)
@@ -167,6 +167,7 @@ def serve(
         advertised = Address(*advertise_as) if advertise_as else None
         _raise_file_limit()
         broker = Config(data_dir, Address(*listen_at), advertised, 1 if node_id is None else node_id, rack)
+        broker = replace(broker, auth=auth, login_setup=login_setup)
         if tls_cert and tls_key:
             tls = _certificates(broker, etcd is not None, tls_cert, tls_key, tls_ca, tls_client_certs)
             broker = replace(broker, tls=tls)
@@ -222,7 +223,7 @@ def _require_loopback(flag: str, address: str, host: str) -> None:
             return
     except CannotServe as error:
         raise Failure(str(error), f"Pass another {flag}.") from None
-    advice = "Pass --no-auth if all who can reach that address may read, write and delete every topic."
+    advice = "Pass --auth, or --no-auth if all who can reach that address may read, write and delete every topic."
     raise Failure(f"will not listen on {address}: it is beyond loopback, and nobody would need to log in", advice)
 
 

@@ -36,6 +36,7 @@ class Cluster:
         self.topics_by_id: dict[Uuid, Topic] = {}
         self.queues: dict[str, Queue] = {}
         self.quotas: dict[model.Entity, model.Quota] = {}
+        self.users: dict[str, model.User] = {}
         self.acls: dict[str, acls.Entry] = {}
         """By key."""
         self.deleted_topics: dict[Uuid, DeletedTopic] = {}
@@ -207,6 +208,8 @@ class Cluster:
                 del self.queues[old.name]
             case model.Quota() as old:
                 del self.quotas[old.entity]
+            case model.User() as old:
+                del self.users[old.name]
             case acls.Entry():
                 del self.acls[key]
             case DeletedTopic() as old:
@@ -225,6 +228,8 @@ class Cluster:
                 self.queues[value.name] = value
             case model.Quota():
                 self.quotas[value.entity] = value
+            case model.User():
+                self.users[value.name] = value
             case acls.Entry():
                 self.acls[key] = value
             case DeletedTopic():

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from logbroker.wire import acls
+from logbroker.wire import acls, scram
 from logbroker.wire.schema import Uuid
 
 MODEL_VERSION = 1
@@ -144,6 +144,16 @@ class Quota(msgspec.Struct, frozen=True):
     values: dict[str, float]
 
 
+class User(msgspec.Struct, frozen=True):
+    name: str
+    keys: tuple[scram.Keys, ...]
+    """At most one for each mechanism, and those set last first."""
+
+
+class LoginsRequired(msgspec.Struct, frozen=True):
+    """Present while the cluster is served with `--auth`."""
+
+
 class ProducerIds(msgspec.Struct, frozen=True):
     next: int
 
@@ -155,6 +165,8 @@ Value: TypeAlias = (
     | Topic
     | Queue
     | Quota
+    | User
+    | LoginsRequired
     | acls.Entry
     | PartitionState
     | DeletedTopic
@@ -164,15 +176,19 @@ Value: TypeAlias = (
 
 ACLS_PREFIX = "acls/"
 CLUSTER_KEY = "cluster"
+LOGINS_KEY = "logins"
 PRODUCER_IDS_KEY = "producer-ids"
+USERS_PREFIX = "users/"
 KINDS: dict[str, type[Value]] = {
     CLUSTER_KEY: ClusterIdentity,
     PRODUCER_IDS_KEY: ProducerIds,
+    LOGINS_KEY: LoginsRequired,
     "brokers": Broker,
     "nodes": Node,
     "topics": Topic,
     "queues": Queue,
     "quotas": Quota,
+    "users": User,
     "acls": acls.Entry,
     "partitions": PartitionState,
     "deleted": DeletedTopic,
@@ -199,6 +215,10 @@ def queue_key(name: str) -> str:
 
 def quota_key(entity: Entity) -> str:
     return "quotas/" + ",".join(f"{kind}={quote(name or '', safe='')}" for kind, name in entity)
+
+
+def user_key(name: str) -> str:
+    return USERS_PREFIX + quote(name, safe="")
 
 
 def acl_key(entry: acls.Entry) -> str:

@@ -173,6 +173,11 @@ MEMORY_BUDGET = Setting(
     meaning="From 75% of this much resident memory `lb serve` slows its heaviest producers, and from 90% sheds them.",
 )  # fmt: skip
 
+MAX_REAUTH_MS = Setting(
+    "connections.max.reauth.ms", Kind.LONG, "0", least=0,
+    meaning="How long a login lasts before the client must repeat it on the same connection. 0 is for ever.",
+)  # fmt: skip
+
 _BROKER_WITHOUT_EFFECT = (
     Setting("background.threads", Kind.INT, "10", least=1),
     Setting("follower.replication.throttled.rate", Kind.LONG, _NEVER, least=0),
@@ -188,7 +193,7 @@ BROKER_SETTINGS = {
     s.name: s
     for s in (
         AUTO_CREATE, NUM_PARTITIONS, DEFAULT_REPLICATION_FACTOR, AUTO_LEADER_REBALANCE, MOVE_RATE, MEMORY_BUDGET,
-        *_BROKER_WITHOUT_EFFECT, *_TOPIC_DEFAULTS,
+        MAX_REAUTH_MS, *_BROKER_WITHOUT_EFFECT, *_TOPIC_DEFAULTS,
     )
 }  # fmt: skip
 

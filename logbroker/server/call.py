@@ -20,6 +20,8 @@ from logbroker.server.access.authorizer import Authorizer
 from logbroker.server.admission.backlog.service import Backlogs
 from logbroker.server.admission.flow import Flow
 from logbroker.server.admission.traffic import Traffic
+from logbroker.server.login.service import Logins
+from logbroker.server.login.session import Login
 from logbroker.server.meters import Meters
 from logbroker.server.refusals import Refusals
 from logbroker.wire.acls import Operation, Resource
@@ -49,6 +51,7 @@ class Services(NamedTuple):
     routes: Sequence["Route"]
     meters: Meters
     authorizer: Authorizer
+    logins: Logins
 
 
 @dataclass(slots=True)
@@ -66,6 +69,7 @@ class Call:
     routes: Sequence["Route"]
     meters: Meters
     authorizer: Authorizer
+    logins: Logins
     # Of the connection:
     client_host: str
     fetcher: Fetcher
@@ -73,10 +77,15 @@ class Call:
     peer: PeerSession
     presence: Presence
     flow: Flow
-    user: str
+    login: Login
     # Of the request:
     client_id: str
     version: int
+
+    @property
+    def user(self) -> str:
+        """ANONYMOUS until the connection has logged in."""
+        return self.login.user
 
     def may(self, operation: Operation, resource: Resource, name: str | None) -> bool:
         """For filtering: a no is not logged. With no name, whether the caller may for any name at all."""

@@ -1,8 +1,10 @@
 """One client connection. Requests take effect in order and replies leave in order; only the waiting overlaps."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import trio
@@ -11,13 +13,15 @@ from logbroker.server import table
 from logbroker.server.admission.flow import Flow
 from logbroker.server.admission.traffic import Traffic
 from logbroker.server.call import Call, Disconnect, Later, Route
-from logbroker.server.incoming import FrameReader
+from logbroker.server.incoming import MAX_REQUEST_BYTES, FrameReader
 from logbroker.server.link import Link
+from logbroker.server.login.session import LOGIN_TIMEOUT_S, MAX_BYTES_BEFORE_LOGIN, Login
 from logbroker.server.meters import Meters
 from logbroker.server.outgoing import held_bytes, send_parts
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import KafkaError
-from logbroker.wire.frames import RequestHeader, read_request, read_request_header, write_response
+from logbroker.wire.frames import SIZE, RequestHeader, read_request, read_request_header, write_response
+from logbroker.wire.messages.logins import SaslAuthenticateRequest, SaslHandshakeRequest
 from logbroker.wire.messages.produce import ProduceRequest
 from logbroker.wire.schema import Message
 
@@ -40,7 +44,13 @@ class _Reply(NamedTuple):
 
 class Connection:
     def __init__(
-        self, link: Link, traffic: Traffic, flow: Flow, meters: Meters, new_call: Callable[[str, int], Call]
+        self,
+        link: Link,
+        traffic: Traffic,
+        flow: Flow,
+        meters: Meters,
+        login: Login,
+        new_call: Callable[[str, int], Call],
     ) -> None:
         self.reading_ended = trio.Event()
         self._link = link
@@ -58,6 +68,12 @@ class Connection:
         self._writing = trio.CancelScope()
         self._stopping = self._in_handler = self._awaiting_outcome = False
         self._active_at = trio.current_time()
+        self._login = login
+        self._is_revoked = False
+        login.on_revoked = self._revoke
+        if login.is_stranger:
+            self._frames.max_bytes = MAX_BYTES_BEFORE_LOGIN
+            self._writing.deadline = self._active_at + LOGIN_TIMEOUT_S
 
     def stop_reading(self) -> None:
         """Takes no more requests, and cuts none in half. The connection ends once those taken are answered."""
@@ -71,6 +87,20 @@ class Connection:
             self._writing.cancel()
 
     async def run(self) -> None:
+        try:
+            await self._read_and_write()
+        finally:
+            self._login.close()
+
+    def _revoke(self) -> None:
+        """Nothing that is waiting is answered. One who changes their own password still hears that it worked."""
+        self._report(Disconnect(f"user {self._login.user!r} was removed or has a new password"))
+        self._is_revoked = True
+        self.stop_reading()
+        if self._replies or not self._in_handler:
+            self._writing.cancel()
+
+    async def _read_and_write(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._write_replies)
             try:
@@ -85,12 +115,40 @@ class Connection:
                 self._reply_queued.unpark()
 
     async def _read_requests(self) -> None:
-        while not self._stopping:
+        while not (self._stopping or self._login.has_failed):
             if (frame := await self._frames.next_frame()) is None:
                 self._writing.cancel()
                 return
-            await self._take(frame)
+            if self._login.is_guarded:
+                await self._take_guarded(frame)
+            else:
+                await self._take(frame)
             del frame  # It may be large, and the next may be long in coming.
+
+    async def _take_guarded(self, frame: memoryview) -> None:
+        """The gate: as Kafka does, it hangs up on what comes before login, and does not parse it."""
+        login = self._login
+        if login.expects_bare_token:
+            await self._take_bare_token(frame)
+        else:
+            route = table.route_for(read_request_header(frame))
+            is_sasl = route.request_type in (SaslHandshakeRequest, SaslAuthenticateRequest)
+            if not is_sasl and (objection := login.objection(route.rule.before_login)):
+                raise Disconnect(f"it sent {route.request_type.__name__}, but {objection}")
+            await self._take(frame)
+        if not login.is_stranger:
+            self._frames.max_bytes, self._writing.deadline = MAX_REQUEST_BYTES, math.inf
+
+    async def _take_bare_token(self, frame: memoryview) -> None:
+        """These have no header, and no way to tell of an error."""
+        while self._replies:
+            await self._reply_sent.park()
+        self._in_handler = True
+        with suppress(KafkaError):
+            token = await self._login.step(bytes(frame))
+            self._in_handler = False
+            if not self._stopping:
+                await self._link.send(SIZE.pack(len(token)) + token)
 
     async def _take(self, frame: memoryview) -> None:
         header = read_request_header(frame)
@@ -104,7 +162,7 @@ class Connection:
         self._in_handler = True
         version, outcome = await self._handle(route, header, frame)
         self._in_handler, self._active_at = False, trio.current_time()
-        if outcome is not None:
+        if outcome is not None and (not self._is_revoked or isinstance(outcome, Message)):
             self._replies.append(_Reply(route, version, header.correlation_id, len(frame), read_at, outcome))
             self._unanswered_bytes += len(frame)
             self._reply_queued.unpark()

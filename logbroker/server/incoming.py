@@ -22,6 +22,7 @@ class FrameReader:
     """A frame is writable, and valid only until the next is asked for."""
 
     def __init__(self, link: Link, memory: RequestMemory, unmuted: Callable[[], Awaitable[None]]) -> None:
+        self.max_bytes = MAX_REQUEST_BYTES
         self._link = link
         self._memory = memory
         self._unmuted = unmuted
@@ -59,8 +60,8 @@ class FrameReader:
         if self._end - self._start < SIZE.size:
             return None
         size: int = SIZE.unpack_from(self._buffer, self._start)[0]
-        if not 0 < size <= MAX_REQUEST_BYTES:
-            raise Disconnect(f"a request of {size} bytes; the limit is {MAX_REQUEST_BYTES}, and TLS is not spoken here")
+        if not 0 < size <= self.max_bytes:
+            raise Disconnect(f"a request of {size} bytes; the limit is {self.max_bytes}, and TLS is not spoken here")
         return size
 
     async def _large_frame(self, size: int) -> memoryview | None:

@@ -8,13 +8,13 @@ from functools import partial
 import trio
 
 from logbroker.coordinators.queues.workers import Presence
-from logbroker.metadata.quotas import ANONYMOUS
 from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
 from logbroker.server.admission.flow import Flow
 from logbroker.server.call import Call, Services
 from logbroker.server.connection import Connection
 from logbroker.server.link import Link, link_over
+from logbroker.server.login.session import Login
 from logbroker.server.refusals import Refusals
 
 logger = logging.getLogger(__name__)
@@ -79,11 +79,9 @@ class Server:
                 self._was_full = False
                 services, link = self._services, link_over(stream)
                 fetcher, peer = Fetcher(services.replicas.storage), PeerSession(services.cluster, services.replicas)
-                presence, flow = Presence(), Flow(services.traffic)
-                new_call = partial(
-                    Call, *services, link.peer_host, fetcher, Refusals(), peer, presence, flow, ANONYMOUS
-                )
-                connection = Connection(link, services.traffic, flow, services.meters, new_call)
+                presence, flow, login = Presence(), Flow(services.traffic), Login(services.logins, link, peer)
+                new_call = partial(Call, *services, link.peer_host, fetcher, Refusals(), peer, presence, flow, login)
+                connection = Connection(link, services.traffic, flow, services.meters, login, new_call)
                 self._connections[connection] = fetcher, presence
                 services.meters.connections += 1
                 connections.start_soon(self._serve, connection, link, peer, presence)

@@ -7,6 +7,7 @@ from logbroker.server.handlers import (
     consumer_groups,
     fetch,
     groups,
+    logins,
     metadata,
     moves,
     offsets,
@@ -28,7 +29,7 @@ from logbroker.wire.schema import Message, response_type
 
 _MODULES = (
     cluster, configs, consumer_groups, fetch, groups, metadata, moves, offsets, own, produce, quotas, share_fetch,
-    share_groups, share_offsets, topics, transaction_admin, transaction_offsets, transactions,
+    share_groups, share_offsets, topics, transaction_admin, transaction_offsets, transactions, logins,
 )  # fmt: skip
 ROUTES: list[Route] = sorted((r for module in _MODULES for r in module.ROUTES), key=lambda r: r.request_type.api.key)
 _BY_KEY = {route.request_type.api.key: route for route in ROUTES}

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -29,12 +29,15 @@ class ClusterProcess:
         racks: Sequence[str] = (),
         ports: Sequence[int] = (),
         http_ports: Sequence[int] = (),
+        arguments: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
     ) -> None:
         self.folder = folder
         self.etcd = etcd or EtcdProcess(folder / "etcd")
         self.prefix = prefix or new_prefix()
         self.brokers: dict[int, BrokerProcess] = {}
         self._http_ports = dict(enumerate(http_ports, 1))
+        self._arguments, self._env = list(arguments), env
         self._owns_etcd = etcd is None
         self._first = [
             (node, dict(enumerate(racks, 1)).get(node), dict(enumerate(ports, 1)).get(node, 0))
@@ -78,9 +81,10 @@ class ClusterProcess:
     ) -> BrokerProcess:
         """Starts one more broker, by default with the next node id."""
         node_id = max(self.brokers, default=0) + 1 if node_id is None else node_id
-        arguments = self.flags(node_id) + (["--rack", rack] if rack else [])
+        arguments = self.flags(node_id) + self._arguments + (["--rack", rack] if rack else [])
         data_dir = data_dir or self.folder / f"broker-{node_id}"
-        broker = BrokerProcess(data_dir, port=port, http_port=self._http_ports.get(node_id), arguments=arguments)
+        http_port = self._http_ports.get(node_id)
+        broker = BrokerProcess(data_dir, port=port, http_port=http_port, arguments=arguments, env=self._env)
         self.brokers[node_id] = self._running.enter_context(broker)
         return broker
 

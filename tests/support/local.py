@@ -9,6 +9,7 @@ import trio
 
 from logbroker.broker import Config, Seams, open_broker
 from logbroker.metadata.sqlite import SqliteStore
+from logbroker.server.login.startup import LoginSetup
 from logbroker.server.network import Address
 from logbroker.wire.batch import build_batch, read_records, split_batches
 from logbroker.wire.frames import SIZE, read_response, write_request
@@ -18,14 +19,17 @@ from logbroker.wire.messages.topics import CreateTopicsRequest
 
 BY_NAME = 12
 """The last version of Produce and of Fetch that takes a topic's name."""
+ADMIN_PASSWORD = "admin-s3cret"
 
 
-def local_broker(folder, disk=None, max_descriptors=1024, **seams):
+def local_broker(folder, disk=None, max_descriptors=1024, auth=False, **seams):
     """With a simulated `disk`, only the metadata is kept in `folder`. Cancel the block to crash the broker."""
     if disk is not None:
         seams = {"disk": disk, "open_store": lambda _: SqliteStore(folder / "metadata.sqlite3")} | seams
     data_dir = folder if disk is None else Path("/data")
-    return open_broker(Config(data_dir, Address("127.0.0.1", 0), max_descriptors=max_descriptors), Seams(**seams))
+    logins = {"auth": True, "login_setup": LoginSetup(ADMIN_PASSWORD.encode())} if auth else {}
+    config = Config(data_dir, Address("127.0.0.1", 0), max_descriptors=max_descriptors, **logins)
+    return open_broker(config, Seams(**seams))
 
 
 async def eventually(condition, timeout_s=30):

@@ -1,0 +1,75 @@
+"""How long the verdict on a login waits, given the failures before it.
+
+Nothing is ever refused for having failed too often, so guessing cannot lock a user out. Where there is guessing, a
+right password waits too: else a guesser would take any answer that is not prompt for a no, and not wait for it.
+"""
+
+import ipaddress
+from collections import OrderedDict
+from collections.abc import Hashable
+
+FIRST_DELAY_S = 0.1
+LONGEST_DELAY_S = 2.0
+FORGET_AFTER_S = 60
+MAX_REMEMBERED = 10_000
+"""In each table. The one that was touched longest ago makes room."""
+_MAX_DOUBLINGS = 16
+
+
+class _Recent:
+    """Counts that lapse."""
+
+    def __init__(self, lapse_s: float) -> None:
+        self._lapse_s = lapse_s
+        self._counts: OrderedDict[Hashable, tuple[int, float]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._counts)
+
+    def count(self, key: Hashable, now: float) -> int:
+        count, at = self._counts.get(key, (0, now))
+        return count if now - at < self._lapse_s else 0
+
+    def add(self, key: Hashable, now: float) -> int:
+        self._counts[key] = (count := self.count(key, now) + 1), now
+        self._counts.move_to_end(key)
+        if len(self._counts) > MAX_REMEMBERED:
+            self._counts.popitem(last=False)
+        return count
+
+
+class Slowing:
+    def __init__(self) -> None:
+        self._failures_from = _Recent(FORGET_AFTER_S)
+        self._failures_as = _Recent(FORGET_AFTER_S)
+        self._regulars = _Recent(float("inf"))
+
+    def __len__(self) -> int:
+        return len(self._failures_from) + len(self._failures_as) + len(self._regulars)
+
+    def failed(self, host: str, user: str, now: float) -> float:
+        """Counts it, and returns the delay, which says nothing of whether the user exists."""
+        source = source_of(host)
+        self._failures_as.add(hash((source, user)), now)  # Hashed, as it may be long, or a mistyped password.
+        return _delay_s(self._failures_from.add(source, now))
+
+    def succeeded(self, host: str, user: str, now: float) -> float:
+        """The delay. One who has logged in from there before does not wait for failures under other names."""
+        source = source_of(host)
+        is_regular = self._regulars.add(pair := hash((source, user)), now) > 1
+        if is_regular and not self._failures_as.count(pair, now):
+            return 0.0
+        return _delay_s(self._failures_from.count(source, now))
+
+
+def _delay_s(failures: int) -> float:
+    return min(FIRST_DELAY_S * 2.0 ** min(failures - 1, _MAX_DOUBLINGS), LONGEST_DELAY_S) if failures else 0.0
+
+
+def source_of(host: str) -> Hashable:
+    """One machine commonly has a whole IPv6 /64."""
+    try:
+        address = ipaddress.IPv6Address(host)
+    except ValueError:
+        return host
+    return str(address.ipv4_mapped) if address.ipv4_mapped else address.packed[:8]
