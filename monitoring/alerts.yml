@@ -110,3 +110,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The disk of {{ $labels.instance }} is nearly full, or will be within four hours"
+      - alert: LogbrokerCertificateExpiring
+        expr: logbroker_tls_expiry_time_seconds - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The TLS certificate that {{ $labels.instance }} uses expires in {{ $value | humanizeDuration }}"

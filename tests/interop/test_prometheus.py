@@ -55,6 +55,7 @@ INFO, UP, PRESSURE, STORE, FREE, SIZE = (
     )
 )  # fmt: skip
 DEAD, DROPPED = 'logbroker_dead_letters_total{queue="q",topic="t"}', 'logbroker_dropped_records_total{topic="t"}'
+EXPIRY = 'logbroker_tls_expiry_time_seconds{instance="a"}'
 GROUP, ON_A = {"group": "g", "topic": "t"}, {"instance": "a"}
 
 
@@ -138,6 +139,12 @@ STORIES = {
         ON_A,
         "The disk of a is nearly full, or will be within four hours",
         {FREE: "200x30", SIZE: "1000x30"},
+    ),
+    "LogbrokerCertificateExpiring": Story(
+        {EXPIRY: f"{3 * 86400 + 1800}x30"},
+        ON_A,
+        "The TLS certificate that a uses expires in 3d 0h 0m 0s",
+        {EXPIRY: f"{3 * 86400}x20 {90 * 86400}x9"},  # It was renewed.
     ),
 }
 
