@@ -1,5 +1,6 @@
 """A bounded pool of open files, so that the number of partitions is not limited by descriptors."""
 
+import errno
 import threading
 from pathlib import Path
 
@@ -45,7 +46,7 @@ class OpenFiles:
             if (lease := self._open.get(path)) is None:
                 while self._idle and len(self._open) >= self.capacity:
                     self._drop(next(iter(self._idle)))
-                lease = self._open[path] = Lease(self, path, self.disk.open(path, create))
+                lease = self._open[path] = Lease(self, path, self._open_file(path, create))
             self._idle.pop(lease, None)
             lease.holders += 1
             return lease
@@ -82,6 +83,16 @@ class OpenFiles:
         with self._lock:
             for lease in list(self._open.values()):
                 self._drop(lease)
+
+    def _open_file(self, path: Path, create: bool) -> File:
+        """If the process has run out of descriptors, idle files give up theirs."""
+        while True:
+            try:
+                return self.disk.open(path, create)
+            except OSError as error:
+                if error.errno not in (errno.EMFILE, errno.ENFILE) or not self._idle:
+                    raise
+            self._drop(next(iter(self._idle)))
 
     def _drop(self, lease: Lease) -> None:
         del self._open[lease.path]

@@ -8,6 +8,8 @@ from logbroker.wire.markers import NO_SERIAL, Marker, is_later
 
 REMEMBERED_BATCHES = 5
 MAX_PRODUCERS = 100_000
+PROTECTED_MS = 15 * 60_000
+"""A producer is never forgotten this soon after a write, as it may yet send that again. It outlasts any transaction."""
 EXPIRY_MS = 24 * 3600 * 1000
 _SEQUENCES = 2**31
 _ANY_SEQUENCE = -1
@@ -41,6 +43,13 @@ class Producers:
     def __init__(self, states: dict[int, ProducerState] | None = None) -> None:
         # Kept in order of last write, so that the next to expire comes first.
         self._states = dict(sorted((states or {}).items(), key=lambda item: item[1].last_arrival_ms))
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def has_room(self, now_ms: int) -> bool:
+        """For one more, if need be by forgetting another."""
+        return len(self._states) < MAX_PRODUCERS or now_ms - self._oldest()[1].last_arrival_ms >= PROTECTED_MS
 
     def snapshot(self) -> dict[int, ProducerState]:
         return self._states.copy()
@@ -115,12 +124,15 @@ class Producers:
             batch = StoredBatch(header.base_sequence, count, header.base_offset, header.max_timestamp)
             state = ProducerState(epoch, arrival_ms, (*earlier, batch), *(state[3:] if state else ()))
         self._states[header.producer_id] = state
-        if len(self._states) > MAX_PRODUCERS:
-            del self._states[next(iter(self._states))]
+        if len(self._states) > MAX_PRODUCERS and self.has_room(arrival_ms):
+            del self._states[self._oldest()[0]]
 
     def expire(self, now_ms: int) -> None:
         while self._states:
-            producer_id, state = next(iter(self._states.items()))
+            producer_id, state = self._oldest()
             if now_ms - state.last_arrival_ms < EXPIRY_MS:
                 return
             del self._states[producer_id]
+
+    def _oldest(self) -> tuple[int, ProducerState]:
+        return next(iter(self._states.items()))

@@ -14,6 +14,7 @@ from logbroker.partition.compaction import Compactor
 from logbroker.partition.disk import Disk
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.folder import DataFolder, PartitionId
+from logbroker.partition.headroom import Headroom
 from logbroker.partition.inventory import Inventory
 from logbroker.partition.log import Log
 from logbroker.partition.recovery import LogState, recover
@@ -49,6 +50,7 @@ class Storage:
         self.files = OpenFiles(disk, max_open_files)
         self.syncer = Syncer(self.files)
         self.space = FreeSpace(disk, folder.path)
+        self.headroom = Headroom()
         self._inventory = Inventory(disk, folder)
         self._logs: dict[PartitionId, Log] = {}
         self._reads = trio.CapacityLimiter(_READ_THREADS)

@@ -12,7 +12,7 @@ from logbroker.partition.producers import StoredBatch
 from logbroker.partition.scanning import Damage, is_damage
 from logbroker.partition.storage import Storage
 from logbroker.replication import rules
-from logbroker.replication.admission import Gate, admit
+from logbroker.replication.admission import Gate, admit, admit_producer
 from logbroker.replication.progress import Copiers, Followers, Progress
 from logbroker.replication.read_errors import ReadErrors
 from logbroker.wire.batch import BatchHeader, read_header
@@ -187,6 +187,8 @@ class Leader:
                 self._check_takes_writes(acks_all)
                 if header.producer_id >= 0:
                     self.log.producers.check_order(header, refused_sequence)
+                    if self.log.producers.get(header.producer_id) is None:
+                        admit_producer(self.storage, self.log.producers)
                     may_begin = serial is not None and not self.log.producers.has_ended(header.producer_id, serial)
                     self.log.transactions.check(header, may_begin)
                 if gate is None or gate.lets_in():

@@ -5,6 +5,7 @@ import msgspec
 from logbroker.client import cells, values
 from logbroker.client.record import Record
 from logbroker.tools.terminal import printable
+from logbroker.wire.cbor_cost import count_items
 
 _PLAIN_ASCII = bytes(range(0x20, 0x7F)) + b"\t"
 
@@ -31,7 +32,20 @@ def as_text(record: Record) -> bytes:
 
 
 def as_json(record: Record, **more: object) -> bytes:
-    structured = _structured(record)
+    return _as_json(record, _structured(record), more)
+
+
+def as_cheap_json(record: Record, **more: object) -> bytes:
+    """For the broker's own process. CBOR that would be costly to decode is given as its bytes."""
+    if values.kind_of(record.headers) == "cbor":
+        try:
+            count_items(as_raw(record))
+        except ValueError:
+            return _as_json(record, None, more)
+    return as_json(record, **more)
+
+
+def _as_json(record: Record, structured: bytes | None, more: dict[str, object]) -> bytes:
     fields = {
         "topic": record.topic,
         "partition": record.partition,

@@ -22,6 +22,7 @@ from logbroker.metadata.settings import MAX_TOPIC_PARTITIONS
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
 
+MAX_TOPICS = 20_000
 MAX_CLUSTER_PARTITIONS = 100_000
 Placement = Sequence[Sequence[int]]
 """The brokers of each new partition, the preferred leader first."""
@@ -82,6 +83,8 @@ def check_absent(cluster: Cluster, name: str) -> None:
 
 def plan_creation(cluster: Cluster, topic: Topic, placement: Placement) -> Edit:
     check_absent(cluster, topic.name)
+    if len(cluster.topics) >= MAX_TOPICS and not topic.internal:
+        raise KafkaError(ErrorCode.POLICY_VIOLATION, f"the cluster is limited to {MAX_TOPICS} topics")
     return _plan_partitions(cluster, topic, placement, len(placement[0]))
 
 

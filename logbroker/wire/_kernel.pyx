@@ -20,6 +20,7 @@ cdef enum:
     HEADER_BYTES = 61
     CRC_START = 21
     RELEASE_GIL_BYTES = 32768
+    MAX_ITEMS = 1_000_000
 
 cdef enum Fault:
     OK
@@ -28,6 +29,7 @@ cdef enum Fault:
     HEADER_KEY
     TOO_FEW
     TOO_MANY
+    CROWDED
 
 FAULTS = (
     None,
@@ -36,6 +38,7 @@ FAULTS = (
     "a header key is not UTF-8",
     "the batch holds fewer records than it says",
     "the batch holds more than the records it counts",
+    f"a batch has at most {MAX_ITEMS:,} records and headers together",
 )
 
 cdef struct Cursor:
@@ -134,7 +137,7 @@ cdef bint is_utf8(Span text) noexcept nogil:
 cdef Fault summarize(Cursor cursor, int64_t count, Summary* summary) noexcept nogil:
     cdef Record record
     cdef Span name, value
-    cdef int64_t index
+    cdef int64_t index, items = 0
     for index in range(count):
         if cursor.at == cursor.end:
             return TOO_FEW
@@ -142,6 +145,9 @@ cdef Fault summarize(Cursor cursor, int64_t count, Summary* summary) noexcept no
             return BROKEN
         if record.offset_delta != index:
             return WRONG_OFFSET
+        items += 1 + record.header_count
+        if items > MAX_ITEMS:
+            return CROWDED
         for _ in range(record.header_count):
             read_span(&record.headers, &name)
             read_span(&record.headers, &value)

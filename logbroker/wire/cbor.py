@@ -1,6 +1,7 @@
 """Our own records as bytes: the CBOR array `[version, fields]`."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
 
 import cbor2
 import msgspec
@@ -16,6 +17,20 @@ class NewerFormat(Exception):
         super().__init__(f"it is in format {found}, and this release reads up to format {supported}")
 
 
+class _NoTags(dict[int, Callable[..., object]]):
+    """We write none, and some would have the library compile a pattern, or divide for seconds."""
+
+    def __missing__(self, tag: int) -> Callable[..., object]:
+        return _refuse_tag
+
+
+def _refuse_tag(*_: object) -> NoReturn:
+    raise ValueError("tags are not used here")
+
+
+_NO_TAGS = _NoTags()
+
+
 def pack(value: object, version: int) -> bytes:
     return cbor2.dumps([version, msgspec.to_builtins(value, builtin_types=_AS_THEY_ARE)])
 
@@ -23,7 +38,7 @@ def pack(value: object, version: int) -> bytes:
 def unpack(data: bytes, kind: type[T], version: int) -> T:
     """Raises NewerFormat past `version`, and ValueError if the data is not a `kind`."""
     try:
-        found, fields = msgspec.convert(cbor2.loads(data), tuple[int, object])
+        found, fields = msgspec.convert(cbor2.loads(data, semantic_decoders=_NO_TAGS), tuple[int, object])
         if found > version:
             raise NewerFormat(found, version)
         return msgspec.convert(fields, kind, builtin_types=_AS_THEY_ARE)

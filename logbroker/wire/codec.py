@@ -36,8 +36,15 @@ def decode(
     max_elements: int = MAX_ELEMENTS,
 ) -> MessageT:
     """Reads one message from `data[start:]`. Bytes after its end are ignored, as Kafka ignores them."""
+    return decode_counted(message, version, flexible, data, start, max_elements)[0]
+
+
+def decode_counted(
+    message: type[MessageT], version: int, flexible: bool, data: Buffer, start: int, max_elements: int
+) -> tuple[MessageT, int]:
+    """As `decode`, with the number of its elements."""
     try:
-        return cast(MessageT, _reader(cast(type, message), version, flexible)(memoryview(data), start, max_elements))
+        return _reader(cast(type, message), version, flexible)(memoryview(data), start, max_elements)
     except (struct.error, IndexError):
         raise MalformedMessage(f"{message.__name__} v{version} ends early") from None
     except ValueError as error:
@@ -287,11 +294,11 @@ class _WriterSource(_Source):
 
 
 @cache
-def _reader(message: type[Message], version: int, flexible: bool) -> Callable[[memoryview, int, int], Message]:
+def _reader(message: type[Message], version: int, flexible: bool) -> Callable[[memoryview, int, int], tuple[Any, int]]:
     source = _ReaderSource("data, at, max_elements", version, flexible)
     source.line("end = len(data); allowance = max_elements")
     source.value(Nested(message, nullable=False), "message")
-    source.line("return message")
+    source.line("return message, max_elements - allowance")
     return source.finish(f"read {message.__name__}")
 
 

@@ -18,6 +18,8 @@ _XERIAL_MAX_BLOCKS = 2**17
 _LZ4_START = b"\x04\x22\x4d\x18"
 _LZ4_INDEPENDENT_BLOCKS = 0x20
 _GZIP_WINDOW = 31
+_STEP_BYTES = 8 * 2**20
+"""Output taken in one piece would be held twice over."""
 
 
 class Codec(IntEnum):
@@ -62,11 +64,23 @@ def _first_guess(data: memoryview) -> int:
     return max(8 * len(data), 16 * 1024)
 
 
+def _extended(out: bytes | bytearray, chunk: bytes) -> bytes | bytearray:
+    """Most outputs come in one chunk, which is then not copied."""
+    if not out:
+        return chunk
+    out = out if isinstance(out, bytearray) else bytearray(out)
+    out += chunk
+    return out
+
+
 def _gunzip(data: memoryview, max_bytes: int) -> Buffer:
     stream = zlib.decompressobj(_GZIP_WINDOW)
-    out = stream.decompress(data, max_bytes + 1)
-    if len(out) > max_bytes:
-        raise OutputTooLarge
+    out: bytes | bytearray = b""
+    while not stream.eof and (chunk := stream.decompress(data, min(_STEP_BYTES, max_bytes + 1 - len(out)))):
+        out = _extended(out, chunk)
+        if len(out) > max_bytes:
+            raise OutputTooLarge
+        data = memoryview(stream.unconsumed_tail)
     if not stream.eof or stream.unused_data:
         raise ValueError("it is not exactly one member")
     return out
@@ -101,19 +115,20 @@ def _unlz4(data: memoryview, max_bytes: int) -> Buffer:
     if len(data) < 5 or data[:4] != _LZ4_START or not data[4] & _LZ4_INDEPENDENT_BLOCKS:
         raise ValueError("it is not a frame of independent blocks")
     context = lz4.frame.create_decompression_context()
-    chunks: list[bytes] = []
-    step, size, ended = _first_guess(data), 0, False
+    out: bytes | bytearray = b""
+    step, ended = _first_guess(data), False
     while not ended:
-        chunk, used, ended = lz4.frame.decompress_chunk(context, data, max_length=min(step, max_bytes + 1 - size))
+        most = min(step, _STEP_BYTES, max_bytes + 1 - len(out))
+        chunk, used, ended = lz4.frame.decompress_chunk(context, data, max_length=most)
         if not (chunk or used or ended):
             raise ValueError("the frame ends early")
-        chunks.append(chunk)
-        data, size, step = data[used:], size + len(chunk), 2 * step
-        if size > max_bytes:
+        out = _extended(out, chunk)
+        data, step = data[used:], min(2 * step, _STEP_BYTES)
+        if len(out) > max_bytes:
             raise OutputTooLarge
     if data:
         raise ValueError("bytes follow the frame")
-    return b"".join(chunks)
+    return out
 
 
 def _unzstd(data: memoryview, max_bytes: int) -> Buffer:
@@ -128,6 +143,7 @@ def _unzstd(data: memoryview, max_bytes: int) -> Buffer:
                 raise
         if size == max_bytes:
             raise OutputTooLarge
+        del out
         size = min(4 * size, max_bytes)
 
 

@@ -3,7 +3,7 @@
 import struct
 from typing import Any, NamedTuple, TypeAlias
 
-from logbroker.wire.codec import MalformedMessage, decode, encode_into, read_uvarint
+from logbroker.wire.codec import MalformedMessage, decode, decode_counted, encode_into, read_uvarint
 from logbroker.wire.schema import Api, Buffer, Message, Request, ResponseT, Spliced, response_type
 
 SIZE = struct.Struct(">i")
@@ -37,9 +37,16 @@ def read_request_header(frame: memoryview) -> RequestHeader:
 
 
 def read_request(request_type: type[Request[Any]], header: RequestHeader, frame: memoryview) -> Request[Any]:
+    return read_counted_request(request_type, header, frame, MAX_REQUEST_ELEMENTS)[0]
+
+
+def read_counted_request(
+    request_type: type[Request[Any]], header: RequestHeader, frame: memoryview, max_elements: int
+) -> tuple[Request[Any], int]:
+    """With the number of its elements."""
     flexible = request_type.api.is_flexible(header.version)
     start = _skip_tags(frame, header.size) if flexible else header.size
-    return decode(request_type, header.version, flexible, frame, start, MAX_REQUEST_ELEMENTS)
+    return decode_counted(request_type, header.version, flexible, frame, start, max_elements)
 
 
 def write_response(api: Api, version: int, correlation_id: int, response: Message) -> list[Part]:

@@ -12,6 +12,8 @@ from crc32c import crc32c
 
 from logbroker.wire.schema import Buffer, NewRecord, StoredRecord
 
+MAX_ITEMS = 1_000_000
+"""Records and headers in a batch. Each becomes an object for whoever reads it, and may compress to almost nothing."""
 _RawRecord: TypeAlias = tuple[int, int, bytes | None, bytes | None, list[tuple[bytes, bytes | None]]]
 _BROKEN = "a record's fields do not match its length"
 _BATCH_START = struct.Struct(">qiibIhi")
@@ -71,13 +73,15 @@ def check_records(data: Buffer, count: int) -> tuple[int, int, bool]:
     Returns the least and the greatest timestamp delta, and whether any key is null.
     """
     cursor = _Cursor(data)
-    least, greatest, null_key = 2**63 - 1, -(2**63), False
+    least, greatest, null_key, items = 2**63 - 1, -(2**63), False, 0
     for index in range(count):
         if cursor.done():
             raise ValueError("the batch holds fewer records than it says")
         offset_delta, timestamp_delta, key, _, headers = cursor.record()
         if offset_delta != index:
             raise ValueError("record offsets do not count up from 0")
+        if (items := items + 1 + len(headers)) > MAX_ITEMS:
+            raise ValueError(f"a batch has at most {MAX_ITEMS:,} records and headers together")
         try:
             for name, _ in headers:
                 name.decode()

@@ -57,8 +57,11 @@ def test_an_unknown_producer_cannot_overtake_its_refused_batch():
 def test_the_longest_silent_producers_are_forgotten_first(monkeypatch):
     monkeypatch.setattr(producers, "MAX_PRODUCERS", 2)
     state = Producers()
-    for arrival_ms, producer_id in enumerate([1, 2, 1, 3]):
+    for arrival_ms, producer_id in enumerate([1, 2, 1]):
         state.note(header(0, producer_id=producer_id), arrival_ms)
+    assert not state.has_room(producers.PROTECTED_MS)
+    assert state.has_room(producers.PROTECTED_MS + 1)
+    state.note(header(0, producer_id=3), producers.PROTECTED_MS + 1)
     assert set(state.snapshot()) == {1, 3}
     state.expire(producers.EXPIRY_MS + 2)
     assert set(state.snapshot()) == {3}

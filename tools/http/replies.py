@@ -16,4 +16,4 @@ def json_reply(content: object, status: int = 200, headers: Mapping[str, str] | 
 
 def record_json(record: Record, **more: object) -> msgspec.Raw:
     """As `lb consume --json` prints it, with `more` fields. It can be put anywhere in a `json_reply`."""
-    return msgspec.Raw(rendering.as_json(record, **more))
+    return msgspec.Raw(rendering.as_cheap_json(record, **more))

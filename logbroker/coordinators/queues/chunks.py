@@ -19,9 +19,10 @@ from logbroker.partition.storage import Storage
 from logbroker.replication.leader import Leader
 from logbroker.replication.stocktaking import stretches
 from logbroker.wire import batch as batches
+from logbroker.wire import kernel
 from logbroker.wire.compression import OutputTooLarge
 from logbroker.wire.errors import ErrorCode, KafkaError
-from logbroker.wire.jobs import COUNT
+from logbroker.wire.jobs import COUNT, number_in
 from logbroker.wire.schema import Headers, NewRecord, StoredRecord
 
 CACHE_BYTES = 24 * 2**20
@@ -72,6 +73,25 @@ def chunk_of_one(offset: int, batch: bytes) -> Chunk:
     """Raises KafkaError unless the batch starts with a sound record."""
     records = [record for each in batches.split_batches(batch) for record in batches.read_records(*each)]
     return Chunk(offset, offset + 1, [(offset, *record[1:]) for record in records[:1]], size_bytes=len(batch))
+
+
+def writes_in_each(dead: Iterable[tuple[int, bytes]]) -> list[int]:
+    """Checks the jobs that a client wants revived, and says how many writes each stands for. Raises KafkaError."""
+    counts, room_bytes = [], batches.MAX_DECOMPRESSED_BYTES
+    for offset, batch in dead:
+        try:
+            ((header, view),) = batches.split_batches(batch)
+            if offset < 0 or header.size != len(batch) or not batches.crc_matches(header, view):
+                raise ValueError
+            kernel.check_records(data := batches.records_bytes(header, view, room_bytes), 1)
+        except ValueError:
+            raise KafkaError(ErrorCode.INVALID_REQUEST, "a job to revive needs an offset and one record") from None
+        except OutputTooLarge:
+            message = f"the jobs of one call decompress to at most {batches.MAX_DECOMPRESSED_BYTES:,} bytes"
+            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE, message) from None
+        room_bytes -= len(data)
+        counts.append(number_in(kernel.parse_records(data, 0, 0)[0][4], COUNT) or 0)
+    return counts
 
 
 def records_of(chunk: Chunk, run: Run) -> Iterator[tuple[int, NewRecord]]:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 import trio
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from logbroker.coordinators.queues import peer_calls
 from logbroker.coordinators.queues.census import Census
-from logbroker.coordinators.queues.chunks import Chunks, chunk_of_one
+from logbroker.coordinators.queues.chunks import Chunks, writes_in_each
 from logbroker.coordinators.queues.desk import Desk, Surroundings
 from logbroker.coordinators.queues.home import Home
 from logbroker.coordinators.queues.jobs import Revival
@@ -26,7 +27,6 @@ from logbroker.replication import searching
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
 from logbroker.wire.errors import ErrorCode, KafkaError
-from logbroker.wire.jobs import COUNT, number_in
 from logbroker.wire.own import OwnCall
 from logbroker.wire.queue_calls import Place
 from logbroker.wire.schema import Uuid
@@ -107,13 +107,12 @@ class Queues:
         await self.ask_home(queue_id, peer_calls.Erase(ledgers))
 
     async def revive(self, name: str, partition: Partition, dead: Sequence[tuple[int, bytes]]) -> None:
+        counts = await self._replicas.storage.decompress(partial(writes_in_each, dead))
         source = self.desk(name).source(partition)
         jobs, revivals = await source.loaded(), []
-        for offset, batch in dead:
-            if offset < 0 or not (records := chunk_of_one(offset, batch).records):
-                raise KafkaError(ErrorCode.INVALID_REQUEST, "a job to revive needs an offset and a record")
+        for (offset, batch), writes in zip(dead, counts, strict=True):
             is_gone = offset < source.leader.log.doomed_before
-            revivals.append(Revival(offset, number_in(records[0][4], COUNT) or 0, batch if is_gone else None))
+            revivals.append(Revival(offset, writes, batch if is_gone else None))
         jobs.revive(revivals)
         await source.stored(source.mark())
 

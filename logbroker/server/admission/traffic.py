@@ -56,6 +56,7 @@ class Traffic:
         self.shed_batches = 0
         self._space = storage.space
         self._resident_bytes = resident_bytes
+        storage.headroom.used_share = self._memory_share
         self._loop_delay, self._loop_delay_s = LoopDelay(), 0.0
         self._alone, self._replicated = Gauge(), Gauge()
         self._logged_at = dict.fromkeys(Level, -math.inf)
@@ -102,7 +103,7 @@ class Traffic:
         self._loop_delay_s = self._loop_delay.observe(late_s)
         readings = {
             pressure.LOOP_DELAY_S: self._loop_delay_s,
-            pressure.MEMORY_SHARE: self._resident_bytes() / self._memory_budget_bytes(),
+            pressure.MEMORY_SHARE: self._memory_share(),
             pressure.REQUESTS_SHARE: self.requests.demand,
             pressure.UNSYNCED_BYTES: self.syncer.awaited_bytes,
             (disk := pressure.RESERVE_PER_FREE_BYTE): 0,
@@ -119,6 +120,9 @@ class Traffic:
             self._logged_at[level] = now
             action = "slowing" if level == Level.SLOW else "shedding"
             logger.warning("this broker is %s its heaviest producers: %s", action, cause)
+
+    def _memory_share(self) -> float:
+        return self._resident_bytes() / self._memory_budget_bytes()
 
     def _memory_budget_bytes(self) -> int:
         return int(settings.layers(self.cluster).value(settings.MEMORY_BUDGET))
