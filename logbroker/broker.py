@@ -37,6 +37,7 @@ from logbroker.replication.trust import Trust
 from logbroker.server import table
 from logbroker.server.access.authorizer import Authorizer
 from logbroker.server.admin import internal_topics
+from logbroker.server.admin.cuts import Cuts
 from logbroker.server.admission.backlog.meter import Surroundings
 from logbroker.server.admission.backlog.service import Backlogs
 from logbroker.server.admission.traffic import Traffic
@@ -216,6 +217,7 @@ class _Parts:
             Meters(),
             Authorizer(cluster, config.auth),
             Logins(cluster, config.auth),
+            Cuts(cluster, self._replicas, transactions.pauses),
         )
         self._server = Server(self._services, max(8, config.max_descriptors - max_files - _SPARE_DESCRIPTORS))
         self._in_cluster = trio.CancelScope()
@@ -237,6 +239,7 @@ class _Parts:
         await nursery.start(self._services.queues.run)
         await nursery.start(self._services.transactions.run)
         await nursery.start(self._services.backlogs.run)
+        await nursery.start(self._services.cuts.run)
         nursery.start_soon(self._lag.run)
         nursery.start_soon(self._services.producer_ids.run)
         nursery.start_soon(self._services.traffic.run)

@@ -14,6 +14,7 @@ from logbroker.wire.cbor import NewerFormat
 from logbroker.wire.schema import Uuid
 
 FORMAT_VERSION = 1
+UNFINISHED_RESTORE = "unfinished-restore"
 _PARTITION_NAME = re.compile(r"([0-9a-f]{32})-(0|[1-9][0-9]*)")
 
 
@@ -39,12 +40,15 @@ class Identity(msgspec.Struct, frozen=True):
 class DataFolder:
     """Locks the folder until `close`, creating it if need be. Blocks, and raises UnusableFolder."""
 
-    def __init__(self, disk: Disk, path: Path, new_storage_id: bytes) -> None:
+    def __init__(self, disk: Disk, path: Path, new_storage_id: bytes, restoring: bool = False) -> None:
         self.path = path
         self._disk = disk
         self._partitions = path / "partitions"
         try:
             self._make(path.absolute())
+            if not restoring and UNFINISHED_RESTORE in disk.names(path):
+                advice = "Wait for `lb restore` to end; or, if it was interrupted, empty the folder and run it again."
+                raise UnusableFolder(path, "it holds only part of a backup", advice)
             self._lock = self._take_lock()
             try:
                 self._make(self._partitions)

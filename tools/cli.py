@@ -10,6 +10,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from logbroker.tools import cluster, group, queue, quota, topic
+from logbroker.tools.backup import backup, restore
 from logbroker.tools.completion import scripts
 from logbroker.tools.completion.answer import answer
 from logbroker.tools.consume import consume
@@ -58,6 +59,8 @@ app.command(cls=WorkCommand)(work)
 app.command()(demo)
 app.command()(lag)
 app.command()(top)
+app.command()(backup)
+app.command()(restore)
 app.add_typer(topic.app, name="topic")
 app.add_typer(group.app, name="group")
 app.add_typer(queue.app, name="queue")

@@ -27,8 +27,17 @@ def new_uuid(random: Random) -> Uuid:
             return identifier
 
 
+def new_cluster_identity(random: Random) -> ClusterIdentity:
+    return ClusterIdentity(_as_text(new_uuid(random)), random.randbytes(32))
+
+
+def first_unused_producer_id(reserved: int, now_ms: int) -> int:
+    """The clock is a floor, so that a store that has gone back does not repeat the ids it gave out since."""
+    return max(reserved, now_ms * _BLOCK)
+
+
 async def ensure_cluster_id(cluster: Cluster) -> str:
-    fresh = ClusterIdentity(_as_text(new_uuid(cluster.random)), cluster.random.randbytes(32))
+    fresh = new_cluster_identity(cluster.random)
     await cluster.change(lambda: {} if cluster.id else {CLUSTER_KEY: fresh})
     return cluster.id or fresh.id
 
@@ -69,8 +78,7 @@ class ProducerIdSource:
         def plan() -> Edit:
             nonlocal block
             stored = self._cluster.get(PRODUCER_IDS_KEY, ProducerIds)
-            # The clock is a floor, so that a store restored from a backup does not repeat the ids it gave out since.
-            first = max(stored.next if stored else 0, self._wall_clock() * _BLOCK)
+            first = first_unused_producer_id(stored.next if stored else 0, self._wall_clock())
             block = range(first, first + _BLOCK)
             return {PRODUCER_IDS_KEY: ProducerIds(block.stop)}
 

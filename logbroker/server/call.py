@@ -17,6 +17,7 @@ from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
 from logbroker.server.access import audit, rules
 from logbroker.server.access.authorizer import Authorizer
+from logbroker.server.admin.cuts import Cuts
 from logbroker.server.admission.backlog.service import Backlogs
 from logbroker.server.admission.flow import Flow
 from logbroker.server.admission.traffic import Traffic
@@ -52,6 +53,7 @@ class Services(NamedTuple):
     meters: Meters
     authorizer: Authorizer
     logins: Logins
+    cuts: Cuts
 
 
 @dataclass(slots=True)
@@ -70,6 +72,7 @@ class Call:
     meters: Meters
     authorizer: Authorizer
     logins: Logins
+    cuts: Cuts
     # Of the connection:
     client_host: str
     fetcher: Fetcher

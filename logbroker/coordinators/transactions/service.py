@@ -10,6 +10,7 @@ from logbroker.coordinators.groups.coordinator import GroupCoordinator
 from logbroker.coordinators.machine import Event, T, Ticket, Turn
 from logbroker.coordinators.runtime import Runtime, Service
 from logbroker.coordinators.transactions.markers import Markers
+from logbroker.coordinators.transactions.pauses import Pauses
 from logbroker.coordinators.transactions.peer_calls import Enlist
 from logbroker.coordinators.transactions.stored import KINDS, Identity
 from logbroker.coordinators.transactions.transaction import (
@@ -50,6 +51,7 @@ class TransactionCoordinator:
     ) -> None:
         service = Service(TRANSACTIONS_TOPIC, PARTITIONS, KINDS, Transaction, kept=self._notice)
         self.runtime = Runtime(service, cluster, replicas, wall_clock)
+        self.pauses = Pauses()
         self._switchboard = switchboard
         self._producer_ids = producer_ids
         self._wall_clock = wall_clock
@@ -135,8 +137,10 @@ class TransactionCoordinator:
             if isinstance(decision, KafkaError) and decision.code != ErrorCode.NOT_COORDINATOR:
                 self._decided.add(name)
             elif isinstance(decision, Decision):
+                await self.pauses.sit_out()
                 left = await self._markers.deliver(left if left and left.marker == decision.marker else decision)
                 if not (left.partitions or left.groups):
+                    await self.pauses.sit_out()  # Or the producer's next transaction could pass for this one.
                     self.runtime.submit(name, partial(Transaction.finish, serial=decision.marker.serial))
             if (tries := tries + 1) == _WARN_AFTER_TRIES:
                 logger.warning("transaction %r is decided, but waits for a partition or group that is offline", name)
