@@ -79,7 +79,9 @@ def main():
     if arguments.replay:
         if len(arguments.targets) != 1:
             parser.error("--replay needs the one target that the input is for")
-        importlib.import_module(f"tests.fuzz.{arguments.targets[0]}").run(arguments.replay.read_bytes())
+        target = importlib.import_module(f"tests.fuzz.{arguments.targets[0]}")
+        target.run(arguments.replay.read_bytes())
+        getattr(target, "finish", lambda: None)()
         return 0
     results = [fuzz(target, arguments.seconds, arguments.kernel.resolve()) for target in arguments.targets or TARGETS]
     return 0 if all(results) else 1

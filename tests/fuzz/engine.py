@@ -1,7 +1,8 @@
 """The process that atheris runs in: `python -m tests.fuzz.engine TARGET CORPUS FINDINGS [libFuzzer's options]`.
 
 A target is a module with `seeds()`, which gives valid inputs, and `run(data)`, which raises only for a bug. It may
-have `mutate(data, random, mutate_bytes)`, to change an input in ways that know its structure.
+have `mutate(data, random, mutate_bytes)`, to change an input in ways that know its structure, and `finish()`, if it
+keeps state between inputs.
 """
 
 import hashlib
@@ -46,7 +47,7 @@ def main(name, corpus, findings, *options):
         except Exception as error:
             if (kind := kind_of(error)) not in seen:
                 seen.add(kind)
-                Path(findings, kind).write_bytes(data)
+                Path(findings, kind).write_bytes(getattr(error, "replay", data))
                 Path(findings, f"{kind}.txt").write_text(traceback.format_exc(), errors="replace")
 
     def mutate(data, max_size, seed):
