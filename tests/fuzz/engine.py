@@ -51,7 +51,8 @@ def main(name, corpus, findings, *options):
                 Path(findings, f"{kind}.txt").write_text(traceback.format_exc(), errors="replace")
 
     def mutate(data, max_size, seed):
-        return target.mutate(data, Random(seed), lambda part: atheris.Mutate(part, len(part) + 64))[:max_size]
+        changed = target.mutate(data, Random(seed), lambda part: atheris.Mutate(part, len(part) + 64))
+        return changed if len(changed) <= max_size else data
 
     atheris.Setup([name, corpus, *options], run, **({"custom_mutator": mutate} if hasattr(target, "mutate") else {}))
     atheris.Fuzz()

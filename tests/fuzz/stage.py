@@ -83,7 +83,7 @@ class Stage:
     def __init__(self, brokers, greet=None):
         """`await greet(world, stream, chunks)` begins each connection."""
         self._brokers, self._greet = brokers, greet
-        self._thread = None
+        self._thread = self.world = None
         self.heard = []
         """Each request that was sent while the brokers were furnished."""
         self.ids = {}
@@ -141,6 +141,7 @@ class Stage:
         self._errors.clear()
 
     async def _story(self, world):
+        self.world = world
         await self._furnish_and_leave(world)
         self._report()
         while (script := self._scripts.get()) is not None:  # This stops the loop, and with it the clock.

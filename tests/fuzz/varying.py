@@ -1,6 +1,5 @@
 """Makes and changes decoded values. Changing bytes alone seldom gets past a parser to the code behind it."""
 
-import copy
 from contextlib import suppress
 
 import cbor2
@@ -22,10 +21,10 @@ class Varier:
         self._random, self._mutate_bytes, self._known = random, mutate_bytes, known
 
     def vary(self, value):
-        """The value with one change somewhere inside it. The original may be changed too."""
+        """The value with one change somewhere inside it."""
         random = self._random
         if value is None or random.random() < 0.02:
-            return copy.copy(random.choice([*STRANGERS, *self._known[:20]])) if random.random() < 0.5 else None
+            return random.choice([*STRANGERS, *self._known[:20]]) if random.random() < 0.5 else None
         if isinstance(value, msgspec.Struct) and value.__struct_fields__:
             name = random.choice(value.__struct_fields__)
             return msgspec.structs.replace(value, **{name: self.vary(getattr(value, name))})
