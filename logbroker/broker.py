@@ -215,7 +215,7 @@ class _Parts:
             traffic,
             table.ROUTES,
             Meters(),
-            Authorizer(cluster, config.auth),
+            Authorizer(cluster, groups, config.auth),
             Logins(cluster, config.auth),
             Cuts(cluster, self._replicas, transactions.pauses),
         )

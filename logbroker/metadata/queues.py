@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -20,6 +21,9 @@ MAX_NAME_CHARS = 240
 """It leaves room for a suffix in a topic's name."""
 _DEAD_LETTER_SETTINGS = {"retention.ms": "-1", "lb.sync": "always"}
 
+Check: TypeAlias = Callable[[Queue | None, Queue], None]
+"""Is shown the queue before and after a change, in the step that plans it, and may refuse it with KafkaError."""
+
 
 def settings_of(queue: Queue) -> dict[str, str]:
     """Every one, with the defaults filled in."""
@@ -31,7 +35,7 @@ def settings_of(queue: Queue) -> dict[str, str]:
 
 
 async def create(
-    cluster: Cluster, name: str, lanes: Sequence[str], settings: Mapping[str, str], exist_ok: bool
+    cluster: Cluster, name: str, lanes: Sequence[str], settings: Mapping[str, str], exist_ok: bool, check: Check
 ) -> Queue:
     """A queue that starts from the earliest record, and whatever topics it lacks."""
 
@@ -43,32 +47,38 @@ async def create(
         topics.check_name(name)
         return _altered(queue or _new(cluster, name), lanes or [name], {START.name: "earliest", **settings})
 
-    return await _change_with_topics(cluster, name, plan)
+    return await _change_with_topics(cluster, name, plan, check)
 
 
-async def alter(cluster: Cluster, name: str, lanes: Sequence[str] | None, settings: Mapping[str, str | None]) -> Queue:
-    return await _change_with_topics(cluster, name, lambda _: _altered(cluster.queue(name), lanes, settings))
+async def alter(
+    cluster: Cluster, name: str, lanes: Sequence[str] | None, settings: Mapping[str, str | None], check: Check
+) -> Queue:
+    return await _change_with_topics(cluster, name, lambda _: _altered(cluster.queue(name), lanes, settings), check)
 
 
-async def configure(cluster: Cluster, name: str, settings: Mapping[str, str | None], dry_run: bool = False) -> None:
+async def configure(
+    cluster: Cluster, name: str, settings: Mapping[str, str | None], check: Check, dry_run: bool = False
+) -> None:
     """As Kafka does, it takes settings for a group that is yet to be: that is then a queue with no topics."""
 
     def plan(queue: Queue | None) -> Queue:
-        return _altered(queue or _new(cluster, name), None, settings)
+        check(queue, new := _altered(queue or _new(cluster, name), None, settings))
+        return new
 
     plan(cluster.queues.get(name))
     if not dry_run:
         await _change(cluster, name, plan)
 
 
-async def subscribe(cluster: Cluster, name: str, wanted: Iterable[str]) -> Queue:
+async def subscribe(cluster: Cluster, name: str, wanted: Iterable[str], check: Check) -> Queue:
     """Makes the queue cover the topics that a share consumer asks for, which need not exist yet."""
     wanted = sorted(set(wanted))
 
-    def plan(queue: Queue | None) -> Queue:
-        queue = queue or _new(cluster, name)
+    def plan(old: Queue | None) -> Queue:
+        queue = old or _new(cluster, name)
         added = tuple(topic for topic in wanted if topic not in queue.topics)
-        return _checked(replace(queue, subscribed=queue.subscribed + added))
+        check(old, new := _checked(replace(queue, subscribed=queue.subscribed + added)))
+        return new
 
     return await _change(cluster, name, plan)
 
@@ -117,13 +127,19 @@ async def _change(cluster: Cluster, name: str, plan: Callable[[Queue | None], Qu
     return cluster.queue(name)
 
 
-async def _change_with_topics(cluster: Cluster, name: str, plan: Callable[[Queue | None], Queue]) -> Queue:
-    planned = plan(cluster.queues.get(name))
+async def _change_with_topics(
+    cluster: Cluster, name: str, plan: Callable[[Queue | None], Queue], check: Check
+) -> Queue:
+    def checked_plan(old: Queue | None) -> Queue:
+        check(old, new := plan(old))
+        return new
+
+    planned = checked_plan(cluster.queues.get(name))
     for lane in planned.lanes:
         if lane not in cluster.topics:
             await topics.auto_create(cluster, lane)
     await dead_letter_topic(cluster, planned)
-    return await _change(cluster, name, plan)
+    return await _change(cluster, name, checked_plan)
 
 
 def _new(cluster: Cluster, name: str) -> Queue:

@@ -27,6 +27,7 @@ from logbroker.server.meters import Meters
 from logbroker.server.refusals import Refusals
 from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.batch import MAX_BATCH_BYTES
+from logbroker.wire.errors import KafkaError
 from logbroker.wire.own import OwnCall, OwnResponse, respond
 from logbroker.wire.schema import Message, Request
 
@@ -98,6 +99,12 @@ class Call:
         """Raises KafkaError, and logs it, unless the caller may."""
         if not self.authorizer.allows(self.user, self.client_host, operation, resource, name):
             raise self.authorizer.denial(self.user, self.client_host, operation, resource, name)
+
+    def denial(self, operation: Operation, resource: Resource, name: str | None) -> KafkaError | None:
+        """What `require` would raise."""
+        if self.authorizer.allows(self.user, self.client_host, operation, resource, name):
+            return None
+        return self.authorizer.denial(self.user, self.client_host, operation, resource, name)
 
     def audit(self, what: str) -> None:
         """Logs a change that the caller has made. `what` must quote any text of a client's with `repr`."""

@@ -2,6 +2,7 @@
 
 from logbroker.server.call import Call, Disconnect, Later, Route
 from logbroker.server.handlers import (
+    acls,
     cluster,
     configs,
     consumer_groups,
@@ -29,7 +30,7 @@ from logbroker.wire.schema import Message, response_type
 
 _MODULES = (
     cluster, configs, consumer_groups, fetch, groups, metadata, moves, offsets, own, produce, quotas, share_fetch,
-    share_groups, share_offsets, topics, transaction_admin, transaction_offsets, transactions, logins,
+    share_groups, share_offsets, topics, transaction_admin, transaction_offsets, transactions, logins, acls,
 )  # fmt: skip
 ROUTES: list[Route] = sorted((r for module in _MODULES for r in module.ROUTES), key=lambda r: r.request_type.api.key)
 _BY_KEY = {route.request_type.api.key: route for route in ROUTES}

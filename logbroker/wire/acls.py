@@ -1,6 +1,7 @@
 """Kafka's access control entries: what one says, and which ones a filter selects."""
 
 from enum import IntEnum
+from operator import ne
 
 import msgspec
 
@@ -98,6 +99,16 @@ class Filter(msgspec.Struct, frozen=True):
     host: str | None = None
     operation: Operation = Operation.ANY
     permission: Permission = Permission.ANY
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it says all that an entry does."""
+        vague = Resource.ANY, Operation.ANY, Permission.ANY
+        return (
+            None not in (self.name, self.principal, self.host)
+            and self.pattern in (Pattern.LITERAL, Pattern.PREFIXED)
+            and all(map(ne, (self.resource, self.operation, self.permission), vague))
+        )
 
     def selects(self, entry: Entry) -> bool:
         return (

@@ -1,5 +1,6 @@
 """The cluster's topics, as much of them as dividing the work needs."""
 
+from collections.abc import Callable
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ class Catalog:
         self.revision = 0
         self.by_name: dict[str, Listing] = {}  # In order of revision.
         self.by_id: dict[Uuid, Listing] = {}
+        self.is_shown: Callable[[str, str, str], bool] | None = None
+        """Whether a user at a host may know of a topic. A pattern matches no other."""
 
     def put(self, name: str, topic_id: Uuid, partitions: int) -> None:
         old = self.by_name.get(name)

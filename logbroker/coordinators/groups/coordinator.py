@@ -54,6 +54,11 @@ class GroupCoordinator:
             nursery.start_soon(self._drop_offsets_of_deleted_topics)
             await self.runtime.run(task_status)
 
+    def show_topics(self, is_shown: Callable[[str, str, str], bool]) -> None:
+        """Sets `Catalog.is_shown`. Call it again whenever its answers may have changed."""
+        self._catalog.is_shown = is_shown
+        self._catalog.revision += 1
+
     def queues_here(self) -> list[str]:
         """Those for whose names this broker is the coordinator. Until there are any, the first broker stands in."""
         if (topic := self._cluster.topics.get(GROUPS_TOPIC)) is None:

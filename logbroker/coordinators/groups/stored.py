@@ -72,6 +72,8 @@ class ConsumerMember(Stored, frozen=True):
     assignor: str | None = None
     protocols: tuple[tuple[str, bytes], ...] = ()
     """As in `Member`, for one that speaks the classic protocol."""
+    user: str = ""
+    """Whose rights limit the pattern. Empty on a broker without logins."""
 
     @property
     def is_classic(self) -> bool:

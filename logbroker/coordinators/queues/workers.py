@@ -36,9 +36,12 @@ class Worker:
     """None is all of the queue's."""
     session_epoch: int = 0
     """Kept here for Kafka's share sessions; the desk does not look at it."""
+    may_read: Callable[[str], bool] | None = None
+    """Whether its user has the right to a topic's jobs."""
 
     def takes_from(self, source: Source) -> bool:
-        return self.reads is None or source.partition in self.reads
+        is_wanted = self.reads is None or source.partition in self.reads
+        return is_wanted and (self.may_read is None or self.may_read(source.topic.name))
 
 
 @dataclass

@@ -9,6 +9,8 @@ logger = logging.getLogger("logbroker.audit")
 MAX_LINE_CHARS = 2000
 MAX_DENIALS_LOGGED = 50
 DENIALS_WINDOW_S = 10
+RESETS_WINDOW_S = 60
+_MAX_REMEMBERED_COMMITTERS = 10_000
 
 
 def note_change(user: str, host: str, what: str) -> None:
@@ -33,4 +35,20 @@ class Denials:
             self._left_out += 1
             return
         self._logged.add((user, host, what))
-        logger.warning("denied: user %r at %s may not %s", user, host, what, extra={"user": user, "host": host})
+        logger.warning("denied: user %r at %s lacks %s", user, host, what, extra={"user": user, "host": host})
+
+
+class Resets:
+    """To reset a group is to commit without being a member. So does a consumer that assigns itself, all day long."""
+
+    def __init__(self) -> None:
+        self._window_ends_s = float("-inf")
+        self._logged: set[int] = set()
+
+    def is_news(self, committer: object) -> bool:
+        """True once a window for each."""
+        if (now_s := trio.current_time()) >= self._window_ends_s or len(self._logged) >= _MAX_REMEMBERED_COMMITTERS:
+            self._window_ends_s, self._logged = now_s + RESETS_WINDOW_S, set()
+        is_new = hash(committer) not in self._logged
+        self._logged.add(hash(committer))
+        return is_new

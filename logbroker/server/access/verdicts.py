@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from logbroker.metadata.acls import address_of
 from logbroker.wire.acls import USER_PREFIX, WILDCARD, Entry, Operation, Pattern, Permission, Resource
 
 _IMPLIED_BY = {
@@ -55,7 +56,7 @@ class Verdicts:
         is_allowed = False
         for shelf in self._shelves_of(user, resource):
             for entry in shelf.covering(name):
-                if entry.host not in (WILDCARD, host):
+                if entry.host != WILDCARD and address_of(entry.host) != address_of(host):
                     continue
                 if entry.operation in (operation, Operation.ALL):
                     if entry.permission == Permission.DENY:

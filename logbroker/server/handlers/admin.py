@@ -14,16 +14,22 @@ async def status(call: Call, body: Status) -> OwnResponse:
 
 
 async def drain(call: Call, body: Drain) -> OwnResponse:
-    return respond(await moves.drain(call.cluster, body.node, body.rate))
+    planned = await moves.drain(call.cluster, body.node, body.rate)
+    call.audit(f"began to drain broker {body.node}")
+    return respond(planned)
 
 
 async def undrain(call: Call, body: Undrain) -> OwnResponse:
     await moves.undrain(call.cluster, body.node)
+    call.audit(f"put broker {body.node} back in use")
     return respond(None)
 
 
 async def rebalance(call: Call, body: Rebalance) -> OwnResponse:
-    return respond(await moves.rebalance(call.cluster, call.replicas.storage.disk, body.dry_run, body.rate))
+    planned = await moves.rebalance(call.cluster, call.replicas.storage.disk, body.dry_run, body.rate)
+    if not body.dry_run:
+        call.audit(f"began to rebalance, moving {len(planned)} partitions")
+    return respond(planned)
 
 
 async def elect_stale(call: Call, body: ElectStale) -> OwnResponse:
@@ -31,6 +37,8 @@ async def elect_stale(call: Call, body: ElectStale) -> OwnResponse:
     elected, errors = await elections.elect_stale(call.cluster, [name], body.dry_run)
     if errors:
         raise errors[name]
+    if not body.dry_run:
+        call.audit(f"elected a stale replica to lead partition {body.partition} of topic {body.topic!r}")
     return respond(elected[name])
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from logbroker.server.access import rules
+from logbroker.server.access.operations import operations_on_cluster
 from logbroker.server.call import Call, Route
 from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -18,7 +19,6 @@ from logbroker.wire.messages.cluster import (
 from logbroker.wire.messages.transactions import BUMPING_LEVEL, TRANSACTION_FEATURE
 from logbroker.wire.schema import NO_OPERATIONS
 
-ALL_CLUSTER_OPERATIONS = 0b1_1111_1010_0000
 _SOFTWARE = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
 
@@ -65,7 +65,7 @@ async def describe_cluster(call: Call, request: DescribeClusterRequest) -> Descr
         brokers=[
             DescribeClusterResponse.Broker(b.id, b.host, b.port, b.rack) for b in call.cluster.known_brokers().values()
         ],
-        cluster_authorized_operations=ALL_CLUSTER_OPERATIONS if asked else NO_OPERATIONS,
+        cluster_authorized_operations=operations_on_cluster(call) if asked else NO_OPERATIONS,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from logbroker.server.call import Call, Route
 from logbroker.server.handlers import group_settings
 from logbroker.server.handlers.topics import carry_out, refuse_repeat, shown_layers
 from logbroker.server.network import Address
-from logbroker.wire.acls import Operation
+from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.configs import (
     AlterConfigsRequest,
@@ -34,6 +35,7 @@ from logbroker.wire.messages.configs import (
 
 _TOPIC, _BROKER, _LOGGER, _CLIENT_METRICS, _GROUP = 2, 4, 8, 16, 32
 _SET_FOR_GROUP = 8
+_RESOURCES = {_TOPIC: Resource.TOPIC, _GROUP: Resource.GROUP}
 
 
 class _Operation(IntEnum):
@@ -72,12 +74,26 @@ def _resource(call: Call, resource_type: int, name: str) -> _Resource:
     return _Resource(settings.BROKER_SETTINGS, cluster.broker_settings(node_id), layers, node_id=node_id)
 
 
+def _require(call: Call, operation: Operation, resource_type: int, name: str) -> None:
+    resource = _RESOURCES.get(resource_type, Resource.CLUSTER)
+    call.require(operation, resource, CLUSTER_NAME if resource == Resource.CLUSTER else name)
+
+
+def _audit(call: Call, resource_type: int, name: str, old: Mapping[str, str]) -> None:
+    with suppress(KafkaError):  # It has been deleted since, which has its own line.
+        new = _resource(call, resource_type, name).own
+        if changes := {key: new.get(key) for key in sorted({*old, *new}) if old.get(key) != new.get(key)}:
+            what = {_TOPIC: "topic", _GROUP: "queue"}.get(resource_type, "broker")
+            call.audit(f"changed the settings of {f'{what} {name!r}' if name else 'all brokers'}: {changes!r}")
+
+
 async def describe_configs(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
     response = DescribeConfigsResponse()
     for (resource_type, name), asked in {(r.resource_type, r.resource_name): r for r in request.resources}.items():
         await trio.lowlevel.checkpoint()
         response.results.append(answer := response.Result(0, "", resource_type, name))
         try:
+            _require(call, Operation.DESCRIBE_CONFIGS, resource_type, name)
             resource = _resource(call, resource_type, name)
         except KafkaError as error:
             answer.error_code, answer.error_message = error.code, error.message
@@ -152,11 +168,17 @@ async def _alter_each(
         try:
             refuse_repeat(times_named[named])
             refuse_repeat(max(Counter(config.name for config in asked.configs).values(), default=0))
+            _require(call, Operation.ALTER_CONFIGS, *named)
+            old: Mapping[str, str] = {}
+            with suppress(KafkaError):
+                old = _resource(call, *named).own
             if asked.resource_type == _GROUP:
                 altered = alter(_resource(call, *named), asked.configs)
                 await group_settings.change(call, asked.resource_name, altered, request.validate_only)
             else:
                 await carry_out(call, partial(_plan, call, *named, alter, asked.configs), request.validate_only)
+            if not request.validate_only:
+                _audit(call, *named, old)
             results.append((ErrorCode.NONE, None, *named))
         except KafkaError as error:
             results.append((error.code, error.message, *named))

@@ -1,16 +1,17 @@
 """Membership of groups under the consumer protocol, and describing them."""
 
-from functools import partial
-
 from logbroker.coordinators.groups.consumer.beats import read_beat
 from logbroker.coordinators.groups.describing import describe_consumer
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.groups.names import check_open_to_consumers
 from logbroker.coordinators.machine import Turn
 from logbroker.server.access import rules
+from logbroker.server.access.groups import ask_groups
+from logbroker.server.access.operations import operations_on
+from logbroker.server.access.queues import require_topics
 from logbroker.server.call import Call, Later, Route
-from logbroker.server.handlers.groups import ALL_GROUP_OPERATIONS, check_group_id
-from logbroker.wire.acls import Operation
+from logbroker.server.handlers.groups import check_group_id, unless_topics_hidden
+from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.consumer_groups import (
     ConsumerGroupDescribeRequest,
@@ -21,7 +22,9 @@ from logbroker.wire.messages.consumer_groups import (
 
 
 async def heartbeat(call: Call, request: ConsumerGroupHeartbeatRequest) -> Later[ConsumerGroupHeartbeatResponse]:
-    beat = read_beat(request, call.version, call.client_id, call.client_host, call.groups.random)
+    require_topics(call, Operation.DESCRIBE, request.subscribed_topic_names or ())
+    user = call.user if call.authorizer.enforces else ""
+    beat = read_beat(request, call.version, call.client_id, call.client_host, call.groups.random, user)
 
     def take_beat(group: Group, turn: Turn) -> ConsumerGroupHeartbeatResponse:
         check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.GROUP_ID_NOT_FOUND)
@@ -33,19 +36,21 @@ async def heartbeat(call: Call, request: ConsumerGroupHeartbeatRequest) -> Later
 async def describe(call: Call, request: ConsumerGroupDescribeRequest) -> Later[ConsumerGroupDescribeResponse]:
     def look(group_id: str, group: Group, _: Turn) -> ConsumerGroupDescribeResponse.Group:
         check_group_id(group_id)
-        return describe_consumer(group_id, group)
+        described = describe_consumer(group_id, group)
+        shares = (share for each in described.members for share in (each.assignment, each.target_assignment))
+        unless_topics_hidden(call, group_id, {topic.topic_name for each in shares for topic in each.topic_partitions})
+        return described
 
-    group_ids = list(dict.fromkeys(request.group_ids))  # Or a small request could ask for an enormous reply.
-    replies = await call.groups.runtime.submit_each((each, partial(look, each)) for each in group_ids)
+    outcomes = await ask_groups(call, Operation.DESCRIBE, request.group_ids, look)
 
     async def answer() -> ConsumerGroupDescribeResponse:
         groups = []
-        for group_id, reply in zip(group_ids, replies, strict=True):
-            outcome = await reply.outcome()
+        for group_id, outcome in (await outcomes()).items():
             if isinstance(outcome, KafkaError):
-                outcome = ConsumerGroupDescribeResponse.Group(outcome.code, outcome.message, group_id)
-            elif request.include_authorized_operations:
-                outcome.authorized_operations = ALL_GROUP_OPERATIONS
+                groups.append(ConsumerGroupDescribeResponse.Group(outcome.code, outcome.message, group_id))
+                continue
+            if request.include_authorized_operations:
+                outcome.authorized_operations = operations_on(call, Resource.GROUP, group_id)
             groups.append(outcome)
         return ConsumerGroupDescribeResponse(groups=groups)
 

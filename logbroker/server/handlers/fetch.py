@@ -3,14 +3,19 @@
 from collections import Counter
 from functools import partial
 
+import trio
+
+from logbroker.metadata.model import Topic
 from logbroker.partition.epochs import NO_EPOCH
 from logbroker.partition.rebatching import empty_batch
 from logbroker.replication import searching
 from logbroker.replication.fetching import Wanted
 from logbroker.replication.leader import Leader
 from logbroker.server.access import rules
+from logbroker.server.access.topics import may_fetch, topic_named, topic_with_id
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.hints import leader_hint
+from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.fetch import (
     FetchRequest,
@@ -27,7 +32,7 @@ _TOPIC_IDS_SINCE_VERSION = 13
 _HINTS_SINCE_VERSION = 16
 _NOT_AVAILABLE_SINCE_VERSION = 5
 _READ_COMMITTED = 1
-_NOT_FOUND = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID
+_NOT_FOUND = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID, ErrorCode.TOPIC_AUTHORIZATION_FAILED
 
 _LATEST, _EARLIEST, _MAX_TIMESTAMP, _EARLIEST_LOCAL, _LATEST_TIERED, _EARLIEST_PENDING_UPLOAD = range(-1, -7, -1)
 _SINCE_VERSION = {
@@ -44,7 +49,39 @@ async def fetch(call: Call, request: FetchRequest) -> Later[FetchResponse]:
     # No session is ever granted, so each fetch is a full one.
     if request.session_epoch not in (-1, 0):
         raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
-    return partial(_long_poll, call, request)
+    return partial(_poll_while_allowed if call.authorizer.enforces else _long_poll, call, request)
+
+
+async def _poll_while_allowed(call: Call, request: FetchRequest) -> FetchResponse:
+    def is_allowed() -> bool:
+        topics = (
+            call.cluster.topics_by_id.get(t.topic_id) if by_id else call.cluster.topics.get(t.topic) for t in asked
+        )
+        return all(may_fetch(call, topic.name) for topic in topics if topic)
+
+    by_id, asked = call.version >= _TOPIC_IDS_SINCE_VERSION, request.topics
+    while True:
+        with trio.CancelScope() as scope, call.authorizer.watching(is_allowed, scope.cancel):
+            response = await _long_poll(call, request)
+            if not scope.cancel_called:
+                return response
+
+
+def _readable(call: Call, request: FetchRequest, asked: FetchRequest.Topic) -> Topic:
+    by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
+    if not call.authorizer.enforces:
+        return call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.topic)
+    # Even with that right it is served as a consumer: followers have calls of their own.
+    is_follower = (request.replica_state or request).replica_id >= 0
+    if is_follower and call.denial(Operation.CLUSTER_ACTION, Resource.CLUSTER, CLUSTER_NAME):
+        raise KafkaError(ErrorCode.TOPIC_AUTHORIZATION_FAILED)
+    topic = (
+        topic_with_id(call, Operation.READ, asked.topic_id) if by_id else topic_named(call, Operation.READ, asked.topic)
+    )
+    if not may_fetch(call, topic.name):
+        call.denial(Operation.ALTER, Resource.CLUSTER, CLUSTER_NAME)
+        raise KafkaError(ErrorCode.TOPIC_AUTHORIZATION_FAILED)
+    return topic
 
 
 async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
@@ -54,14 +91,13 @@ async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
     response = FetchResponse()
     parts: dict[Leader, tuple[Wanted, FetchResponse.Partition]] = {}
     max_wait_s = min(request.max_wait_ms / 1000, MAX_FETCH_WAIT_S)
-    by_id, stable_only = call.version >= _TOPIC_IDS_SINCE_VERSION, request.isolation_level == _READ_COMMITTED
+    stable_only = request.isolation_level == _READ_COMMITTED
     for asked in request.topics:
         answers: list[FetchResponse.Partition] = []
         for partition in asked.partitions:
             answer = FetchResponse.Partition(partition.partition, high_watermark=-1, records=b"")
             try:
-                topic = call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.topic)
-                replica = call.replicas.leader(topic, partition.partition)
+                replica = call.replicas.leader(_readable(call, request, asked), partition.partition)
                 replica.check_epoch(max(partition.current_leader_epoch, NO_EPOCH))
             except KafkaError as error:
                 answer.error_code, max_wait_s = error.code, 0
@@ -115,6 +151,7 @@ async def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsRe
         response.topics.append(ListOffsetsResponse.Topic(topic.name, answers))
         for partition, answer in zip(asked.values(), answers, strict=True):
             try:
+                call.require(Operation.DESCRIBE, Resource.TOPIC, topic.name)
                 if times_named[topic.name, partition.partition_index] > 1:
                     raise KafkaError(ErrorCode.INVALID_REQUEST)
                 if partition.timestamp < 0 and call.version < _SINCE_VERSION.get(partition.timestamp, 2**15):
@@ -156,7 +193,7 @@ async def offset_for_leader_epoch(call: Call, request: OffsetForLeaderEpochReque
         response.topics.append(response.Topic(topic.topic, answers))
         for partition, answer in zip(topic.partitions, answers, strict=True):
             try:
-                replica = call.replicas.leader(call.cluster.topic(topic.topic), partition.partition)
+                replica = call.replicas.leader(topic_named(call, Operation.DESCRIBE, topic.topic), partition.partition)
                 replica.check_epoch(partition.current_leader_epoch)
             except KafkaError as error:
                 answer.error_code = error.code

@@ -9,10 +9,13 @@ from msgspec.structs import replace
 
 from logbroker.metadata import settings
 from logbroker.server.access import rules
+from logbroker.server.access.topics import (
+    may_describe,
+)
 from logbroker.server.admin.status import cluster_status
 from logbroker.server.admission.backlog.limits import value_of
 from logbroker.server.call import Call, Later, OwnRoute, responding
-from logbroker.wire.acls import Operation
+from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.admin_calls import ClusterStatus
 from logbroker.wire.figures import BrokerFigures, Load, MeasureBroker, PartitionCounts, RollCall, TopicCounts
 from logbroker.wire.own import OwnResponse, respond
@@ -40,7 +43,7 @@ async def _figures(call: Call) -> BrokerFigures:
         disk_bytes, free_bytes = storage.disk.space(storage.folder.path)
     log_bytes: Counter[str] = Counter()
     for (topic_id, _), replica in replicas.hosted.items():
-        if topic := cluster.topics_by_id.get(topic_id):
+        if (topic := cluster.topics_by_id.get(topic_id)) and may_describe(call, topic.name):
             log_bytes[topic.name] += replica.log.size
     status, apis = cluster_status(cluster, replicas), [route.request_type for route in call.routes]
     return BrokerFigures(
@@ -67,13 +70,14 @@ def _topic_counts(call: Call, names: list[str]) -> dict[str, TopicCounts]:
     counts = {name: call.replicas.counts_of(call.cluster.topics[name].id) for name in names}
     shown = {name: replace(each, dead_letters={}) for name, each in counts.items()}
     for queue in call.cluster.queues.values():
-        for name in counts.keys() & queue.topics:
+        for name in counts.keys() & queue.topics if call.may(Operation.DESCRIBE, Resource.GROUP, queue.name) else ():
             shown[name].dead_letters[queue.name] = counts[name].dead_letters.get(queue.name, 0)
     return shown
 
 
 def _dropped(call: Call) -> list[tuple[str, int, int]]:
     topics = (each for each in call.cluster.topics.values() if value_of(each, settings.BACKLOG_POLICY) == "drop-oldest")
+    topics = (each for each in topics if may_describe(call, each.name))
     return [(topic.name, each.index, each.log.dropped_records) for topic in topics for each in call.replicas.led(topic)]
 
 

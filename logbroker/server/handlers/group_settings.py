@@ -1,6 +1,7 @@
 """A queue's settings, as the configuration of a Kafka group."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from logbroker.coordinators.groups.names import IsConsumerGroup
 from logbroker.metadata import queues
@@ -8,6 +9,7 @@ from logbroker.metadata.model import GROUPS_TOPIC, Queue
 from logbroker.metadata.queue_settings import DEAD_LETTER
 from logbroker.metadata.setting import Layers
 from logbroker.server.access import rules
+from logbroker.server.access.queues import check_change
 from logbroker.server.call import Call, Later, OwnRoute
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnResponse, respond
@@ -30,7 +32,7 @@ async def change(call: Call, name: str, new: Mapping[str, str], dry_run: bool) -
         return
     if name not in call.cluster.queues and await names_consumer_group(call, name):
         raise KafkaError(ErrorCode.INVALID_CONFIG, f"{name!r} is a consumer group, and only queues have settings")
-    await queues.configure(call.cluster, name, changes, dry_run)
+    await queues.configure(call.cluster, name, changes, partial(check_change, call), dry_run)
 
 
 async def names_consumer_group(call: Call, name: str) -> bool:

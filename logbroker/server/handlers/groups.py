@@ -1,7 +1,6 @@
 """Finding a coordinator, membership of classic groups, and listing, describing and deleting groups."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 
 from logbroker.coordinators.groups.describing import describe_classic, summarize, summarize_share
 from logbroker.coordinators.groups.group import Group
@@ -10,8 +9,13 @@ from logbroker.coordinators.groups.names import check_open_to_consumers
 from logbroker.coordinators.machine import Ticket, Turn
 from logbroker.metadata.model import Broker
 from logbroker.server.access import rules
+from logbroker.server.access.groups import ask_groups
+from logbroker.server.access.operations import operations_on
+from logbroker.server.access.topics import (
+    may_describe,
+)
 from logbroker.server.call import Call, Later, Route
-from logbroker.wire.acls import Operation
+from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.groups import (
     DeleteGroupsRequest,
@@ -32,29 +36,33 @@ from logbroker.wire.messages.groups import (
     SyncGroupResponse,
 )
 
-_GROUP_KEY, _TRANSACTION_KEY = 0, 1
-ALL_GROUP_OPERATIONS = sum(1 << bit for bit in (3, 6, 8, 10, 11))  # Read, delete, describe, and the two for configs.
+_KEY_TYPES = {0: Resource.GROUP, 1: Resource.TRANSACTIONAL_ID}
 
 
 async def find_coordinator(call: Call, request: FindCoordinatorRequest) -> Later[FindCoordinatorResponse]:
     keys = request.coordinator_keys if call.version >= 4 else [request.key]
+    resource = _KEY_TYPES.get(request.key_type)
+    denials = {key: call.denial(Operation.DESCRIBE, resource, key) if resource else None for key in keys}
+    allowed = [key for key, denial in denials.items() if not denial]
 
     async def answer() -> FindCoordinatorResponse:
-        brokers: list[Broker | None] = [None] * len(keys)
+        brokers: dict[str, Broker | None] = {}
         code, message = ErrorCode.COORDINATOR_NOT_AVAILABLE, "no broker leads the partition for this name"
-        if request.key_type in (_GROUP_KEY, _TRANSACTION_KEY):
+        if resource:
             try:
-                coordinator = call.groups if request.key_type == _GROUP_KEY else call.transactions
-                brokers = await coordinator.runtime.locate(keys)
+                coordinator = call.groups if resource == Resource.GROUP else call.transactions
+                if allowed:  # Or to ask would create the internal topic.
+                    brokers = dict(zip(allowed, await coordinator.runtime.locate(allowed), strict=True))
             except KafkaError as error:
                 message = error.message
         else:
             code, message = ErrorCode.INVALID_REQUEST, f"this broker has no coordinator of type {request.key_type}"
         found = [
             FindCoordinatorResponse.Coordinator(key, broker.id, broker.host, broker.port)
-            if broker
-            else FindCoordinatorResponse.Coordinator(key, -1, "", -1, code, message)
-            for key, broker in zip(keys, brokers, strict=True)
+            if (broker := brokers.get(key))
+            else FindCoordinatorResponse.Coordinator(key, -1, "", -1, error.code, error.message)
+            for key in keys
+            for error in [denials[key] or KafkaError(code, message)]
         ]
         if call.version >= 4:
             return FindCoordinatorResponse(coordinators=found)
@@ -121,6 +129,8 @@ async def list_groups(call: Call, request: ListGroupsRequest) -> Later[ListGroup
     async def answer() -> ListGroupsResponse:
         known = {group.group_id: group for group in await summaries()}
         known |= {name: summarize_share(name) for name in call.groups.queues_here() if name not in known}
+        if not call.may(Operation.DESCRIBE, Resource.CLUSTER, CLUSTER_NAME):
+            known = {name: each for name, each in known.items() if call.may(Operation.DESCRIBE, Resource.GROUP, name)}
         groups = [group for group in known.values() if wants_state(group.group_state)]
         return ListGroupsResponse(groups=[group for group in groups if wants_type(group.group_type)])
 
@@ -131,29 +141,27 @@ async def describe_groups(call: Call, request: DescribeGroupsRequest) -> Later[D
     def describe(group_id: str, group: Group, _: Turn) -> DescribeGroupsResponse.Group:
         return describe_classic(group_id, group)
 
-    group_ids = list(dict.fromkeys(request.groups))  # Or a small request could ask for an enormous reply.
-    replies = await call.groups.runtime.submit_each((each, partial(describe, each)) for each in group_ids)
+    outcomes = await ask_groups(call, Operation.DESCRIBE, request.groups, describe)
 
     async def answer() -> DescribeGroupsResponse:
         groups = []
-        for group_id, reply in zip(group_ids, replies, strict=True):
-            outcome = await reply.outcome()
+        for group_id, outcome in (await outcomes()).items():
             groups.append(_undescribed(group_id, outcome, call.version) if isinstance(outcome, KafkaError) else outcome)
             if request.include_authorized_operations and not groups[-1].error_code:
-                groups[-1].authorized_operations = ALL_GROUP_OPERATIONS
+                groups[-1].authorized_operations = operations_on(call, Resource.GROUP, group_id)
         return DescribeGroupsResponse(groups=groups)
 
     return answer
 
 
 async def delete_groups(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse:
-    group_ids = list(dict.fromkeys(request.groups_names))
-    replies = await call.groups.runtime.submit_each((group_id, Group.delete) for group_id in group_ids)
+    outcomes = await ask_groups(call, Operation.DELETE, request.groups_names, lambda _, group, turn: group.delete(turn))
     results = []
-    for group_id, reply in zip(group_ids, replies, strict=True):
-        error = await reply.outcome()
+    for group_id, error in (await outcomes()).items():
         if error and error.code == ErrorCode.GROUP_ID_NOT_FOUND and group_id in call.cluster.queues:
             error = await _delete_queue(call, group_id)
+        if not error:
+            call.audit(f"deleted group {group_id!r}")
         results.append(DeleteGroupsResponse.Result(group_id, error.code if error else ErrorCode.NONE))
     return DeleteGroupsResponse(results=results)
 
@@ -164,6 +172,14 @@ async def _delete_queue(call: Call, name: str) -> KafkaError | None:
     except KafkaError as error:
         return error
     return None
+
+
+def unless_topics_hidden(call: Call, group_id: str, topics: Iterable[str]) -> None:
+    """A group's description shows its topics. Raises KafkaError, which does not."""
+    for topic in topics:
+        if not may_describe(call, topic):
+            alias = f"a topic of group {group_id!r}"
+            raise call.authorizer.denial(call.user, call.client_host, Operation.DESCRIBE, Resource.TOPIC, topic, alias)
 
 
 def check_group_id(group_id: str) -> None:

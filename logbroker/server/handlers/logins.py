@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from logbroker.metadata import users
+from logbroker.metadata import acls, users
 from logbroker.server.access import rules
 from logbroker.server.call import Call, Route
 from logbroker.wire import scram
@@ -78,6 +78,8 @@ async def _alter(call: Call, name: str, changes: list[Alter.Deletion | Alter.Ups
     await users.alter(call.cluster, name, new, dropped)
     if name not in call.cluster.users:
         call.audit(f"removed user {name!r}")
+        for entry in await acls.forget(call.cluster, name):
+            call.audit(f"removed the ACL: {entry}")
     else:
         mechanisms = " and ".join(scram.BY_CODE[change.mechanism].name for change in changes)
         call.audit(f"{'changed the password of' if existed else 'added'} user {name!r} for {mechanisms}")

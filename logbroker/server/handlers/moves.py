@@ -7,7 +7,7 @@ from logbroker.server.access import rules
 from logbroker.server.admin import elections, moves, partitions
 from logbroker.server.admin.partitions import Errors, Name
 from logbroker.server.call import Call, Later, Route
-from logbroker.wire.acls import Operation
+from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.moves import (
     AlterPartitionReassignmentsRequest,
@@ -28,6 +28,10 @@ async def alter_reassignments(
     asked = [((topic.name, p.partition_index), p.replicas) for topic in request.topics for p in topic.partitions]
     changes = {name: partial(moves.reassign, call.cluster, target, may_resize) for name, target in asked}
     errors = await partitions.change(call.cluster, changes)
+    for (name, index), target in dict(asked).items():
+        if (name, index) not in errors:
+            what = "cancelled the move of" if target is None else f"moved to brokers {target}"
+            call.audit(f"{what} partition {index} of topic {name!r}")
     response = AlterPartitionReassignmentsResponse(allow_replication_factor_change=may_resize)
     response.error_message = None if request.topics else ""  # As Kafka has it.
     for topic in request.topics:
@@ -69,13 +73,23 @@ async def elect_leaders(call: Call, request: ElectLeadersRequest) -> ElectLeader
             response.replica_election_results.append(response.Topic(topic, results))
         return response
 
+    def audit(errors: Errors, what: str) -> None:
+        for name, index in dict.fromkeys(each for each in names if each not in errors):
+            call.audit(f"{what} to lead partition {index} of topic {name!r}")
+
+    if denial := call.denial(Operation.ALTER, Resource.CLUSTER, CLUSTER_NAME):
+        asked = asked if request.topic_partitions else []
+        return report(dict.fromkeys(names, denial), denial.code)
     if request.election_type == _UNCLEAN:
-        return report((await elections.elect_stale(call.cluster, names))[1])
+        _, errors = await elections.elect_stale(call.cluster, names)
+        audit(errors, "elected a stale replica")
+        return report(errors)
     if request.election_type != _PREFERRED:
         unknown = KafkaError(ErrorCode.INVALID_REQUEST, f"there is no election type {request.election_type}")
         asked = asked if request.topic_partitions else []
         return report(dict.fromkeys(names, unknown), unknown.code)
     refused = await elections.ask_for_preferred(call.cluster, names)
+    audit(refused, "asked the preferred replica")
 
     async def answer() -> ElectLeadersResponse:
         begun = [name for name in names if name not in refused]

@@ -1,8 +1,7 @@
 """Committing, fetching and deleting a group's offsets."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from msgspec.structs import astuple
 
@@ -14,9 +13,14 @@ from logbroker.coordinators.groups.stored import Committed
 from logbroker.coordinators.machine import Turn
 from logbroker.metadata.model import TRANSACTIONS_TOPIC, Topic
 from logbroker.server.access import rules
+from logbroker.server.access.groups import ask_groups
+from logbroker.server.access.topics import (
+    denial_by_id,
+    may_describe,
+)
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id
-from logbroker.wire.acls import Operation
+from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.offsets import (
     OffsetCommitRequest,
@@ -32,17 +36,21 @@ _BY_ID_SINCE = 10
 _NOT_COMMITTED = Committed(offset=-1, committed_ms=0)
 
 
-async def offset_commit(call: Call, request: OffsetCommitRequest) -> Later[OffsetCommitResponse]:
+async def offset_commit(call: Call, request: OffsetCommitRequest) -> OffsetCommitResponse | Later[OffsetCommitResponse]:
     response = OffsetCommitResponse()
     offered: list[OffsetCommitResponse.Partition] = []
     accepted: dict[Partition, OffsetCommitRequest.Partition] = {}
+    refusal = call.denial(Operation.READ, Resource.GROUP, request.group_id)
     for asked in request.topics:
         topic = _find(call, asked.name, asked.topic_id)
+        denial = refusal or _denial(call, Operation.READ, asked.name, asked.topic_id)
         response.topics.append(OffsetCommitResponse.Topic(asked.name, asked.topic_id))
         for partition in asked.partitions:
             result = OffsetCommitResponse.Partition(partition.partition_index)
             response.topics[-1].partitions.append(result)
-            if topic is None and call.version >= _BY_ID_SINCE:
+            if denial:
+                result.error_code = denial.code
+            elif topic is None and call.version >= _BY_ID_SINCE:
                 result.error_code = ErrorCode.UNKNOWN_TOPIC_ID
             elif topic is None or not 0 <= partition.partition_index < topic.partitions:
                 result.error_code = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
@@ -52,6 +60,9 @@ async def offset_commit(call: Call, request: OffsetCommitRequest) -> Later[Offse
                     result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
                 else:
                     accepted[topic.id, partition.partition_index] = partition
+
+    if refusal:
+        return response
 
     def commit(group: Group, turn: Turn) -> None:
         check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.GROUP_ID_NOT_FOUND)
@@ -67,7 +78,14 @@ async def offset_commit(call: Call, request: OffsetCommitRequest) -> Later[Offse
             for key, new in accepted.items()
         }
         generation = request.generation_id_or_member_epoch
+        note = (
+            _audit_reset(call, request.group_id, group, offsets)
+            if generation < 0 and call.authorizer.enforces
+            else None
+        )
         group.commit(turn, request.member_id, request.group_instance_id, generation, offsets, call.version)
+        if note:
+            note()
 
     reply = call.groups.runtime.submit(request.group_id, commit)
 
@@ -80,19 +98,37 @@ async def offset_commit(call: Call, request: OffsetCommitRequest) -> Later[Offse
     return answer
 
 
+def _audit_reset(call: Call, name: str, group: Group, offsets: Mapping[Partition, Committed]) -> Callable[[], None]:
+    """For a commit from outside the group: call it before, and what it returns after."""
+    olds = (group.offsets.by_topic.get(topic_id, {}).get(index, _NOT_COMMITTED) for topic_id, index in offsets)
+    rewinds = any(new.offset < old.offset for new, old in zip(offsets.values(), olds, strict=True))
+
+    def note() -> None:
+        if offsets and (call.authorizer.resets.is_news((call.user, id(call.flow), name)) or rewinds):
+            topics = call.cluster.topics_by_id
+            moved = {
+                f"{topics[each].name}:{index}": at.offset for (each, index), at in offsets.items() if each in topics
+            }
+            call.audit(f"set the offsets of group {name!r}: {moved!r}")
+
+    return note
+
+
 async def offset_fetch(call: Call, request: OffsetFetchRequest) -> Later[OffsetFetchResponse]:
     # Here and in `_fetched`, what is asked twice is answered once, or a small request could cost an enormous reply.
     asked = {group.group_id: group for group in request.groups}
     if call.version < 8:
         topics = [OffsetFetchRequest.GroupTopic(t.name, NO_UUID, t.partition_indexes) for t in request.topics or ()]
         asked = {request.group_id: OffsetFetchRequest.Group(topics=None if request.topics is None else topics)}
-    events = ((group_id, partial(_fetched, call, each, request.require_stable)) for group_id, each in asked.items())
-    replies = await call.groups.runtime.submit_each(events)
+
+    def look(group_id: str, group: Group, turn: Turn) -> list[OffsetFetchResponse.GroupTopic]:
+        return _fetched(call, asked[group_id], request.require_stable, group, turn)
+
+    outcomes = await ask_groups(call, Operation.DESCRIBE, asked, look)
 
     async def answer() -> OffsetFetchResponse:
         groups = []
-        for group_id, reply in zip(asked, replies, strict=True):
-            outcome = await reply.outcome()
+        for group_id, outcome in (await outcomes()).items():
             if isinstance(outcome, KafkaError):
                 groups.append(OffsetFetchResponse.Group(group_id, error_code=outcome.code))
             else:
@@ -105,14 +141,19 @@ async def offset_fetch(call: Call, request: OffsetFetchRequest) -> Later[OffsetF
 async def offset_delete(call: Call, request: OffsetDeleteRequest) -> Later[OffsetDeleteResponse]:
     def delete(group: Group, turn: Turn) -> OffsetDeleteResponse:
         topics = call.cluster.topics
+        denied = {t.name for t in request.topics if call.denial(Operation.READ, Resource.TOPIC, t.name)}
         known = [
             (t.name, topics[t.name].id, [p.partition_index for p in t.partitions])
             for t in request.topics
-            if t.name in topics
+            if t.name in topics and t.name not in denied
         ]
         refused = group.delete_offsets(turn, known)
+        if cleared := {name: indexes for name, _, indexes in known if name not in refused}:
+            call.audit(f"deleted the offsets of group {request.group_id!r} in {cleared!r}")
 
         def result(name: str, index: int) -> OffsetDeleteResponse.Partition:
+            if name in denied:
+                return OffsetDeleteResponse.Partition(index, ErrorCode.TOPIC_AUTHORIZATION_FAILED)
             if name not in topics or not 0 <= index < topics[name].partitions:
                 return OffsetDeleteResponse.Partition(index, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
             return OffsetDeleteResponse.Partition(index, ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC if name in refused else 0)
@@ -132,6 +173,12 @@ async def offset_delete(call: Call, request: OffsetDeleteRequest) -> Later[Offse
 
 def _find(call: Call, name: str, topic_id: Uuid) -> Topic | None:
     return call.cluster.topics_by_id.get(topic_id) if call.version >= _BY_ID_SINCE else call.cluster.topics.get(name)
+
+
+def _denial(call: Call, operation: Operation, name: str, topic_id: Uuid) -> KafkaError | None:
+    if call.version >= _BY_ID_SINCE:
+        return denial_by_id(call, operation, topic_id)
+    return call.denial(operation, Resource.TOPIC, name)
 
 
 def _commit_error(error: KafkaError, version: int, generation: int) -> int:
@@ -162,7 +209,7 @@ def _fetched(
                 _partitions(offsets, sorted({*offsets, *unstable[topic_id]}), 0, unstable[topic_id]),
             )
             for topic_id, offsets in known.items()
-            if (topic := call.cluster.topics_by_id.get(topic_id))
+            if (topic := call.cluster.topics_by_id.get(topic_id)) and may_describe(call, topic.name)
         ]
     wanted: dict[tuple[str, Uuid], dict[int, None]] = {}
     for each in asked.topics:
@@ -171,6 +218,8 @@ def _fetched(
     for (name, topic_id), indexes in wanted.items():
         topic = _find(call, name, topic_id)
         code = ErrorCode.UNKNOWN_TOPIC_ID if topic is None and call.version >= _BY_ID_SINCE else ErrorCode.NONE
+        if denial := _denial(call, Operation.DESCRIBE, name, topic_id):
+            topic, code = None, ErrorCode(denial.code)
         offsets = stored.get(topic.id, {}) if topic else {}
         topics.append(
             OffsetFetchResponse.GroupTopic(

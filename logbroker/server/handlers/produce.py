@@ -13,9 +13,11 @@ from logbroker.metadata.topics import refuse_internal
 from logbroker.partition.validation import RecordsRefused, read_sole_header
 from logbroker.replication.leader import Leader
 from logbroker.server.access import rules
+from logbroker.server.access.topics import topic_named, topic_with_id
 from logbroker.server.call import Call, Disconnect, Later, Route
 from logbroker.server.handlers.enlisting import Enlistment
 from logbroker.server.handlers.hints import leader_hint
+from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.batch import TRANSACTIONAL, BatchHeader
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -25,6 +27,7 @@ from logbroker.wire.messages.produce import (
 )
 from logbroker.wire.messages.transactions import PRODUCE_BUMPING_SINCE
 
+_WRITE = Operation.WRITE
 _ZSTD_SINCE_VERSION = 7
 _TOPIC_IDS_SINCE_VERSION = 13
 _YIELD_EVERY_BATCHES = 32
@@ -47,7 +50,7 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
     call.flow.identify(call.user, call.client_id)
     call.flow.begin_produce(len(sizes), sum(sizes), can_be_told=request.acks != 0)
     enlistment = None
-    if request.transactional_id is not None:
+    if request.transactional_id is not None and call.may(_WRITE, Resource.TRANSACTIONAL_ID, request.transactional_id):
         await (enlistment := Enlistment()).ask(call, request.transactional_id, _sound_batches(call, request))
     for topic in request.topic_data:
         answers: list[ProduceResponse.Partition] = []
@@ -125,7 +128,9 @@ def _sound_batches(call: Call, request: ProduceRequest) -> Iterator[tuple[Partit
 
 def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, index: int) -> tuple[Topic, Leader]:
     by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
-    topic = call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.name)
+    if request.transactional_id is not None:
+        call.require(_WRITE, Resource.TRANSACTIONAL_ID, request.transactional_id)
+    topic = topic_with_id(call, _WRITE, asked.topic_id) if by_id else topic_named(call, _WRITE, asked.name)
     replica = call.replicas.leader(topic, index)
     if request.acks not in (-1, 0, 1):
         raise KafkaError(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {request.acks}")
@@ -152,7 +157,8 @@ async def _once_committed(
 
 
 def _count_refusal(call: Call, asked: ProduceRequest.Topic, index: int, error: KafkaError) -> None:
-    if topic := call.cluster.topics_by_id.get(asked.topic_id) or call.cluster.topics.get(asked.name):
+    topic = call.cluster.topics_by_id.get(asked.topic_id) or call.cluster.topics.get(asked.name)
+    if topic and call.may(_WRITE, Resource.TOPIC, topic.name):
         call.meters.note_refused(call.replicas.counts_of(topic.id), error, topic.name, index, call.client_id)
 
 

@@ -7,7 +7,7 @@ from logbroker.metadata.model import Entity
 from logbroker.server.access import rules
 from logbroker.server.admission.sharing import TellLoad
 from logbroker.server.call import Call, Route, switchboard_routes
-from logbroker.wire.acls import Operation
+from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.quotas import (
     CLIENT_ID,
@@ -69,11 +69,13 @@ async def alter(call: Call, request: AlterClientQuotasRequest) -> AlterClientQuo
         response.entries.append(answer := AlterClientQuotasResponse.Entry(entity=_parts(entity)))
         changes = {op.key: None if op.remove else op.value for op in entry.ops}
         try:
+            call.require(Operation.ALTER_CONFIGS, Resource.CLUSTER, CLUSTER_NAME)
             if times_named[entity] > 1 or len(changes) < len(entry.ops):
                 raise KafkaError(ErrorCode.INVALID_REQUEST, "the quota, or one of its keys, is named twice")
             quotas.check(entity, changes)
             if not request.validate_only:
                 await quotas.alter(call.cluster, entity, changes)
+                call.audit(f"changed the quota of {dict(entity)!r}: {changes!r}")
         except KafkaError as error:
             answer.error_code, answer.error_message = error.code, error.message
     return response

@@ -6,6 +6,10 @@ from typing import TypeVar
 from logbroker.coordinators.queues.desk import Desk
 from logbroker.coordinators.queues.workers import Delivery, Partition
 from logbroker.server.access import rules
+from logbroker.server.access.queues import begin_take, end_take, may_take_all
+from logbroker.server.access.topics import (
+    topic_with_id,
+)
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.hints import leader_hint
 from logbroker.server.handlers.share_sessions import continue_session, find_desk, open_session
@@ -46,16 +50,20 @@ async def fetch(call: Call, request: ShareFetchRequest) -> Later[ShareFetchRespo
     else:
         forgotten = ((topic.topic_id, index) for topic in request.forgotten_topics_data for index in topic.partitions)
         worker, added = continue_session(call, desk, member_id, epoch, named, forgotten)
-    verdicts.apply(desk, member_id)
+    verdicts.apply(call, desk, member_id)
     take, errors = None, {}
     if epoch == CLOSE_EPOCH:
         desk.dismiss(worker)
     elif worker.reads and request.max_records > 0 and request.max_bytes > 0:
-        errors, wait_s = _unreadable(desk, worker.reads), request.max_wait_ms / 1000
+        errors, wait_s = _unreadable(call, desk, worker.reads), request.max_wait_ms / 1000
         wait_s = min(wait_s, _WAIT_WITH_ERRORS_S) if errors else wait_s
         call.flow.identify(call.user, call.client_id)
         if max_bytes := call.flow.read_allowance(request.max_bytes):
-            take = desk.take(worker, request.max_records, max_bytes, wait_s)
+            take = begin_take(call, desk, worker, request.max_records, max_bytes, wait_s)
+
+    def is_allowed() -> bool:
+        topics = (call.cluster.topics_by_id.get(topic_id) for topic_id, _ in worker.reads or ())
+        return may_take_all(call, desk.queue.name, {topic.name for topic in topics if topic})
 
     async def answer() -> ShareFetchResponse:
         answers: dict[Partition, ShareFetchResponse.Partition] = {}
@@ -70,7 +78,7 @@ async def fetch(call: Call, request: ShareFetchRequest) -> Later[ShareFetchRespo
         for partition, error in errors.items():
             each = answer_for(partition)
             each.error_code, each.error_message = error.code, error.message
-        deliveries = await take.result() if take else []
+        deliveries = await end_take(call, take, is_allowed) if take else []
         for partition in added if take and not deliveries else ():
             answer_for(partition)
         for delivery in deliveries:
@@ -97,7 +105,7 @@ async def acknowledge(call: Call, request: ShareAcknowledgeRequest) -> Later[Sha
     await verdicts.await_loading(desk)
 
     worker, _ = continue_session(call, desk, member_id, epoch)
-    verdicts.apply(desk, member_id)
+    verdicts.apply(call, desk, member_id)
     if epoch == CLOSE_EPOCH:
         desk.dismiss(worker)
 
@@ -116,10 +124,11 @@ async def acknowledge(call: Call, request: ShareAcknowledgeRequest) -> Later[Sha
     return answer
 
 
-def _unreadable(desk: Desk, reads: Set[Partition]) -> dict[Partition, KafkaError]:
+def _unreadable(call: Call, desk: Desk, reads: Set[Partition]) -> dict[Partition, KafkaError]:
     errors = {}
     for partition in reads:
         try:
+            topic_with_id(call, Operation.READ, partition[0])
             desk.source(partition)
         except KafkaError as error:
             errors[partition] = error

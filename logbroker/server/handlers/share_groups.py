@@ -1,5 +1,6 @@
 """Membership of share groups, which are queues, and describing them."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import trio
@@ -11,9 +12,12 @@ from logbroker.coordinators.groups.share import read_share_beat
 from logbroker.coordinators.machine import Turn
 from logbroker.metadata import queues
 from logbroker.server.access import rules
+from logbroker.server.access.groups import ask_groups
+from logbroker.server.access.operations import operations_on
+from logbroker.server.access.queues import check_change, require_topics
 from logbroker.server.call import Call, Later, Route
-from logbroker.server.handlers.groups import ALL_GROUP_OPERATIONS, check_group_id
-from logbroker.wire.acls import Operation
+from logbroker.server.handlers.groups import check_group_id, unless_topics_hidden
+from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.consumer_groups import JOIN_EPOCH
 from logbroker.wire.messages.share_groups import (
@@ -27,6 +31,7 @@ _ASK_FOR_WORKERS_S = 5
 
 
 async def heartbeat(call: Call, request: ShareGroupHeartbeatRequest) -> Later[ShareGroupHeartbeatResponse]:
+    require_topics(call, Operation.DESCRIBE, request.subscribed_topic_names or ())
     name, beat = request.group_id, read_share_beat(request, call.client_id, call.client_host)
 
     def admit(group: Group, _: Turn) -> tuple[str, ...]:
@@ -41,9 +46,16 @@ async def heartbeat(call: Call, request: ShareGroupHeartbeatRequest) -> Later[Sh
     return call.groups.runtime.submit(name, lambda group, turn: group.share_beat(turn, beat)).result
 
 
+async def subscribe(call: Call, name: str, topics: Iterable[str]) -> None:
+    old = call.cluster.queues.get(name)
+    new = await queues.subscribe(call.cluster, name, topics, partial(check_change, call))
+    if added := [topic for topic in new.topics if old is None or topic not in old.topics]:
+        call.audit(f"added the topics {added!r} to queue {name!r}")
+
+
 async def _cover(call: Call, name: str, topics: tuple[str, ...]) -> None:
     try:
-        await queues.subscribe(call.cluster, name, topics)
+        await subscribe(call, name, topics)
     except KafkaError as error:
         # Of the passing errors, clients retry only a coordinator's. Any other would end the consumer.
         raise KafkaError(
@@ -55,19 +67,22 @@ async def describe(call: Call, request: ShareGroupDescribeRequest) -> Later[Shar
     def look(group_id: str, group: Group, _: Turn) -> ShareGroupDescribeResponse.Group:
         check_group_id(group_id)
         check_share_group(call.cluster, group_id, group)
+        queue, members = call.cluster.queues.get(group_id), group.share.members.values()
+        unless_topics_hidden(
+            call, group_id, {*(queue.topics if queue else ()), *(t for m in members for t in m.topics)}
+        )
         return describe_share(group_id, group.share)
 
-    group_ids = list(dict.fromkeys(request.group_ids))  # Or a small request could ask for an enormous reply.
-    replies = await call.groups.runtime.submit_each((each, partial(look, each)) for each in group_ids)
+    outcomes = await ask_groups(call, Operation.DESCRIBE, request.group_ids, look)
 
     async def answer() -> ShareGroupDescribeResponse:
         groups = []
-        for group_id, reply in zip(group_ids, replies, strict=True):
-            outcome = await reply.outcome()
+        for group_id, outcome in (await outcomes()).items():
             if isinstance(outcome, KafkaError):
-                outcome = ShareGroupDescribeResponse.Group(outcome.code, outcome.message, group_id)
-            elif request.include_authorized_operations:
-                outcome.authorized_operations = ALL_GROUP_OPERATIONS
+                groups.append(ShareGroupDescribeResponse.Group(outcome.code, outcome.message, group_id))
+                continue
+            if request.include_authorized_operations:
+                outcome.authorized_operations = operations_on(call, Resource.GROUP, group_id)
             groups.append(outcome)
         with trio.move_on_after(_ASK_FOR_WORKERS_S):
             for group in groups:

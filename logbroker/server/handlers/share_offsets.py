@@ -1,7 +1,6 @@
 """Reading, moving and forgetting how far a queue has come, for Kafka's admin tools."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import trio
 
@@ -11,9 +10,14 @@ from logbroker.coordinators.machine import Turn
 from logbroker.metadata import queues
 from logbroker.metadata.model import Queue, Topic
 from logbroker.server.access import rules
+from logbroker.server.access.groups import ask_groups
+from logbroker.server.access.topics import (
+    may_describe,
+)
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id
-from logbroker.wire.acls import Operation
+from logbroker.server.handlers.share_groups import subscribe
+from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.share_offsets import (
     AlterShareGroupOffsetsRequest,
@@ -38,16 +42,16 @@ async def describe(call: Call, request: DescribeShareGroupOffsetsRequest) -> Lat
         return call.cluster.queues.get(name) if is_share_group(call.cluster, name, group) else None
 
     asked = {group.group_id: group.topics for group in request.groups}  # What is asked twice is answered once.
-    replies = await call.groups.runtime.submit_each((name, partial(queue_of, name)) for name in asked)
+    outcomes = await ask_groups(call, Operation.DESCRIBE, asked, queue_of)
 
     async def answer() -> Described:
         groups = {name: Described.Group(name, [], *_OUT_OF_TIME) for name in asked}
         with trio.move_on_after(_PATIENCE_S):
-            for (name, topics), reply in zip(asked.items(), replies, strict=True):
-                if isinstance(queue := await reply.outcome(), KafkaError):
+            for name, queue in (await outcomes()).items():
+                if isinstance(queue, KafkaError):
                     groups[name] = Described.Group(name, [], queue.code, queue.message)
                 else:
-                    groups[name] = Described.Group(name, await _described(call, queue, topics))
+                    groups[name] = Described.Group(name, await _described(call, queue, asked[name]))
         return Described(groups=list(groups.values()))
 
     return answer
@@ -60,12 +64,16 @@ async def _described(
     if queue:
         load = await call.queues.survey.measure(queue)
         loads = {(each.topic, each.partition): each for each in load.partitions} | dict.fromkeys(load.unavailable)
-    wanted = sorted(loads) if asked is None else [(t.topic_name, index) for t in asked for index in t.partitions]
+    shown = sorted(each for each in loads if may_describe(call, each[0]))
+    wanted = shown if asked is None else [(t.topic_name, index) for t in asked for index in t.partitions]
     topics: dict[str, Described.Topic] = {}
     for name, index in dict.fromkeys(wanted):
-        topic = call.cluster.topics.get(name)
+        denial = call.denial(Operation.DESCRIBE, Resource.TOPIC, name)
+        topic = None if denial else call.cluster.topics.get(name)
         described = topics.setdefault(name, Described.Topic(name, topic.id if topic else NO_UUID))
-        described.partitions.append(_position(call, topic, index, loads))
+        described.partitions.append(position := _position(call, topic, index, loads))
+        if denial:
+            position.error_code, position.error_message = denial.code, denial.message
     return list(topics.values())
 
 
@@ -87,19 +95,22 @@ async def alter(call: Call, request: AlterShareGroupOffsetsRequest) -> AlterShar
     await _check_idle(call, name, must_exist=False)
     moves = []
     for asked in request.topics:
-        topic = call.cluster.topics.get(asked.topic_name)
+        denial = call.denial(Operation.READ, Resource.TOPIC, asked.topic_name)
+        topic = None if denial else call.cluster.topics.get(asked.topic_name)
         response.responses.append(response.Topic(asked.topic_name, topic.id if topic else NO_UUID))
         for each in asked.partitions:
             answer = response.Partition(each.partition_index, *_OUT_OF_TIME)
             response.responses[-1].partitions.append(answer)
-            if topic is None or not 0 <= each.partition_index < topic.partitions:
+            if denial:
+                answer.error_code, answer.error_message = denial.code, denial.message
+            elif topic is None or not 0 <= each.partition_index < topic.partitions:
                 answer.error_code, answer.error_message = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, "no such partition"
             elif each.start_offset < 0:
                 answer.error_code, answer.error_message = ErrorCode.INVALID_REQUEST, "an offset cannot be negative"
             else:
                 moves.append((topic, each.start_offset, answer))
     if moves:
-        await queues.subscribe(call.cluster, name, (topic.name for topic, _, _ in moves))
+        await subscribe(call, name, (topic.name for topic, _, _ in moves))
     with trio.move_on_after(_PATIENCE_S):
         for topic, offset, answer in moves:
             await _move(call, name, topic, offset, answer)
@@ -114,6 +125,8 @@ async def _move(
         try:
             await call.queues.reset(name, topic, answer.partition_index, offset)
             answer.error_code, answer.error_message = ErrorCode.NONE, None
+            where = f"partition {answer.partition_index} of topic {topic.name!r}"
+            call.audit(f"reset queue {name!r} to offset {offset} in {where}")
             return
         except KafkaError as error:
             answer.error_code, answer.error_message = error.code, error.message
@@ -127,12 +140,14 @@ async def delete(call: Call, request: DeleteShareGroupOffsetsRequest) -> DeleteS
     await _check_idle(call, name, must_exist=True)
     for topic_name in dict.fromkeys(each.topic_name for each in request.topics):
         try:
+            call.require(Operation.READ, Resource.TOPIC, topic_name)
             if topic_name not in call.cluster.queue(name).topics:
                 raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"the queue has no topic {topic_name!r}")
             if topic := call.cluster.topics.get(topic_name):
                 await call.queues.drop_topic(name, topic)
             else:
                 await queues.drop_topic(call.cluster, name, topic_name)
+            call.audit(f"took topic {topic_name!r} out of queue {name!r}")
             response.responses.append(response.Topic(topic_name, topic.id if topic else NO_UUID))
         except KafkaError as error:
             response.responses.append(response.Topic(topic_name, NO_UUID, error.code, error.message))

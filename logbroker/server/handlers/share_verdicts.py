@@ -9,8 +9,12 @@ import trio
 from logbroker.coordinators.queues.desk import Desk
 from logbroker.coordinators.queues.source import LOAD_PATIENCE_S, STORE_TIMEOUT_S
 from logbroker.coordinators.queues.workers import Partition
-from logbroker.server.call import Later
+from logbroker.server.access.topics import (
+    topic_with_id,
+)
+from logbroker.server.call import Call, Later
 from logbroker.server.handlers.share_sessions import MAX_SESSION_PARTITIONS
+from logbroker.wire.acls import Operation
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.jobs import Verdict
 from logbroker.wire.messages.share_fetch import AcknowledgementBatch, ShareTopic
@@ -49,10 +53,11 @@ class Verdicts:
                     with suppress(KafkaError):
                         await source.loaded()
 
-    def apply(self, desk: Desk, worker_id: str) -> None:
+    def apply(self, call: Call, desk: Desk, worker_id: str) -> None:
         """Those of one partition take effect together or not at all."""
         for partition, batches in self._batches.items():
             try:
+                topic_with_id(call, Operation.READ, partition[0])
                 source = desk.source(partition)
                 acknowledgements = [each for batch in batches for each in self._read(batch)]
                 self._waits[partition] = desk.acknowledge(worker_id, source, acknowledgements)

@@ -12,7 +12,9 @@ from logbroker.metadata.model import NOBODY, PartitionState, Topic
 from logbroker.metadata.setting import Layers, check_all
 from logbroker.replication.rules import minimum_in_sync
 from logbroker.server.access import rules
+from logbroker.server.access.topics import may_describe, require_creation, topic_named, topic_with_id
 from logbroker.server.call import Call, Route
+from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.topics import (
     CreatePartitionsRequest,
@@ -64,6 +66,7 @@ async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopic
         await trio.lowlevel.checkpoint()
         try:
             refuse_repeat(times_named[name])
+            require_creation(call, name)
             response.topics.append(await _create(call, asked, request.validate_only))
         except KafkaError as error:
             response.topics.append(response.Topic(name, NO_UUID, error.code, error.message, configs=[]))
@@ -79,6 +82,11 @@ async def _create(call: Call, asked: CreateTopicsRequest.Topic, validate_only: b
     topics.refuse_internal(topic)
     placement = _placement(call, asked)
     await carry_out(call, partial(topics.plan_creation, call.cluster, topic, placement), validate_only)
+    if not validate_only:
+        call.audit(f"created topic {topic.name!r} with {len(placement)} partitions and the settings {given!r}")
+    if not call.may(Operation.DESCRIBE_CONFIGS, Resource.TOPIC, topic.name):
+        hidden = ErrorCode.TOPIC_AUTHORIZATION_FAILED
+        return CreateTopicsResponse.Topic(topic.name, topic.id, topic_config_error_code=hidden, configs=[])
     layers = shown_layers(call, topic, placement[0])
     in_force = {name: layers.of(setting)[0] for name, setting in sorted(settings.TOPIC_SETTINGS.items())}
     as_written = {config.name: config.value for config in asked.configs}
@@ -119,9 +127,12 @@ async def create_partitions(call: Call, request: CreatePartitionsRequest) -> Cre
         placement = None if asked.assignments is None else [assignment.broker_ids for assignment in asked.assignments]
         try:
             refuse_repeat(times_named[name])
+            call.require(Operation.ALTER, Resource.TOPIC, name)
             await carry_out(
                 call, partial(topics.plan_growth, call.cluster, name, asked.count, placement), request.validate_only
             )
+            if not request.validate_only:
+                call.audit(f"grew topic {name!r} to {asked.count} partitions")
         except KafkaError as error:
             answer.error_code, answer.error_message = error.code, error.message
     return response
@@ -141,13 +152,25 @@ async def delete_topics(call: Call, request: DeleteTopicsRequest) -> DeleteTopic
             if (name is None) == (topic_id == NO_UUID):
                 raise KafkaError(ErrorCode.INVALID_REQUEST, "give either a topic's name or its id")
             refuse_repeat(times)
-            topic = call.cluster.topic_by_id(topic_id) if name is None else call.cluster.topic(name)
+            topic = _deletable(call, answer)
             answer.name, answer.topic_id = topic.name, topic.id
             refuse_repeat(1 + times_named.pop((None, topic.id) if name else (topic.name, NO_UUID), 0))
             await carry_out(call, partial(_plan_deletion, call, topic))
+            call.audit(f"deleted topic {topic.name!r}")
         except KafkaError as error:
             answer.error_code, answer.error_message = error.code, error.message
     return response
+
+
+def _deletable(call: Call, answer: DeleteTopicsResponse.Topic) -> Topic:
+    """A caller who may describe a topic is told its name, even if it may not delete it."""
+    if call.may(Operation.DELETE, Resource.CLUSTER, CLUSTER_NAME):
+        return call.cluster.topic_by_id(answer.topic_id) if answer.name is None else call.cluster.topic(answer.name)
+    if answer.name is None:
+        answer.name = topic_with_id(call, Operation.DESCRIBE, answer.topic_id).name
+    elif may_describe(call, answer.name):
+        call.cluster.topic(answer.name)
+    return topic_named(call, Operation.DELETE, answer.name)
 
 
 def _plan_deletion(call: Call, topic: Topic) -> Edit:
@@ -162,7 +185,7 @@ async def delete_records(call: Call, request: DeleteRecordsRequest) -> DeleteRec
         response.topics.append(response.Topic(asked.name, answers))
         for partition, answer in zip(asked.partitions, answers, strict=True):
             try:
-                topic = call.cluster.topic(asked.name)
+                topic = topic_named(call, Operation.DELETE, asked.name)
                 topics.refuse_internal(topic)
                 replica = call.replicas.leader(topic, partition.partition_index)
                 if not replica.log.settings.trimmable:
@@ -171,6 +194,9 @@ async def delete_records(call: Call, request: DeleteRecordsRequest) -> DeleteRec
                     replica.check_caught_up()
                 await replica.trim(replica.high_watermark if partition.offset == _TO_THE_END else partition.offset)
                 answer.low_watermark = replica.log_start_offset
+                call.audit(
+                    f"trimmed partition {replica.index} of topic {topic.name!r} to offset {answer.low_watermark}"
+                )
             except KafkaError as error:
                 answer.error_code = error.code
     return response

@@ -14,7 +14,12 @@ from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.metadata.topics import check_name
 from logbroker.partition.log import Log
 from logbroker.server.access import rules
+from logbroker.server.access.topics import (
+    may_describe,
+    topic_named,
+)
 from logbroker.server.call import Call, Route
+from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.markers import Marker, next_serial
 from logbroker.wire.messages.transaction_admin import (
@@ -41,6 +46,7 @@ async def list_transactions(call: Call, request: ListTransactionsRequest) -> Lis
     for name, standing in await results():
         if (
             standing
+            and call.may(Operation.DESCRIBE, Resource.TRANSACTIONAL_ID, name)
             and (not states or standing.state in states)
             and (not producers or standing.holder.producer_id in producers)
             and (request.duration_filter < 0 or now_ms - standing.began_ms > request.duration_filter)
@@ -59,9 +65,11 @@ async def describe_transactions(call: Call, request: DescribeTransactionsRequest
         return transaction.standing
 
     response, names = DescribeTransactionsResponse(), list(dict.fromkeys(request.transactional_ids))
-    replies = await call.transactions.runtime.submit_each((name, look) for name in names)
-    for name, reply in zip(names, replies, strict=True):
-        standing = await reply.outcome() if name else KafkaError(ErrorCode.INVALID_REQUEST)
+    denials = {name: call.denial(Operation.DESCRIBE, Resource.TRANSACTIONAL_ID, name) for name in names}
+    allowed = [name for name in names if not denials[name]]
+    replies = dict(zip(allowed, await call.transactions.runtime.submit_each((n, look) for n in allowed), strict=True))
+    for name, denial in denials.items():
+        standing = denial or (await replies[name].outcome() if name else KafkaError(ErrorCode.INVALID_REQUEST))
         if isinstance(standing, KafkaError):
             response.transaction_states.append(response.Transaction(standing.code, name))
             continue
@@ -72,7 +80,7 @@ async def describe_transactions(call: Call, request: DescribeTransactionsRequest
         if offsets := call.cluster.topics.get(GROUPS_TOPIC):
             for group in standing.groups:
                 indexes[GROUPS_TOPIC].add(partition_for(group, offsets.partitions))
-        topics = [response.Topic(topic, sorted(each)) for topic, each in indexes.items()]
+        topics = [response.Topic(topic, sorted(each)) for topic, each in indexes.items() if may_describe(call, topic)]
         response.transaction_states.append(
             response.Transaction(
                 0, name, standing.state, standing.timeout_ms, standing.began_ms, *standing.holder, topics
@@ -91,7 +99,7 @@ async def describe_producers(call: Call, request: DescribeProducersRequest) -> D
         for index in dict.fromkeys(indexes):
             try:
                 check_name(name)
-                log = call.replicas.leader(call.cluster.topic(name), index).log
+                log = call.replicas.leader(topic_named(call, Operation.READ, name), index).log
                 answers.partitions.append(response.Partition(index, active_producers=_producers_of(log)))
             except KafkaError as error:
                 answers.partitions.append(response.Partition(index, error.code, error.message))
@@ -133,6 +141,8 @@ async def write_markers(call: Call, request: WriteTxnMarkersRequest) -> WriteTxn
 
 async def _abort(call: Call, asked: WriteTxnMarkersRequest.Marker, topic: str, index: int) -> None:
     await trio.lowlevel.checkpoint()
+    if not call.may(Operation.CLUSTER_ACTION, Resource.CLUSTER, CLUSTER_NAME):
+        call.require(Operation.ALTER, Resource.CLUSTER, CLUSTER_NAME)
     leader = call.replicas.leader(call.cluster.topic(topic), index)
     if asked.transaction_result:
         raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, "only a transaction's coordinator may commit it")
@@ -142,7 +152,9 @@ async def _abort(call: Call, asked: WriteTxnMarkersRequest.Marker, topic: str, i
         raise KafkaError(ErrorCode.INVALID_PRODUCER_EPOCH)
     state = leader.log.producers.get(asked.producer_id)
     marker = Marker(asked.producer_id, asked.producer_epoch, next_serial(state.serial) if state else 0, commits=False)
-    await make_lasting(leader, leader.append_marker(marker))
+    written = leader.append_marker(marker)
+    call.audit(f"aborted the transaction of producer {asked.producer_id} in partition {index} of topic {topic!r}")
+    await make_lasting(leader, written)
 
 
 ROUTES = [

@@ -9,7 +9,9 @@ from logbroker.coordinators.machine import Turn
 from logbroker.coordinators.transactions.peer_calls import Enlist
 from logbroker.coordinators.transactions.stored import Identity
 from logbroker.server.access import rules
+from logbroker.server.access.topics import denial_by_id
 from logbroker.server.call import Call, Route
+from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.transactions import OFFSETS_BUMPING_SINCE, TxnOffsetCommitRequest, TxnOffsetCommitResponse
 
@@ -26,11 +28,21 @@ async def commit_offsets(call: Call, request: TxnOffsetCommitRequest) -> TxnOffs
     response, by_id = TxnOffsetCommitResponse(), call.version >= _BY_ID_SINCE
     offered: list[TxnOffsetCommitResponse.Partition] = []
     accepted: dict[Partition, Committed] = {}
+    refusal = call.denial(Operation.WRITE, Resource.TRANSACTIONAL_ID, request.transactional_id)
+    refusal = refusal or call.denial(Operation.READ, Resource.GROUP, request.group_id)
     for asked in request.topics:
+        denial = refusal or (
+            denial_by_id(call, Operation.READ, asked.topic_id)
+            if by_id
+            else call.denial(Operation.READ, Resource.TOPIC, asked.name)
+        )
         topic = call.cluster.topics_by_id.get(asked.topic_id) if by_id else call.cluster.topics.get(asked.name)
         response.topics.append(results := response.Topic(asked.name, asked.topic_id))
         for new in asked.partitions:
             results.partitions.append(result := response.Partition(new.partition_index))
+            if denial:
+                result.error_code = denial.code
+                continue
             if topic is None or not 0 <= new.partition_index < topic.partitions:
                 unknown_id = topic is None and by_id
                 result.error_code = ErrorCode.UNKNOWN_TOPIC_ID if unknown_id else ErrorCode.UNKNOWN_TOPIC_OR_PARTITION

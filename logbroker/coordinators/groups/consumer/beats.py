@@ -40,7 +40,12 @@ class Beat:
 
 
 def read_beat(
-    request: ConsumerGroupHeartbeatRequest, version: int, client_id: str, client_host: str, random: Random
+    request: ConsumerGroupHeartbeatRequest,
+    version: int,
+    client_id: str,
+    client_host: str,
+    random: Random,
+    user: str = "",
 ) -> Beat:
     """Raises KafkaError for a request that no group would take."""
     if fault := _fault(request, version):
@@ -58,6 +63,7 @@ def read_beat(
     changes = {
         "client_id": client_id,
         "client_host": client_host,
+        "user": user,
         "session_timeout_ms": session_timeout_ms,
         "rebalance_timeout_ms": max(request.rebalance_timeout_ms, 0) if has_timeout else None,
         "instance_id": request.instance_id,

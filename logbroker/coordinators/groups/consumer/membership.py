@@ -105,6 +105,7 @@ class Consumer:
                 self.ledger.hand_over(turn, old.id, new)
             self.ledger.put(turn, new)
             subscribes_anew = (new.topics, new.pattern) != ((old.topics, old.pattern) if old else ((), ""))
+            subscribes_anew |= bool(old and new.pattern and new.user != old.user)
             if subscribes_anew or (votes_anew and assignor != chosen_assignor(self.members)):
                 self.ledger.raise_epoch(turn)
         self.heard_from(turn.now_s, new)

@@ -16,6 +16,7 @@ from logbroker.coordinators.machine import Turn
 
 SLICE_US = 15_000
 TRIFLE_US = 1_000
+_VERDICT_US = 5
 REST_RATIO = 2
 """After more than a trifle of work, a group rests this many times as long. Changes made meanwhile share one plan."""
 
@@ -64,25 +65,29 @@ class Planner:
         members = sorted(ledger.members, key=lambda member: (member.instance_id is None, member.instance_id, member.id))
         present = [ledger.target(member.id) for member in members]
         yield 2 * len(members)
-        pools = yield from self._pools(members)
-        topics_hash = _hash(pools)
+        hidden: list[str] = []
+        pools = yield from self._pools(members, hidden)
+        topics_hash = _hash(pools, hidden)
         if (epochs.assignment_epoch, epochs.topics_hash) == (epochs.epoch, topics_hash):
             return None
         targets = yield from ASSIGNORS[chosen_assignor(members)](pools, present)
         changed = {member.id: new for member, old, new in zip(members, present, targets, strict=True) if new != old}
         return Plan(epochs.epoch, topics_hash, changed)
 
-    def _pools(self, members: Sequence[ConsumerMember]) -> Work[list[Pool]]:
+    def _pools(self, members: Sequence[ConsumerMember], hidden: list[str]) -> Work[list[Pool]]:
+        """Adds to `hidden` what the patterns would match, were it not for their users' rights."""
         alike = defaultdict(list)
         for place, member in enumerate(members):
-            alike[member.topics, member.pattern].append(place)
+            viewer = (member.user, member.client_host) if member.user and member.pattern else ("", "")
+            alike[member.topics, member.pattern, viewer].append(place)
             yield 1 + len(member.topics) // 20
-        self._matches = {pattern: self._matches.get(pattern) or Matches(pattern) for _, pattern in alike if pattern}
+        self._matches = {pattern: self._matches.get(pattern) or Matches(pattern) for _, pattern, _ in alike if pattern}
         readers = defaultdict(list)
-        for number, (topics, pattern) in enumerate(alike):
+        for number, (topics, pattern, viewer) in enumerate(alike):
             names = set(topics)
             if pattern:
-                names |= yield from self._matches[pattern].among(self._catalog)
+                matched = yield from self._matches[pattern].among(self._catalog)
+                names |= yield from self._shown(matched, viewer, hidden)
             for name in names:
                 readers[name].append(number)
             yield 1 + len(names) // 2
@@ -98,6 +103,18 @@ class Planner:
             yield 2 + len(places) // 4
         return pools
 
+    def _shown(self, names: set[str], viewer: tuple[str, str], hidden: list[str]) -> Work[set[str]]:
+        if (is_shown := self._catalog.is_shown) is None:
+            return names
+        shown = set()
+        for name in names:
+            if is_shown(*viewer, name):
+                shown.add(name)
+            else:
+                hidden.append(f"{name} {viewer}")
+            yield _VERDICT_US
+        return shown
+
 
 def chosen_assignor(members: Iterable[ConsumerMember]) -> str:
     """The one that most members name. The default wins a tie."""
@@ -105,6 +122,7 @@ def chosen_assignor(members: Iterable[ConsumerMember]) -> str:
     return max(ASSIGNORS, key=lambda name: (votes[name], name == DEFAULT_ASSIGNOR))
 
 
-def _hash(pools: Iterable[Pool]) -> bytes:
+def _hash(pools: Iterable[Pool], hidden: list[str]) -> bytes:
     topics = sorted(topic_id + count.to_bytes(4) for pool in pools for topic_id, count in pool.partition_counts.items())
+    topics += sorted(each.encode() for each in hidden) if topics else []
     return blake2b(b"".join(topics), digest_size=16).digest() if topics else b""
