@@ -8,7 +8,7 @@ import trio
 
 from logbroker.client.background import in_background, plain_nursery
 from logbroker.client.connection import Address
-from logbroker.client.errors import LogbrokerError, UnavailableError
+from logbroker.client.errors import LogbrokerError, LoginError, UnavailableError
 
 T = TypeVar("T")
 
@@ -18,7 +18,10 @@ SUSPECT_AFTER_S = 1.0
 
 
 async def first_answer(addresses: Sequence[Address], ask: Callable[[Address], Awaitable[T]]) -> tuple[Address, T]:
-    """Asks them in order, each once the one before has failed or is slow. If all fail, raises the first's error."""
+    """Asks them in order, each once the one before has failed or is slow.
+
+    If all fail, raises a LoginError if there was one, as waiting will not mend it, and else the first's error.
+    """
     answers: list[tuple[Address, T]] = []
     errors: dict[Address, LogbrokerError] = {}
 
@@ -37,7 +40,7 @@ async def first_answer(addresses: Sequence[Address], ask: Callable[[Address], Aw
             with trio.move_on_after(PROMPT_S):
                 await failed.wait()
     if not answers:
-        raise errors[addresses[0]]
+        raise next((error for error in errors.values() if isinstance(error, LoginError)), errors[addresses[0]])
     return answers[0]
 
 

@@ -16,6 +16,7 @@ from logbroker.client.consumer import Consumer, GroupProtocol, Joining, Picking,
 from logbroker.client.errors import BrokerError
 from logbroker.client.fallback.plan import make_plan
 from logbroker.client.groups import GroupInfo, GroupSummary, OffsetChange
+from logbroker.client.login import Credentials, credentials_of
 from logbroker.client.membership.contract import Timeouts
 from logbroker.client.pool import Pool
 from logbroker.client.producer import Compression, Producer, open_producer
@@ -358,6 +359,8 @@ def connect(
     timeout: float = 60,
     offline_ok: bool = False,
     tls: bool | ssl.SSLContext = False,
+    user: str | None = None,
+    password: str | None = None,
 ) -> AbstractAsyncContextManager[Client]:
     """Finds the cluster through `host:port[,host:port...]`, and raises UnavailableError at once if none answers.
 
@@ -365,24 +368,30 @@ def connect(
     yet, so that a producer with a spool or a standby can start while the cluster is away.
 
     With `tls=True` it trusts the system's authorities; a context can name others, and a client certificate.
+    With `user` and `password` it logs in, also to a standby, and raises LoginError at once if they are wrong.
     """
-    return open_client(bootstrap, dial_with(tls), client_id, timeout, offline_ok)
+    return open_client(bootstrap, dial_with(tls), client_id, timeout, offline_ok, credentials_of(user, password))
 
 
 @asynccontextmanager
 async def open_client(
-    bootstrap: str, dial: Dial, client_id: str, timeout_s: float, offline_ok: bool = False
+    bootstrap: str,
+    dial: Dial,
+    client_id: str,
+    timeout_s: float,
+    offline_ok: bool = False,
+    credentials: Credentials | None = None,
 ) -> AsyncIterator[Client]:
     """`connect`, over any network."""
     if not timeout_s > 0:
         raise ValueError(f"the time-out must be above 0, not {timeout_s}")
-    cluster = Cluster(parse_addresses(bootstrap), dial, checked_name(client_id, "client"), timeout_s)
+    cluster = Cluster(parse_addresses(bootstrap), dial, checked_name(client_id, "client"), timeout_s, credentials)
     try:
         if not offline_ok:
             await cluster.refresh([])
         async with plain_nursery() as nursery:
             with closing(Backstage(nursery)) as backstage:
-                yield Client(cluster, Shared(cluster, Pool(dial, client_id, timeout_s), backstage))
+                yield Client(cluster, Shared(cluster, Pool(dial, client_id, timeout_s, credentials), backstage))
     finally:
         await cluster.close()
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from logbroker.client.asking import first_answer, prompt_answers, unless_replaced
 from logbroker.client.connection import Address, Dial
 from logbroker.client.errors import MISSING_TOPIC, BrokerError, check, refusal
+from logbroker.client.login import Credentials
 from logbroker.client.pool import Pool
 from logbroker.client.retry import retry
 from logbroker.wire.errors import ErrorCode
@@ -55,13 +56,21 @@ class Cluster:
     so what is said of a leader counts only if its leader epoch is no older than the one we know.
     """
 
-    def __init__(self, bootstrap: Sequence[Address], dial: Dial, client_id: str, timeout_s: float) -> None:
+    def __init__(
+        self,
+        bootstrap: Sequence[Address],
+        dial: Dial,
+        client_id: str,
+        timeout_s: float,
+        credentials: Credentials | None = None,
+    ) -> None:
         self.timeout_s = timeout_s
         self.keeps_to_older_flow = False
         """Of transactions, whatever the brokers offer. For tests."""
         self._dial = dial
         self._client_id = client_id
-        self._pool = Pool(dial, client_id, timeout_s)
+        self._credentials = credentials
+        self._pool = Pool(dial, client_id, timeout_s, credentials)
         self.call = self._pool.call
         self.sit_out_throttle = self._pool.sit_out_throttle
         self.close = self._pool.close
@@ -91,7 +100,7 @@ class Cluster:
 
     def another(self, bootstrap: Sequence[Address]) -> "Cluster":
         """As this client would see it. The caller closes it."""
-        return Cluster(bootstrap, self._dial, self._client_id, self.timeout_s)
+        return Cluster(bootstrap, self._dial, self._client_id, self.timeout_s, self._credentials)
 
     async def retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         return await retry(attempt, self.timeout_s, self.change_informant)

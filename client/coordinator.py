@@ -8,7 +8,7 @@ import trio
 
 from logbroker.client.asking import unless_replaced
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic, checked_name
-from logbroker.client.connection import Address, NotSentError
+from logbroker.client.connection import NOT_SENT, Address
 from logbroker.client.errors import (
     MISSING_TOPIC,
     BrokerError,
@@ -62,8 +62,8 @@ class Coordinator:
                 for code in codes(reply):
                     check(code, self._subject, getattr(reply, "error_message", None))
             except LogbrokerError as error:
-                self.unanswered -= isinstance(error, NotSentError)
-                self.sent -= isinstance(error, NotSentError) or has_code(error, ErrorCode.CONCURRENT_TRANSACTIONS)
+                self.unanswered -= isinstance(error, NOT_SENT)
+                self.sent -= isinstance(error, NOT_SENT) or has_code(error, ErrorCode.CONCURRENT_TRANSACTIONS)
                 if is_transient(error) and self._address == address:
                     self._address = None
                 raise

@@ -20,6 +20,10 @@ class UnavailableError(LogbrokerError):
     """No broker could serve the call in time. A change that it asked for may or may not have been made."""
 
 
+class LoginError(LogbrokerError):
+    """The user or password is wrong, or only one end wants a login. The call that met this was not carried out."""
+
+
 class DeliveryError(LogbrokerError):
     """Records were not acknowledged. If `in_doubt`, some may be stored all the same; otherwise none is."""
 

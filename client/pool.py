@@ -2,17 +2,20 @@
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 
 import trio
 
-from logbroker.client.connection import Address, Connection, Dial, NotSentError
-from logbroker.client.errors import UnavailableError
+from logbroker.client.connection import WANTS_LOGIN, Address, Connection, Dial, NotSentError
+from logbroker.client.errors import LogbrokerError, LoginError, UnavailableError
+from logbroker.client.login import Credentials
 from logbroker.wire.schema import Request, ResponseT
 
 CONNECT_TIMEOUT_S = 10.0
 REQUEST_TIMEOUT_S = 30.0
 MAX_IDLE_CONNECTIONS = 8
 MAX_THROTTLE_S = 300.0
+_ASK_WHY_S = 2.0
 
 
 class Pool:
@@ -23,10 +26,11 @@ class Pool:
     others, such as heartbeats, take another connection.
     """
 
-    def __init__(self, dial: Dial, client_id: str, timeout_s: float) -> None:
+    def __init__(self, dial: Dial, client_id: str, timeout_s: float, credentials: Credentials | None = None) -> None:
         self.request_timeout_s = min(timeout_s, REQUEST_TIMEOUT_S)
         self._connect_timeout_s = min(timeout_s, CONNECT_TIMEOUT_S)
         self._dial = dial
+        self._credentials = credentials
         self._client_id = client_id
         self._idle: defaultdict[Address, dict[Connection, float]] = defaultdict(dict)
         """Each with the time until which it is muted."""
@@ -55,6 +59,9 @@ class Pool:
             await connection.close()
             if isinstance(error, UnavailableError):
                 await self._drop_idle(address)  # They are most likely dead too.
+                is_explained = connection.has_been_served or waiting.cancelled_caught
+                if not is_explained and await self._wants_login(address):
+                    raise LoginError(f"the broker at {address} {WANTS_LOGIN}") from None
             raise
         muted_until = -math.inf
         if (throttle_ms := getattr(response, "throttle_time_ms", 0)) > 0:
@@ -78,8 +85,18 @@ class Pool:
     async def connect(self, address: Address) -> Connection:
         """A new one, which the caller closes."""
         with trio.move_on_after(self._connect_timeout_s):
-            return await Connection.open(self._dial, address, self._client_id)
+            return await Connection.open(self._dial, address, self._client_id, self._credentials)
         raise NotSentError(f"{address} did not answer within {self._connect_timeout_s:g} s")
+
+    async def _wants_login(self, address: Address) -> bool:
+        """One that does just hangs up on a request, and asking first would cost every other client a round trip."""
+        with trio.move_on_after(_ASK_WHY_S), suppress(LogbrokerError):
+            connection = await self.connect(address)
+            try:
+                return await connection.wants_login()
+            finally:
+                await connection.close()
+        return False
 
     async def _drop_idle(self, address: Address) -> None:
         while self._idle[address]:

@@ -6,7 +6,7 @@ import trio
 
 from logbroker.client.background import in_background
 from logbroker.client.cluster import Cluster, TopicPartition, by_topic
-from logbroker.client.connection import Address, NotSentError
+from logbroker.client.connection import NOT_SENT, Address
 from logbroker.client.dispatch import Dispatcher
 from logbroker.client.errors import (
     MISSING_TOPIC,
@@ -101,7 +101,7 @@ class Sender(Tally):
             reply = await self._cluster.call_leader(leader, sent, request)
         except BaseException as error:
             for outbox in sent.values():
-                outbox.in_doubt |= not isinstance(error, NotSentError)
+                outbox.in_doubt |= not isinstance(error, NOT_SENT)
             raise
         answers = {(topic.name, each.index): each for topic in reply.responses for each in topic.partition_responses}
         silence = ProduceResponse.Partition(error_code=ErrorCode.NETWORK_EXCEPTION)

@@ -12,21 +12,38 @@ import trio
 from logbroker.broker import Broker, Config, Seams, descriptor_limit, open_broker
 from logbroker.client.errors import LogbrokerError
 from logbroker.metadata.store import CannotServe
+from logbroker.server.login.startup import LoginSetup
 from logbroker.server.network import Address
 
 logger = logging.getLogger(__name__)
+
+_ARGUMENTS = {
+    "--data-dir": "path",
+    "--listen": "`listen`",
+    "--auth": "`user` and `password`",
+    "--no-auth": "no_auth=True",
+    "Set LB_ADMIN_PASSWORD": 'Pass user="admin" and a password',
+}
 
 
 class BrokerThread:
     """Nothing here waits: the caller waits on the two futures in its own way."""
 
-    def __init__(self, folder: Path, listen: tuple[str, int], seams: Seams) -> None:
+    def __init__(
+        self, folder: Path, listen: tuple[str, int], seams: Seams, auth: bool = False, setup: LoginSetup | None = None
+    ) -> None:
         self.started: Future[Broker | None] = Future()
         """None if it stopped first."""
         self.stopped: Future[LogbrokerError | None] = Future()
         """Why, unless it was told to. By then, the folder and the port are free."""
         # The other half of the descriptors is left to the program.
-        self._config = Config(folder, Address(*listen), max_descriptors=descriptor_limit() // 2)
+        self._config = Config(
+            folder,
+            Address(*listen),
+            max_descriptors=descriptor_limit() // 2,
+            auth=auth,
+            login_setup=setup or LoginSetup(),
+        )
         self._seams = seams
         self._process = os.getpid()
         self._token: Future[trio.lowlevel.TrioToken] = Future()
@@ -84,5 +101,7 @@ def _explained(error: BaseException, had_started: bool) -> LogbrokerError:
         failure = LogbrokerError(f"{what}: {type(error).__name__}: {error}")
         failure.__cause__ = error
         return failure
-    advice = error.advice.replace("--data-dir", "path").replace("--listen", "`listen`")
+    advice = error.advice
+    for flag, argument in _ARGUMENTS.items():
+        advice = advice.replace(flag, argument)
     return LogbrokerError(f"{what}: {error}\n{'Open it with `lb serve`. ' * ('--' in advice)}{advice}")

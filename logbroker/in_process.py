@@ -13,6 +13,7 @@ from logbroker.client.background import plain_nursery, report_beside
 from logbroker.client.client import Client, open_client
 from logbroker.client.connection import Address, parse_addresses
 from logbroker.client.errors import LogbrokerError
+from logbroker.client.login import Credentials, credentials_of
 from logbroker.client.portal import is_second_ctrl_c
 
 if TYPE_CHECKING:
@@ -31,11 +32,14 @@ def embedded(
     client_id: str = "logbroker",
     timeout: float = 60,
     offline_ok: bool = False,
+    user: str | None = None,
+    password: str | None = None,
 ) -> AbstractAsyncContextManager[Client]:
     """`connect`, to a broker that runs in this process for the length of the block and keeps its data in `path`.
 
-    Other Kafka clients reach it at the client's `bootstrap`. Port 0 picks a free one. Nobody logs in, so an address
-    beyond loopback needs `no_auth`. However the block ends, the broker finishes the writes in flight and stops.
+    Other Kafka clients reach it at the client's `bootstrap`. Port 0 picks a free one. With `user` and `password`, all
+    must log in, and the first start must be as "admin", whose password it sets. Without them, an address beyond
+    loopback needs `no_auth`. However the block ends, the broker finishes the writes in flight and stops.
     Raises LogbrokerError if the broker cannot start, or if it fails, which also cancels the block.
     """
     address, *others = parse_addresses(listen)
@@ -43,20 +47,31 @@ def embedded(
         raise ValueError(f"a broker listens on one address, not on {listen!r}")
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise ValueError(f"{os.fspath(path)!r} cannot be the path of a data folder")
+    if (credentials := credentials_of(user, password)) and no_auth:
+        raise ValueError("give `no_auth` or a `user`, not both")
     # Absolute, as the program may change its working folder.
-    return _open_embedded(Path(path).absolute(), address, no_auth, client_id, timeout, offline_ok)
+    return _open_embedded(Path(path).absolute(), address, no_auth, client_id, timeout, offline_ok, credentials)
 
 
 @asynccontextmanager
 async def _open_embedded(
-    folder: Path, listen: Address, no_auth: bool, client_id: str, timeout_s: float, offline_ok: bool
+    folder: Path,
+    listen: Address,
+    no_auth: bool,
+    client_id: str,
+    timeout_s: float,
+    offline_ok: bool,
+    credentials: Credentials | None,
 ) -> AsyncIterator[Client]:
     from logbroker import guest_seams  # Late, as `blocking.connect` needs no broker.
     from logbroker.broker_thread import BrokerThread
+    from logbroker.metadata.users import ADMIN
+    from logbroker.server.login.startup import LoginSetup
 
-    if not no_auth:
+    if not (no_auth or credentials):
         await _check_loopback(listen)
-    thread = BrokerThread(folder, listen, guest_seams.durable())
+    setup = LoginSetup(credentials.password if credentials and credentials.user == ADMIN else None, may_open=no_auth)
+    thread = BrokerThread(folder, listen, guest_seams.durable(), credentials is not None, setup)
     async with _running(thread):
         if (broker := await _result_of(thread.started)) is None:
             await trio.sleep_forever()  # Its failure is on the way.
@@ -69,7 +84,7 @@ async def _open_embedded(
                 raise LogbrokerError(str(failure))  # Unlike a refused connection, this is not tried again.
             return await trio.open_tcp_stream(_LOOPBACK_OF.get(host, host), port)
 
-        async with open_client(str(broker.advertised), dial, client_id, timeout_s, offline_ok) as client:
+        async with open_client(str(broker.advertised), dial, client_id, timeout_s, offline_ok, credentials) as client:
             yield client
 
 
@@ -84,7 +99,7 @@ async def _check_loopback(listen: Address) -> None:
         raise LogbrokerError(f"{error}\nPass another `listen`.") from None
     raise LogbrokerError(
         f"will not listen on {listen}: it is beyond loopback, and nobody would need to log in\n"
-        "Pass no_auth=True if all who can reach that address may read, write and delete every topic."
+        "Pass no_auth=True if all who can reach it may read, write and delete every topic, or else a user and password."
     )
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from logbroker.tools import cluster, group, queue, quota, topic
+from logbroker.tools import cluster, group, passwords, queue, quota, topic, user
 from logbroker.tools.backup import backup, restore
 from logbroker.tools.completion import scripts
 from logbroker.tools.completion.answer import answer
@@ -65,10 +65,12 @@ app.add_typer(topic.app, name="topic")
 app.add_typer(group.app, name="group")
 app.add_typer(queue.app, name="queue")
 app.add_typer(quota.app, name="quota")
+app.add_typer(user.app, name="user")
 app.add_typer(cluster.app, name="cluster")
 
 
 def main() -> NoReturn:
+    passwords.hide()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond the locale's characters.
     try:

@@ -1,12 +1,10 @@
 """The flags of `lb serve` that concern logins."""
 
-import os
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    from logbroker.server.login.startup import LoginSetup
+from logbroker.tools import passwords
 
 Auth = Annotated[
     bool,
@@ -26,11 +24,11 @@ ResetAdminPassword = Annotated[
 ]
 
 
-def setup(auth: bool, no_auth: bool, reset: bool) -> "LoginSetup":
-    from logbroker.server.login.startup import LoginSetup
+def admin_password(auth: bool, no_auth: bool, reset: bool) -> bytes | None:
+    """Having checked that the flags go together."""
     from logbroker.wire.scram import password_bytes
 
-    password = os.environ.pop("LB_ADMIN_PASSWORD", "")
+    password = passwords.read("LB_ADMIN_PASSWORD")
     if auth and no_auth:
         raise typer.BadParameter("give it or --no-auth, not both", param_hint="--auth")
     if reset and not (auth and password):
@@ -38,6 +36,6 @@ def setup(auth: bool, no_auth: bool, reset: bool) -> "LoginSetup":
     if password and not (auth or no_auth):
         raise typer.BadParameter("it protects nothing without --auth", param_hint="LB_ADMIN_PASSWORD")
     try:
-        return LoginSetup(password_bytes(password) if password and auth else None, reset, may_open=no_auth)
+        return password_bytes(password) if password and auth else None
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="LB_ADMIN_PASSWORD") from None

@@ -1,6 +1,5 @@
 """`lb serve`: run a broker until it is told to stop."""
 
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from logbroker.tools import login_flags, tls_flags
+from logbroker.tools import login_flags, passwords, tls_flags
 from logbroker.tools.failure import Failure
 from logbroker.tools.http import flags
 
@@ -140,7 +139,7 @@ def serve(
             raise typer.BadParameter(
                 "clients cannot connect to a wildcard; name this machine", param_hint="--advertise"
             )
-        login_setup = login_flags.setup(auth, no_auth, reset_admin_password)
+        admin_password = login_flags.admin_password(auth, no_auth, reset_admin_password)
         if not (auth or no_auth):
             _require_loopback("--listen", listen, listen_at[0])
         web = None
@@ -161,13 +160,14 @@ def serve(
         import trio
 
         from logbroker.broker import Config
+        from logbroker.server.login.startup import LoginSetup
         from logbroker.server.network import Address
 
         seams = _seams(etcd, etcd_prefix, etcd_ca, etcd_cert, etcd_key, etcd_user)
         advertised = Address(*advertise_as) if advertise_as else None
         _raise_file_limit()
         broker = Config(data_dir, Address(*listen_at), advertised, 1 if node_id is None else node_id, rack)
-        broker = replace(broker, auth=auth, login_setup=login_setup)
+        broker = replace(broker, auth=auth, login_setup=LoginSetup(admin_password, reset_admin_password, no_auth))
         if tls_cert and tls_key:
             tls = _certificates(broker, etcd is not None, tls_cert, tls_key, tls_ca, tls_client_certs)
             broker = replace(broker, tls=tls)
@@ -197,7 +197,7 @@ def _seams(
         if prefix or ca or cert or key or user:
             raise typer.BadParameter("the other --etcd-* settings mean nothing without it", param_hint="--etcd")
         return Seams(resident_bytes=resident_bytes)
-    endpoints, password = _endpoints(urls), os.environ.get("LB_ETCD_PASSWORD", "")
+    endpoints, password = _endpoints(urls), passwords.read("LB_ETCD_PASSWORD")
     if prefix is not None and not re.fullmatch(r"[A-Za-z0-9/._-]{1,200}", prefix):
         raise typer.BadParameter("it must be 1 to 200 letters, digits or any of / . _ -", param_hint="--etcd-prefix")
     if (ca or cert) and not all(url.startswith("https:") for url in endpoints):

@@ -13,10 +13,11 @@ import typer
 
 from logbroker.client.background import in_background, log
 from logbroker.client.client import Client, connect
-from logbroker.client.connection import MAY_WANT_TLS
-from logbroker.client.errors import BrokerError, LogbrokerError, RefusedError, UnavailableError
+from logbroker.client.connection import HAS_NO_LOGINS, MAY_WANT_TLS, WANTS_LOGIN
+from logbroker.client.errors import BrokerError, LogbrokerError, LoginError, RefusedError, UnavailableError
 from logbroker.client.times import parse_duration
 from logbroker.client.tls import FAILED as TLS_FAILED
+from logbroker.tools import passwords
 from logbroker.tools.failure import Failure
 from logbroker.tools.terminal import note
 from logbroker.tools.tls_flags import tls_from_variables
@@ -42,6 +43,14 @@ QUEUE_ADVICE = _ADVICE | {
     ErrorCode.GROUP_ID_NOT_FOUND: "See `lb queue list`, or make it with `lb queue create`.",
     ErrorCode.NON_EMPTY_GROUP: "Stop them first.",
     ErrorCode.OFFSET_OUT_OF_RANGE: "A ticket is what `lb queue put` printed.",
+}
+USER_ADVICE = _ADVICE | {
+    ErrorCode.DUPLICATE_RESOURCE: "Choose another name, or change the password with `lb user passwd`.",
+    ErrorCode.RESOURCE_NOT_FOUND: "See `lb user list`.",
+}
+_WHEN_NOT_LOGGED_IN = {
+    WANTS_LOGIN: "Set LB_USER and LB_PASSWORD.",
+    HAS_NO_LOGINS: "Unset LB_USER and LB_PASSWORD, or start the broker with --auth.",
 }
 _WHEN_REFUSED = {
     "backlog": "Send the rest once the consumers have caught up; `lb lag` shows how far behind they are.",
@@ -96,7 +105,8 @@ def run_loop(main: Callable[[], Awaitable[T]], advice: Mapping[int, str]) -> T:
 
 
 def connected(bootstrap: str, timeout: str) -> AbstractAsyncContextManager[Client]:
-    return connect(bootstrap, client_id="lb", timeout=parse_duration(timeout).total_seconds(), tls=tls_from_variables())
+    timeout_s, (user, password) = parse_duration(timeout).total_seconds(), passwords.login()
+    return connect(bootstrap, client_id="lb", timeout=timeout_s, tls=tls_from_variables(), user=user, password=password)
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -107,6 +117,9 @@ def stop_signals() -> list[signal.Signals]:
 def advice_for(error: BaseException | None, advice: Mapping[int, str] = _ADVICE) -> str | None:
     if isinstance(error, RefusedError):
         return _WHEN_REFUSED[error.why]
+    if isinstance(error, LoginError):
+        fitting = (text for sign, text in _WHEN_NOT_LOGGED_IN.items() if str(error).endswith(sign))
+        return next(fitting, "Check LB_USER and LB_PASSWORD.")
     if isinstance(error, UnavailableError) and TLS_FAILED in str(error):
         return "Check LB_TLS, LB_TLS_CA, LB_TLS_CERT and LB_TLS_KEY, and that the broker's certificate has that name."
     if isinstance(error, UnavailableError) and MAY_WANT_TLS in str(error):

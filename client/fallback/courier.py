@@ -7,15 +7,16 @@ from typing import TypeAlias
 
 import trio
 
-from logbroker.client.background import plain_nursery
+from logbroker.client.background import log, plain_nursery
 from logbroker.client.cluster import Cluster, TopicPartition
-from logbroker.client.connection import Address, NotSentError
+from logbroker.client.connection import NOT_SENT, Address
 from logbroker.client.dispatch import MISSING_TOPIC_PATIENCE_S
 from logbroker.client.errors import (
     MISSING_TOPIC,
     BrokerError,
     DeliveryError,
     LogbrokerError,
+    LoginError,
     TurnedAwayError,
     UnavailableError,
     check,
@@ -37,6 +38,7 @@ from logbroker.wire.refusal import read_refusal
 Settle: TypeAlias = Callable[[list[Entry], Stored | DeliveryError], None]
 """Is told where the first of some entries is, or why they can never be stored."""
 
+LOGIN_REST_S = 60
 _STALE = -math.inf
 _NOT_WRITTEN = (*MISSING_TOPIC, ErrorCode.NOT_ENOUGH_REPLICAS)
 
@@ -129,6 +131,10 @@ class Courier:
                     for leader in dict.fromkeys(self._leaders.values()):
                         await self._cluster.call(leader, ApiVersionsRequest())
                     return
+            except LoginError as error:
+                # The records are not at fault, so they keep their place until the password works again.
+                log.warning("%s; trying again in %d s", error, LOGIN_REST_S)
+                await trio.sleep(LOGIN_REST_S)
             except LogbrokerError as error:
                 if self.is_final(error):
                     return
@@ -172,7 +178,7 @@ class Courier:
             reply = await self._cluster.call_leader(leader, partitions, request)
         except BaseException as error:
             for part in parts:
-                part.in_doubt |= not isinstance(error, NotSentError)
+                part.in_doubt |= not isinstance(error, NOT_SENT)
             raise
         answers = {each.index: each for topic in reply.responses for each in topic.partition_responses}
         silence = ProduceResponse.Partition(error_code=ErrorCode.NETWORK_EXCEPTION)

@@ -5,7 +5,7 @@ from functools import partial
 import trio
 
 from logbroker.client.background import Backstage
-from logbroker.client.errors import LogbrokerError, TurnedAwayError, UnavailableError
+from logbroker.client.errors import LogbrokerError, LoginError, TurnedAwayError, UnavailableError
 from logbroker.client.fallback.courier import Courier, Settle
 from logbroker.client.fallback.drain import MAX_REST_S
 from logbroker.client.fallback.parcel import Parcel
@@ -37,7 +37,7 @@ class Way:
                         await courier.send(parts, settle)
                     except LogbrokerError as error:
                         trouble = error
-                        if isinstance(error, TurnedAwayError) or courier.is_final(error):
+                        if isinstance(error, TurnedAwayError | LoginError) or courier.is_final(error):
                             break
                         await trio.sleep(backoff.next_pause_s())
         finally:

@@ -87,14 +87,14 @@ class Logins:
             if delay_s := self._slowing.succeeded(host, name, trio.current_time()):
                 await trio.sleep_until(started + delay_s)
             return self.holds(name, [keys])
-        # A name that is no user's is not logged: it may be a password in the wrong field.
+        is_detour = name in self._cluster.users and not self.holds(name, [keys])
         if name not in self._cluster.users:
-            self.note_failure(host, "there is no such user")
-        elif self.holds(name, [keys]):
+            self.note_failure(host, "there is no such user")  # The name may be a password in the wrong field.
+        elif not is_detour:
             self.note_failure(host, f"wrong password for user {name!r}", name)
         else:
             self.note_failure(host, f"user {name!r} has no password for {scram.BY_CODE[keys.mechanism].name}", name)
-        await trio.sleep_until(started + self._slowing.failed(host, name, trio.current_time()))
+        await trio.sleep_until(started + self._slowing.failed(host, name, trio.current_time(), is_detour))
         return False
 
     def note_failure(self, host: str, cause: str, user: str | None = None) -> None:

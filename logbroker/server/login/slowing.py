@@ -37,26 +37,38 @@ class _Recent:
             self._counts.popitem(last=False)
         return count
 
+    def take_back(self, key: Hashable, some: int) -> int:
+        if some and key in self._counts:
+            count, at = self._counts[key]
+            self._counts[key] = max(0, count - some), at
+        return some
+
 
 class Slowing:
     def __init__(self) -> None:
         self._failures_from = _Recent(FORGET_AFTER_S)
         self._failures_as = _Recent(FORGET_AFTER_S)
+        self._detours = _Recent(FORGET_AFTER_S)
         self._regulars = _Recent(float("inf"))
 
     def __len__(self) -> int:
-        return len(self._failures_from) + len(self._failures_as) + len(self._regulars)
+        return len(self._failures_from) + len(self._failures_as) + len(self._detours) + len(self._regulars)
 
-    def failed(self, host: str, user: str, now: float) -> float:
-        """Counts it, and returns the delay, which says nothing of whether the user exists."""
+    def failed(self, host: str, user: str, now: float, is_detour: bool = False) -> float:
+        """Counts it, and returns the delay, which says nothing of whether the user exists.
+
+        A detour is by a mechanism that the user has no password for. It guessed nothing, so their login undoes it.
+        """
         source = source_of(host)
-        self._failures_as.add(hash((source, user)), now)  # Hashed, as it may be long, or a mistyped password.
+        # Hashed, as the name may be long, or a password in the wrong field.
+        (self._detours if is_detour else self._failures_as).add(hash((source, user)), now)
         return _delay_s(self._failures_from.add(source, now))
 
     def succeeded(self, host: str, user: str, now: float) -> float:
         """The delay. One who has logged in from there before does not wait for failures under other names."""
         source = source_of(host)
         is_regular = self._regulars.add(pair := hash((source, user)), now) > 1
+        self._failures_from.take_back(source, self._detours.take_back(pair, self._detours.count(pair, now)))
         if is_regular and not self._failures_as.count(pair, now):
             return 0.0
         return _delay_s(self._failures_from.count(source, now))
