@@ -5,6 +5,7 @@ from contextlib import aclosing
 from pathlib import Path
 from random import Random
 
+import trio
 from msgspec.structs import replace
 
 from logbroker.backup.entries import partitions_in, topics_in, value_at, values_of
@@ -54,6 +55,7 @@ class NewMetadata:
         """Raises StoreError."""
         entries = [*(self._entries | {key: encode(value) for key, value in self._changed()}).items()]
         swaps = [Swap({}, dict(entries[at : at + MAX_SWAP_KEYS])) for at in range(0, len(entries), MAX_SWAP_KEYS)]
+        await trio.Path(path).touch(0o600)  # It has the users' credentials.
         async with aclosing(SqliteStore(path)) as store:
             await store.load()
             await store.swap_each(swaps)

@@ -23,7 +23,10 @@ def clock(offset_ms):
 
 def arrivals(lb, topic):
     log = log_of(lb, topic)
-    return [arrival_of(lb.broker.replicas.storage.files, log.segments(), at) for at in range(log.start_offset, log.end_offset)]
+    return [
+        arrival_of(lb.broker.replicas.storage.files, log.segments(), at)
+        for at in range(log.start_offset, log.end_offset)
+    ]
 
 
 async def committed(lb, group):
@@ -59,7 +62,7 @@ async def test_every_kind_of_state_comes_back(tmp_path):
         await lb.set_quota(client_id="loader", producer_byte_rate=1000)
         await lb.create_queue("jobs", attempts=7)
         await write(lb, "jobs", "good", "bad")
-        await lb.queue("jobs").work(handle, follow=False)
+        await lb.queue("jobs").work(handle, until_empty=True)
         await write(lb, "jobs", "waiting")
         before = await state(lb)
         await back_up(lb, tmp_path / "backup")
@@ -70,7 +73,7 @@ async def test_every_kind_of_state_comes_back(tmp_path):
         assert [record.offset for record in before["records"]] == list(range(3, 20))
         assert len(set(before["arrivals"])) == 4
         assert lb.broker.cluster.id != old_id
-        await lb.queue("jobs").work(handle, follow=False)
+        await lb.queue("jobs").work(handle, until_empty=True)
         assert sorted(done) == ["bad", "good", "waiting"]
 
 
@@ -139,7 +142,9 @@ async def test_producers_are_remembered_and_no_id_is_given_twice(tmp_path):
 
     async def store_once(broker):
         async with connect(broker) as wire:
-            return (await wire.produce("t", batch_of(b"v", producer_id=first, producer_epoch=0, base_sequence=0))).base_offset
+            return (
+                await wire.produce("t", batch_of(b"v", producer_id=first, producer_epoch=0, base_sequence=0))
+            ).base_offset
 
     async with serving(tmp_path / "data") as lb:
         first = await new_id(lb.broker)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 from pathlib import Path
 from random import Random
@@ -47,7 +48,9 @@ def whole_end(disk):
         return None
     (copy,) = manifest.partitions
     for piece in copy.pieces:
-        assert not [each for each in read_piece(disk, piece_path(FOLDER, copy.partition, piece), piece) if isinstance(each, Gap)]
+        assert not [
+            each for each in read_piece(disk, piece_path(FOLDER, copy.partition, piece), piece) if isinstance(each, Gap)
+        ]
     return copy.end_offset
 
 
@@ -111,6 +114,7 @@ async def test_the_brokers_secret_is_not_in_it(lb, backup):
 async def test_each_flipped_byte_is_found_and_placed(backup):
     assert check_backup(backup).faults == []
     (piece,), named = backup.glob("pieces/*"), set()
+    frame_ends = [found.start() - 16 for found in re.finditer(b"first_offset", piece.read_bytes())][1:]
     for path in (piece, backup / "manifest"):
         good = path.read_bytes()
         for at in range(0, len(good), 1 if path == piece else 7):
@@ -118,7 +122,7 @@ async def test_each_flipped_byte_is_found_and_placed(backup):
             (fault,) = check_backup(backup).faults
             assert fault.path == path
             if path == piece:
-                assert at * 3 // len(good) in fault.offsets
+                assert sum(end <= at for end in frame_ends) in fault.offsets
                 named.add((fault.topic, fault.partition, fault.offsets))
         path.write_bytes(good)
     assert named >= {("t", 0, range(offset, offset + 1)) for offset in range(3)}
@@ -130,7 +134,11 @@ async def test_each_flipped_byte_is_found_and_placed(backup):
         (lambda path: path.unlink(), "is missing", range(3)),
         (lambda path: os.truncate(path, path.stat().st_size - 1), "is cut short", range(2, 3)),
         (lambda path: path.write_bytes(bytes(path.stat().st_size)), "is damaged", range(3)),
-        (lambda path: path.write_bytes(path.read_bytes().replace(b"application", b"Application", 1)), "is damaged", range(1)),
+        (
+            lambda path: path.write_bytes(path.read_bytes().replace(b"application", b"Application", 1)),
+            "is damaged",
+            range(1),
+        ),
     ],
 )
 async def test_a_damaged_backup_is_not_restored(backup, tmp_path, harm, problem, offsets):

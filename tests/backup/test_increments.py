@@ -1,6 +1,7 @@
 """Later runs, and logs that change while they are copied."""
 
 import shutil
+from random import Random
 
 import pytest
 import trio
@@ -15,6 +16,7 @@ from tests.backup.steps import back_up, contents, log_of, read, restored, servin
 from tests.queues.steps import ask
 from tests.support.local import connect, eventually
 
+NOISE = Random(0).randbytes(10_000)
 TABLE = {"cleanup.policy": "compact", "segment.ms": 1, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": 0}
 
 
@@ -43,7 +45,7 @@ async def test_a_later_run_copies_only_what_is_new_and_drops_what_is_gone(tmp_pa
     backup = tmp_path / "backup"
     async with serving(tmp_path / "data") as lb:
         for topic in ("grows", "trimmed", "deleted"):
-            await write(lb, topic, b"x" * 10_000)
+            await write(lb, topic, NOISE)
         assert (await back_up(lb, backup)).copied_bytes > 30_000
         first = pieces(backup)
         assert (await back_up(lb, backup)).copied_bytes == 0
@@ -58,7 +60,7 @@ async def test_a_later_run_copies_only_what_is_new_and_drops_what_is_gone(tmp_pa
         assert (len(pieces(backup)), len(pieces(backup).items() & first.items())) == (3, 1)
 
     async with restored(backup) as lb:
-        assert (await values(lb, "grows"), await values(lb, "deleted")) == ([b"x" * 10_000, b"new"], [b"again"])
+        assert (await values(lb, "grows"), await values(lb, "deleted")) == ([NOISE, b"new"], [b"again"])
         await write(lb, "trimmed", b"next")
         assert [record.offset for record in await read(lb, "trimmed")] == [1]
 
@@ -86,7 +88,10 @@ async def test_a_trim_may_overtake_the_copy(tmp_path, monkeypatch, trim_to):
         await back_up(lb, tmp_path / "backup", before=(ReadCut, lambda call: call.offset == 1, trim))
     async with restored(tmp_path / "backup") as lb:
         await write(lb, "t", "next")
-        assert [(each.offset, each.value) for each in await read(lb, "t")] == [*((n, n) for n in range(trim_to, 5)), (5, "next")]
+        assert [(each.offset, each.value) for each in await read(lb, "t")] == [
+            *((n, n) for n in range(trim_to, 5)),
+            (5, "next"),
+        ]
 
 
 async def test_a_topic_may_be_deleted_and_made_again_meanwhile(tmp_path):
@@ -131,7 +136,7 @@ async def test_the_copy_of_a_compacted_topic_does_not_grow_for_ever(tmp_path, mo
     async with serving(tmp_path / "data") as lb:
         await lb.create_topic("table", settings=TABLE)
         for _ in range(8):
-            await put(lb, a=b"x" * 1000)
+            await put(lb, a=NOISE[:1000])
             await compact_now(lb)
             taken = await back_up(lb, tmp_path / "backup")
     assert taken.manifest.partitions[0].size < 6000
@@ -151,7 +156,9 @@ async def test_a_backup_that_falls_silent_holds_nothing_up_for_long(tmp_path, mo
         assert not log_of(lb, "table").due_for_compaction()
         monkeypatch.setattr(cuts, "IDLE_S", 0.01)
         await ask(wire, CutLogs(token, "positions"))
-        await eventually(lambda: log_of(lb, "table").cleaning.compacted_offset or log_of(lb, "table").due_for_compaction())
+        await eventually(
+            lambda: log_of(lb, "table").cleaning.compacted_offset or log_of(lb, "table").due_for_compaction()
+        )
 
 
 async def test_a_run_copies_a_partition_again_if_a_piece_is_missing(tmp_path):
