@@ -45,9 +45,9 @@ async def back_up(lb, path, disk=None, before=None):
     send, pending = cluster.call, [before] if before else []
 
     async def call(address, request, wait_s=0):
-        if pending and isinstance(request, OwnRequest) and request.name == (call_type := before[0]).name:
-            if before[1](read_body(request.body, call_type)):
-                await pending.pop()[2]()
+        is_named = pending and isinstance(request, OwnRequest) and request.name == before[0].name
+        if is_named and before[1](read_body(request.body, before[0])):
+            await pending.pop()[2]()
         return await send(address, request, wait_s)
 
     cluster.call = call

@@ -2,13 +2,13 @@
 
 from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, OwnRoute, Route
-from logbroker.server.handlers import admin, backlog, figures, group_settings, lag, peers, queues, quotas
+from logbroker.server.handlers import admin, backlog, backup, figures, group_settings, lag, peers, queues, quotas
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnRequest, OwnResponse, read_body
 
 OWN_ROUTES: dict[str, OwnRoute] = {
     route.call_type.name: route
-    for module in (admin, backlog, figures, group_settings, lag, peers, queues, quotas)
+    for module in (admin, backlog, backup, figures, group_settings, lag, peers, queues, quotas)
     for route in module.OWN_ROUTES
 }
 
