@@ -170,7 +170,15 @@ MOVE_RATE = Setting(
 
 MEMORY_BUDGET = Setting(
     "lb.memory.budget.bytes", Kind.LONG, str(2**30), least=2**20,
-    meaning="From 75% of this much resident memory `lb serve` slows its heaviest producers, and from 90% sheds them.",
+    meaning="From 75% of this much resident memory `lb serve` slows its heaviest producers, and from 90% sheds them. "
+    "From 80% it takes on no new topics, members or producers.",
+)  # fmt: skip
+MAX_CONNECTIONS = Setting(
+    "max.connections", Kind.INT, "10000", least=10,
+    meaning="The connections that a broker keeps on its Kafka port, if its limit on open files allows as many.",
+)  # fmt: skip
+MAX_CONNECTIONS_PER_IP = Setting(
+    "max.connections.per.ip", Kind.INT, "8000", least=10, meaning="How many of those may come from one address."
 )  # fmt: skip
 
 MAX_REAUTH_MS = Setting(
@@ -193,6 +201,7 @@ BROKER_SETTINGS = {
     s.name: s
     for s in (
         AUTO_CREATE, NUM_PARTITIONS, DEFAULT_REPLICATION_FACTOR, AUTO_LEADER_REBALANCE, MOVE_RATE, MEMORY_BUDGET,
+        MAX_CONNECTIONS, MAX_CONNECTIONS_PER_IP,
         MAX_REAUTH_MS, *_BROKER_WITHOUT_EFFECT, *_TOPIC_DEFAULTS,
     )
 }  # fmt: skip

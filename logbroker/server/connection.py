@@ -5,24 +5,34 @@ import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import trio
 
-from logbroker.server import table
+from logbroker.replication.peer_session import PeerSession
+from logbroker.server import outgoing, table
+from logbroker.server.admission.connections import PROOF_TIMEOUT_S
 from logbroker.server.admission.flow import Flow
+from logbroker.server.admission.listings import is_listing
+from logbroker.server.admission.pending import MAX_WAIT_S, Account
 from logbroker.server.admission.traffic import Traffic
 from logbroker.server.call import Call, Disconnect, Later, Route
 from logbroker.server.incoming import MAX_REQUEST_BYTES, FrameReader
 from logbroker.server.link import Link
 from logbroker.server.login.session import LOGIN_TIMEOUT_S, MAX_BYTES_BEFORE_LOGIN, Login
 from logbroker.server.meters import Meters
-from logbroker.server.outgoing import held_bytes, send_parts
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import KafkaError
-from logbroker.wire.frames import SIZE, RequestHeader, read_request, read_request_header, write_response
+from logbroker.wire.frames import (
+    SIZE,
+    Part,
+    RequestHeader,
+    read_request_header,
+    write_response,
+)
 from logbroker.wire.messages.logins import SaslAuthenticateRequest, SaslHandshakeRequest
 from logbroker.wire.messages.produce import ProduceRequest
+from logbroker.wire.own import OwnRequest, OwnResponse
 from logbroker.wire.schema import Message
 
 logger = logging.getLogger(__name__)
@@ -33,13 +43,17 @@ MAX_UNANSWERED_BYTES = 32 * 2**20
 _COUNT_REPLIES_FROM_BYTES = 16 * 1024
 
 
-class _Reply(NamedTuple):
+@dataclass(slots=True)
+class _Reply:
     route: Route
     version: int
     correlation_id: int
     request_bytes: int
     read_at: float
-    outcome: Message | Later[Message]
+    outcome: Message | Later[Message] | None = None
+    """None again once it is encoded, so that a client that does not read holds only the bytes."""
+    cost_bytes: int = 0
+    turn: trio.Event | None = None
 
 
 class Connection:
@@ -50,12 +64,16 @@ class Connection:
         flow: Flow,
         meters: Meters,
         login: Login,
+        peer: PeerSession,
         new_call: Callable[[str, int], Call],
     ) -> None:
         self.reading_ended = trio.Event()
         self._link = link
         self._frames = FrameReader(link, traffic.requests, flow.unmuted)
-        self._unread = traffic.replies
+        self._traffic = traffic
+        self._account = Account(traffic.pending, self._drop_pending)
+        self._peer = peer
+        self._is_on_trial = False
         self._flow = flow
         self._meters = meters
         self._new_call = new_call
@@ -81,6 +99,14 @@ class Connection:
         if not self._in_handler:
             self._reading.cancel()
 
+    def close(self) -> None:
+        """Nothing more is answered."""
+        self._writing.cancel()
+
+    def serve_only_a_peer(self) -> None:
+        """For a connection that there is no room for, unless it proves to be another broker's."""
+        self._is_on_trial, self._writing.deadline = True, trio.current_time() + PROOF_TIMEOUT_S
+
     def close_if_idle(self) -> None:
         """Closes a connection on which we have waited too long for the client to write, or to read."""
         if trio.current_time() - self._active_at > IDLE_TIMEOUT_S and not (self._in_handler or self._awaiting_outcome):
@@ -90,6 +116,8 @@ class Connection:
         try:
             await self._read_and_write()
         finally:
+            self._account.close()
+            self._replies.clear()
             self._login.close()
 
     def _revoke(self) -> None:
@@ -119,11 +147,21 @@ class Connection:
             if (frame := await self._frames.next_frame()) is None:
                 self._writing.cancel()
                 return
-            if self._login.is_guarded:
+            if self._is_on_trial:
+                await self._take_on_trial(frame)
+            elif self._login.is_guarded:
                 await self._take_guarded(frame)
             else:
                 await self._take(frame)
             del frame  # It may be large, and the next may be long in coming.
+
+    async def _take_on_trial(self, frame: memoryview) -> None:
+        if read_request_header(frame).key != OwnRequest.api.key:
+            return self.stop_reading()
+        await self._take(frame)
+        if self._peer.is_proved:
+            self._is_on_trial, self._frames.max_bytes, self._writing.deadline = False, MAX_REQUEST_BYTES, math.inf
+        return None
 
     async def _take_guarded(self, frame: memoryview) -> None:
         """The gate: as Kafka does, it hangs up on what comes before login, and does not parse it."""
@@ -159,25 +197,35 @@ class Connection:
             await self._reply_sent.park()
         if self._flow.is_muted and route.metered:
             await self._flow.unmuted()
-        self._in_handler = True
-        version, outcome = await self._handle(route, header, frame)
+        reply = _Reply(route, header.version, header.correlation_id, len(frame), read_at)
+        if header.version > route.request_type.api.newest:
+            reply.version, reply.outcome = 0, table.unsupported_api_versions()
+        else:
+            await self._handle(reply, header, frame)
         self._in_handler, self._active_at = False, trio.current_time()
-        if outcome is not None and (not self._is_revoked or isinstance(outcome, Message)):
-            self._replies.append(_Reply(route, version, header.correlation_id, len(frame), read_at, outcome))
+        if reply.outcome is not None and (not self._is_revoked or isinstance(reply.outcome, Message)):
+            self._replies.append(reply)
             self._unanswered_bytes += len(frame)
             self._reply_queued.unpark()
+        else:
+            self._account.refund(reply.cost_bytes)
 
-    async def _handle(
-        self, route: Route, header: RequestHeader, frame: memoryview
-    ) -> tuple[int, Message | Later[Message] | None]:
-        """The version to reply in, and the outcome."""
-        if header.version > route.request_type.api.newest:
-            return 0, table.unsupported_api_versions()
-        request = read_request(route.request_type, header, frame)
+    async def _handle(self, reply: _Reply, header: RequestHeader, frame: memoryview) -> None:
+        route, account = reply.route, self._account
+        # A peer never waits, since the replies that hold the memory may be waiting for it.
+        may_wait = account.is_crowded and not self._peer.is_proved
+        if may_wait and not await account.wait_for_room(route.request_type, header, frame):
+            raise Disconnect(f"its request waited {MAX_WAIT_S} s for the memory that unanswered requests hold")
+        request, reply.cost_bytes = account.read(route.request_type, header, frame)
+        if not (route.overlaps or route.metered) and is_listing(request, self._traffic.cluster):
+            reply.turn = await self._traffic.listings.turn()
+        self._in_handler = True
         try:
-            return header.version, await table.serve(route, self._new_call(header.client_id, header.version), request)
+            reply.outcome = await table.serve(route, self._new_call(header.client_id, header.version), request)
         except KafkaError as error:
-            return header.version, table.refusal(route, error)
+            reply.outcome = table.refusal(route, error)
+        if isinstance(reply.outcome, OwnResponse):
+            reply.cost_bytes += account.charge(len(reply.outcome.body))
 
     def _has_room(self, route: Route) -> bool:
         if not route.overlaps:
@@ -192,31 +240,47 @@ class Connection:
                         await self._reply_queued.park()
                         continue
                     await self._send(self._replies[0])
-                    self._unanswered_bytes -= self._replies.popleft().request_bytes
+                    self._retire(self._replies.popleft())
                     self._reply_sent.unpark()
         except Exception as error:
             self._report(error)
         self.stop_reading()
 
+    def _retire(self, reply: _Reply) -> None:
+        self._unanswered_bytes -= reply.request_bytes
+        self._account.refund(reply.cost_bytes)
+
     async def _send(self, reply: _Reply) -> None:
+        parts, unread = await self._encoded(reply), self._traffic.replies
+        if reply.turn is not None:
+            reply.turn.set()
+        copy_bytes = outgoing.CROWDED_COPY_BYTES if unread.is_crowded else outgoing.COPY_BYTES
+        if (size := outgoing.held_bytes(parts, copy_bytes)) < _COUNT_REPLIES_FROM_BYTES:
+            return await outgoing.send_parts(self._link, parts, copy_bytes)
+        with unread.holding(size, self._drop_unread):
+            return await outgoing.send_parts(self._link, parts, copy_bytes)
+
+    async def _encoded(self, reply: _Reply) -> list[Part]:
         self._awaiting_outcome = True
+        outcome, reply.outcome = reply.outcome, None
+        assert outcome is not None
         try:
-            response = reply.outcome if isinstance(reply.outcome, Message) else await reply.outcome()
+            response = outcome if isinstance(outcome, Message) else await outcome()
         except KafkaError as error:
             response = table.refusal(reply.route, error)
         self._awaiting_outcome, self._active_at = False, trio.current_time()
         if reply.route.request_type is ProduceRequest:
             self._meters.produce.note(self._active_at - reply.read_at)
-        api = reply.route.request_type.api
-        parts = write_response(api, reply.version, reply.correlation_id, response)
-        if (size := held_bytes(parts)) < _COUNT_REPLIES_FROM_BYTES:
-            return await send_parts(self._link, parts)
-        with self._unread.holding(size, self._drop_unread):
-            return await send_parts(self._link, parts)
+        return write_response(reply.route.request_type.api, reply.version, reply.correlation_id, response)
 
     def _drop_unread(self) -> None:
         self._report(Disconnect("it does not read its replies, and their memory is needed"))
         self._writing.cancel()
+
+    def _drop_pending(self, reason: str) -> None:
+        if not (self._peer.is_proved or self._writing.cancel_called):
+            self._report(Disconnect(reason))
+            self._writing.cancel()
 
     def _report(self, error: Exception) -> None:
         host = self._link.peer_host

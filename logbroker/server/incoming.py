@@ -1,5 +1,6 @@
 """Cutting a connection's bytes into frames, within the broker's memory budget."""
 
+import math
 import mmap
 from collections.abc import Awaitable, Callable
 
@@ -14,8 +15,9 @@ from logbroker.wire.frames import SIZE
 MAX_REQUEST_BYTES = MAX_BATCH_BYTES
 STALL_TIMEOUT_S = 30
 _LOOK_EVERY_S = 1
-_LEAST_BYTES_PER_LOOK = 2**20
-_SMALL_BYTES = 16 * 1024
+_TLS_HANDSHAKE = 0x1603
+LEAST_BYTES_PER_S = 2**20
+SMALL_BYTES = 16 * 1024
 
 
 class FrameReader:
@@ -26,7 +28,7 @@ class FrameReader:
         self._link = link
         self._memory = memory
         self._unmuted = unmuted
-        self._buffer = memoryview(bytearray(_SMALL_BYTES))
+        self._buffer = memoryview(bytearray(SMALL_BYTES))
         self._start = self._end = 0
         self._taken_bytes = 0
 
@@ -39,14 +41,17 @@ class FrameReader:
     async def next_frame(self) -> memoryview | None:
         """None once the client has hung up. Raises Disconnect. Not a checkpoint if the frame was already read."""
         self.release()
+        due = math.inf
         while (frame := self._buffered_frame()) is None:
             size = self._next_size()
-            if size is not None and SIZE.size + size > _SMALL_BYTES:
+            if size is not None and SIZE.size + size > SMALL_BYTES:
                 return await self._large_frame(size)
             kept = self._end - self._start
             self._buffer[:kept] = self._buffer[self._start : self._end]
             self._start, self._end = 0, kept
-            if not (received := await self._link.receive_into(self._buffer[kept:])):
+            if kept:
+                due = min(due, trio.current_time() + STALL_TIMEOUT_S)
+            if not (received := await (self._more_by(due) if kept else self._link.receive_into(self._buffer))):
                 return None
             self._end += received
         return frame
@@ -56,12 +61,18 @@ class FrameReader:
             self._memory.budget_for(self._taken_bytes).give_back(self._taken_bytes)
             self._taken_bytes = 0
 
+    async def _more_by(self, due: float) -> int:
+        with trio.move_on_at(due):
+            return await self._link.receive_into(self._buffer[self._end :])
+        raise Disconnect(f"a request stalled after {self._end} bytes; a small one must come within {STALL_TIMEOUT_S} s")
+
     def _next_size(self) -> int | None:
         if self._end - self._start < SIZE.size:
             return None
         size: int = SIZE.unpack_from(self._buffer, self._start)[0]
         if not 0 < size <= self.max_bytes:
-            raise Disconnect(f"a request of {size} bytes; the limit is {self.max_bytes}, and TLS is not spoken here")
+            hint = ", and TLS is not spoken here" if size >> 16 == _TLS_HANDSHAKE else ""
+            raise Disconnect(f"a request of {size} bytes; the limit is {self.max_bytes}{hint}")
         return size
 
     async def _large_frame(self, size: int) -> memoryview | None:
@@ -70,7 +81,7 @@ class FrameReader:
         await budget.take(size)
         self._taken_bytes = size
         # Mapped memory costs nothing until the bytes really come.
-        frame = memoryview(bytearray(size) if size <= USUAL_BYTES else mmap.mmap(-1, size))
+        frame = memoryview(bytearray(size) if size <= USUAL_BYTES else mmap.mmap(-1, size, mmap.MAP_PRIVATE))
         filled = self._end - self._start - SIZE.size
         frame[:filled] = self._buffer[self._start + SIZE.size : self._end]
         self._start = self._end = 0
@@ -86,6 +97,8 @@ class FrameReader:
             if filled > before:
                 progress_at = trio.current_time()
             # A slow sender is welcome until others wait for the memory that it holds.
-            in_the_way = budget.is_wanted and filled - before < _LEAST_BYTES_PER_LOOK
+            in_the_way = budget.is_wanted and filled - before < LEAST_BYTES_PER_S * _LOOK_EVERY_S
             if in_the_way or trio.current_time() - progress_at >= STALL_TIMEOUT_S:
-                raise Disconnect(f"a request stalled after {filled} of its {size} bytes")
+                wanted = f"{LEAST_BYTES_PER_S} bytes a second while others wait"
+                limit = f"it must bring {wanted}" if in_the_way else f"the limit is {STALL_TIMEOUT_S} s of silence"
+                raise Disconnect(f"a request stalled after {filled} of its {size} bytes; {limit}")

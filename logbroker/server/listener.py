@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,6 +11,7 @@ import trio
 from logbroker.coordinators.queues.workers import Presence
 from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
+from logbroker.server.admission.connections import SPARE_FOR_PEERS, ConnectionCounts
 from logbroker.server.admission.flow import Flow
 from logbroker.server.call import Call, Services
 from logbroker.server.connection import Connection
@@ -22,16 +24,18 @@ logger = logging.getLogger(__name__)
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 _ACCEPT_RETRY_S = 0.1
 SWEEP_EVERY_S = 30
+_LOG_EVERY_S = 10
 
 
 class Server:
     def __init__(self, services: Services, max_connections: int) -> None:
         self._services = services
-        self._max_connections = max_connections
+        self._counts = ConnectionCounts(services.cluster, max_connections)
+        self._on_trial: dict[Connection, PeerSession] = {}
         self._connections: dict[Connection, tuple[Fetcher, Presence]] = {}
         self._connection_ended = trio.lowlevel.ParkingLot()
         self._accepting = trio.CancelScope()
-        self._was_full = False
+        self._refusal_logged_at: dict[str, float] = {}
 
     async def run(self, listeners: Sequence[trio.abc.Listener[trio.abc.Stream]]) -> None:
         """Returns after `stop_taking_requests`, once every connection has ended."""
@@ -71,20 +75,35 @@ class Server:
                     self._note_full(error.strerror or "")
                     await trio.sleep(_ACCEPT_RETRY_S)
                     continue
-                if len(self._connections) >= self._max_connections or self._accepting.cancel_called:
-                    # The descriptors that are left belong to the logs.
-                    self._note_full(f"{len(self._connections)} are open; raise the limit on open files for more")
+                link = link_over(stream)
+                if objection := self._counts.objection(link.peer_host):
+                    self._note_full(objection)
+                if self._accepting.cancel_called or (objection and len(self._services.cluster.nodes) < 2):
                     await trio.aclose_forcefully(stream)
-                    continue
-                self._was_full = False
-                services, link = self._services, link_over(stream)
-                fetcher, peer = Fetcher(services.replicas.storage), PeerSession(services.cluster, services.replicas)
-                presence, flow, login = Presence(), Flow(services.traffic), Login(services.logins, link, peer)
-                new_call = partial(Call, *services, link.peer_host, fetcher, Refusals(), peer, presence, flow, login)
-                connection = Connection(link, services.traffic, flow, services.meters, login, new_call)
-                self._connections[connection] = fetcher, presence
-                services.meters.connections += 1
-                connections.start_soon(self._serve, connection, link, peer, presence)
+                else:
+                    self._take(link, connections, has_room=not objection)
+
+    def _take(self, link: Link, connections: trio.Nursery, has_room: bool) -> None:
+        services = self._services
+        fetcher, peer = Fetcher(services.replicas.storage), PeerSession(services.cluster, services.replicas)
+        presence, flow, login = Presence(), Flow(services.traffic), Login(services.logins, link, peer)
+        new_call = partial(Call, *services, link.peer_host, fetcher, Refusals(), peer, presence, flow, login)
+        connection = Connection(link, services.traffic, flow, services.meters, login, peer, new_call)
+        self._connections[connection] = fetcher, presence
+        self._counts.add(link.peer_host)
+        services.meters.connections += 1
+        if not has_room:
+            self._put_on_trial(connection, peer)
+        connections.start_soon(self._serve, connection, link, peer, presence)
+
+    def _put_on_trial(self, connection: Connection, peer: PeerSession) -> None:
+        """A broker proves itself in a moment, so the one that has had longest gives way."""
+        connection.serve_only_a_peer()
+        self._on_trial = {each: its for each, its in self._on_trial.items() if not its.is_proved} | {connection: peer}
+        if len(self._on_trial) > SPARE_FOR_PEERS:
+            oldest = next(iter(self._on_trial))
+            del self._on_trial[oldest]
+            oldest.close()
 
     async def _serve(self, connection: Connection, link: Link, peer: PeerSession, presence: Presence) -> None:
         try:
@@ -96,11 +115,14 @@ class Server:
             await link.linger()
         finally:
             del self._connections[connection]
+            self._on_trial.pop(connection, None)
+            self._counts.remove(link.peer_host)
             self._services.meters.connections -= 1
             self._connection_ended.unpark_all()
             await trio.aclose_forcefully(link.stream)
 
     def _note_full(self, cause: str) -> None:
-        if not self._was_full and not self._accepting.cancel_called:
+        kind, now = cause.partition(",")[0], trio.current_time()  # Whichever host it goes on to name.
+        if now - self._refusal_logged_at.get(kind, -math.inf) >= _LOG_EVERY_S and not self._accepting.cancel_called:
+            self._refusal_logged_at[kind] = now
             logger.warning("refusing new connections: %s", cause)
-        self._was_full = True

@@ -11,11 +11,13 @@ from logbroker.wire.schema import Spliced
 
 # Below this, copying costs less than the extra system calls and packets.
 SENDFILE_FROM_BYTES = 32 * 1024
-_COPY_BYTES = 256 * 1024
+COPY_BYTES = 256 * 1024
+CROWDED_COPY_BYTES = 16 * 1024
+"""For when many replies wait: each holds one copy until its client has read it."""
 _MAX_LEASED_SHARE = 0.5
 
 
-def held_bytes(parts: Sequence[Part]) -> int:
+def held_bytes(parts: Sequence[Part], copy_bytes: int) -> int:
     """About the most that a reply keeps in memory while it is sent: its own bytes, and a copy of some stored ones."""
     own = stored = 0
     for part in parts:
@@ -23,15 +25,20 @@ def held_bytes(parts: Sequence[Part]) -> int:
             stored += len(part)
         else:
             own += len(part)
-    return own + min(stored, _COPY_BYTES)
+    return own + min(stored, copy_bytes)
 
 
-async def send_parts(link: Link, parts: Sequence[Part]) -> None:
+async def send_parts(link: Link, parts: Sequence[Part], copy_bytes: int) -> None:
     """Raises OSError or BrokenResourceError, after which the link is part-way through a frame and must be closed."""
     pending = bytearray()
     for part in parts:
         if not isinstance(part, Spliced):
-            pending += part
+            if len(pending) + len(part) <= copy_bytes:
+                pending += part
+            else:
+                await link.send(pending)
+                await link.send(part)
+                pending = bytearray()
             continue
         assert isinstance(part, Slice)
         # A client that does not read keeps its file open, so only some may. TLS needs the bytes in memory.
@@ -41,10 +48,10 @@ async def send_parts(link: Link, parts: Sequence[Part]) -> None:
                 await link.send_stored(file, part)
             pending = bytearray()
             continue
-        for start in range(0, part.size, _COPY_BYTES):
+        for start in range(0, part.size, copy_bytes):
             with part.open() as file:
-                pending += part.read_part(file, start, min(_COPY_BYTES, part.size - start))
-            if len(pending) >= _COPY_BYTES:
+                pending += part.read_part(file, start, min(copy_bytes, part.size - start))
+            if len(pending) >= copy_bytes:
                 await link.send(pending)
                 await trio.lowlevel.checkpoint()
                 pending = bytearray()

@@ -13,7 +13,9 @@ from logbroker.metadata.cluster import Cluster
 from logbroker.partition.storage import Storage
 from logbroker.replication.switchboard import Switchboard
 from logbroker.server.admission import pressure
+from logbroker.server.admission.listings import Listings
 from logbroker.server.admission.memory import RequestMemory, UnreadReplies
+from logbroker.server.admission.pending import PENDING_BUDGET_BYTES, PendingRequests
 from logbroker.server.admission.pressure import Gauge, Level, LoopDelay, Pressure
 from logbroker.server.admission.sharing import Sharing
 from logbroker.server.admission.turns import Turns
@@ -48,6 +50,8 @@ class Traffic:
         self.cluster = cluster
         self.syncer = storage.syncer
         self.requests = RequestMemory()
+        self.pending = PendingRequests()
+        self.listings = Listings()
         self.replies = UnreadReplies()
         self.scale = Scale()
         self.turns = Turns(storage.syncer)
@@ -95,6 +99,8 @@ class Traffic:
                     busy_until = now + _BUSY_FOR_S
                 self._look(now - due, now)
                 self.replies.close_overdue()
+                self.pending.budget.resize(max(PENDING_BUDGET_BYTES, self._memory_budget_bytes() // 8))
+                self.pending.close_overdue()
                 self.turns.are_needed(now)  # So that it forgets even if no heavy producer asks.
                 if now < busy_until:
                     self.sharing.tell(self._replicated.pressure)

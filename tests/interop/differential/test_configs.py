@@ -47,6 +47,8 @@ BROKER_DIFFERENCES = {
     "default.replication.factor": CHANGEABLE,
     "auto.leader.rebalance.enable": CHANGEABLE,
     "lb.memory.budget.bytes": Deliberate("memory-budget", configs=([], bool)),
+    "max.connections": Deliberate("connection-limits", value=(str(2**31 - 1), "10000")),
+    "max.connections.per.ip": Deliberate("connection-limits", value=(str(2**31 - 1), "8000")),
     "leader.replication.throttled.rate": SHOWN_UNSET,
     "follower.replication.throttled.rate": SHOWN_UNSET,
     "replica.alter.log.dirs.io.max.bytes.per.second": SHOWN_UNSET,

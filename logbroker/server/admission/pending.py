@@ -1,0 +1,105 @@
+"""The memory of requests between their decoding and their reply. It can be hundreds of times that of their frames."""
+
+from collections.abc import Callable
+from typing import Any
+
+import trio
+
+from logbroker.server.admission.memory import ByteBudget
+from logbroker.wire.codec import MalformedMessage
+from logbroker.wire.frames import MAX_REQUEST_ELEMENTS, RequestHeader, read_counted_request
+from logbroker.wire.messages.produce import ProduceRequest
+from logbroker.wire.schema import Request
+
+PENDING_BUDGET_BYTES = 128 * 2**20
+PENDING_PATIENCE_S = 10
+MAX_WAIT_S = 20
+ELEMENT_BYTES = 512
+"""About what an array element of a request costs, with its part of the reply."""
+LIGHT_ELEMENTS = 64
+LIGHT_BYTES = 16 * 1024
+"""A request within both never waits, unless its connection has more than this pending already."""
+
+
+class PendingRequests:
+    """What a request costs is known only once it is decoded, so the last one to be let in passes the budget."""
+
+    def __init__(self) -> None:
+        self.budget = ByteBudget(PENDING_BUDGET_BYTES)
+        self.accounts: dict[Account, None] = {}
+
+    def close_overdue(self) -> None:
+        """A long wait is welcome until others wait for its memory. Then the largest go first."""
+        if not self.budget.is_wanted:
+            return
+        excess, began_by = self.budget.used - self.budget.total, trio.current_time() - PENDING_PATIENCE_S
+        overdue = [account for account in self.accounts if account.bytes and account.since <= began_by]
+        for account in sorted(overdue, key=lambda account: -account.bytes):
+            if excess <= 0:
+                return
+            held = f"{account.bytes} bytes for over {PENDING_PATIENCE_S} s"
+            account.give_up(f"its unanswered requests have held {held}, and others wait for that memory")
+            excess -= account.bytes
+
+
+class Account:
+    """One connection's share. `give_up` closes the connection, for the reason given."""
+
+    def __init__(self, pending: PendingRequests, give_up: Callable[[str], None]) -> None:
+        self.give_up = give_up
+        self.bytes = 0
+        self.since = 0.0
+        """When it was last answered, or began to wait."""
+        self._pending, self._budget = pending, pending.budget
+        pending.accounts[self] = None
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._budget.used > self._budget.total or self._budget.is_wanted
+
+    async def wait_for_room(self, request_type: type[Request[Any]], header: RequestHeader, frame: memoryview) -> bool:
+        """False if there was none in time. Meanwhile the frame holds memory that others may need."""
+        if self._is_light(request_type, header, frame):
+            return True
+        with trio.move_on_after(MAX_WAIT_S):
+            await self._budget.take(0)
+            return True
+        return False
+
+    def read(
+        self, request_type: type[Request[Any]], header: RequestHeader, frame: memoryview
+    ) -> tuple[Request[Any], int]:
+        """The request, and what it was charged."""
+        request, elements = read_counted_request(request_type, header, frame, MAX_REQUEST_ELEMENTS)
+        return request, self.charge(_copied_bytes(request_type, frame) + elements * ELEMENT_BYTES)
+
+    def charge(self, size: int) -> int:
+        if not self.bytes:
+            self.since = trio.current_time()
+        self.bytes += size
+        self._budget.used += size
+        return size
+
+    def refund(self, size: int) -> None:
+        self.bytes -= size
+        self._budget.give_back(size)
+        if self.bytes:
+            self.since = trio.current_time()
+
+    def close(self) -> None:
+        self.refund(self.bytes)
+        del self._pending.accounts[self]
+
+    def _is_light(self, request_type: type[Request[Any]], header: RequestHeader, frame: memoryview) -> bool:
+        if max(_copied_bytes(request_type, frame), self.bytes) > LIGHT_BYTES:
+            return False
+        try:
+            read_counted_request(request_type, header, frame, LIGHT_ELEMENTS)
+        except MalformedMessage:
+            return False
+        return True
+
+
+def _copied_bytes(request_type: type[Request[Any]], frame: memoryview) -> int:
+    """Batches stay in their frame, which has a budget of its own."""
+    return 0 if request_type is ProduceRequest else len(frame)
