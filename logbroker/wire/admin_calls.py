@@ -86,6 +86,8 @@ class Rebalance(OwnCall[list[Move]]):
 
     dry_run: bool = False
     rate: _Rate = None
+    replicas: int = 0
+    """Partitions with fewer gain as many."""
 
 
 class ElectStale(OwnCall[Election]):

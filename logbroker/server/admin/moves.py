@@ -9,7 +9,7 @@ from logbroker.metadata import members, settings
 from logbroker.metadata.balancing import balance
 from logbroker.metadata.cluster import Cluster, Edit
 from logbroker.metadata.model import BrokerSettings, PartitionState, node_key, settings_key
-from logbroker.metadata.placement import Nodes, Placer
+from logbroker.metadata.placement import Load, Nodes, Placer
 from logbroker.partition.disk import Disk
 from logbroker.replication import rules
 from logbroker.server.admin import partitions
@@ -55,12 +55,21 @@ async def undrain(cluster: Cluster, node: int) -> None:
     await cluster.change(partial(_plan_drained, cluster, node, False))
 
 
-async def rebalance(cluster: Cluster, disk: Disk, dry_run: bool, rate: int | None) -> list[Move]:
+async def rebalance(cluster: Cluster, disk: Disk, dry_run: bool, rate: int | None, replicas: int) -> list[Move]:
     racks = members.racks(cluster)
     if down := [node for node in racks if not members.is_up(cluster, node)]:
         raise KafkaError(ErrorCode.BROKER_NOT_AVAILABLE, f"broker {down[0]} is not running; start it or drain it first")
+    if replicas > len(racks):
+        message = f"{replicas} replicas need as many brokers, and the cluster has {len(racks)}"
+        raise KafkaError(ErrorCode.INVALID_REPLICATION_FACTOR, message)
     old = _targets(cluster)
     start = _evacuated(cluster, [node for node in members.everyone(cluster) if node not in racks])
+    if replicas:
+        load = Load(start.values())
+        placers = {name: Placer(racks, racks, load, Load()) for name in cluster.topics}
+        for name in start:
+            while len(start[name]) < replicas and (node := placers[name[0]].another(start[name])) is not None:
+                start[name] += (node,)
     # The earliest are the first to move, so this order takes from each topic in proportion.
     names = sorted(old, key=lambda name: (name[1] + 0.5) / cluster.topics[name[0]].partitions)
     balanced = await disk.offload(partial(balance, [start[name] for name in names], racks))

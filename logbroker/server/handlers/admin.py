@@ -26,7 +26,7 @@ async def undrain(call: Call, body: Undrain) -> OwnResponse:
 
 
 async def rebalance(call: Call, body: Rebalance) -> OwnResponse:
-    planned = await moves.rebalance(call.cluster, call.replicas.storage.disk, body.dry_run, body.rate)
+    planned = await moves.rebalance(call.cluster, call.replicas.storage.disk, body.dry_run, body.rate, body.replicas)
     if not body.dry_run:
         call.audit(f"began to rebalance, moving {len(planned)} partitions")
     return respond(planned)
