@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from logbroker.client.cluster import Cluster
-from logbroker.client.errors import BrokerError, UnavailableError
+from logbroker.client.errors import BrokerError, UnavailableError, as_said
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnCall, OwnRequest, OwnResponse
@@ -37,7 +37,7 @@ async def answer_to(call: OwnCall[T], send: Callable[[OwnRequest], Awaitable[Own
     except KafkaError as error:
         if error.code == ErrorCode.UNSUPPORTED_VERSION:
             raise BrokerError(error.code, "the broker is not logbroker, or is too old for this call") from None
-        raise BrokerError(error.code, error.message) from None
+        raise as_said(error.code, error.message) from None
 
 
 def checked_rate(rate: int | None) -> int | None:

@@ -8,7 +8,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from operator import index
 from typing import Any, get_args
 
-from logbroker.client import brokers, groups, quotas, topics
+from logbroker.client import acls, brokers, groups, quotas, topics
+from logbroker.client.acls import Acl
 from logbroker.client.background import Backstage, plain_nursery
 from logbroker.client.cluster import Cluster, TopicPartition, checked_name
 from logbroker.client.connection import Dial, parse_addresses
@@ -26,6 +27,7 @@ from logbroker.client.queues.queue import Queue
 from logbroker.client.queues.shared import Shared
 from logbroker.client.quotas import Quota
 from logbroker.client.replay import Replay, open_replay
+from logbroker.client.rights import Names, entries_for
 from logbroker.client.times import Duration, Position, parse_position
 from logbroker.client.tls import dial_with
 from logbroker.client.topics import Setting, TopicInfo, TopicSummary
@@ -322,6 +324,46 @@ class Client:
 
     async def delete_quota(self, *, user: str | None = None, client_id: str | None = None) -> None:
         await quotas.delete(self._cluster, user, client_id)
+
+    async def grant(
+        self,
+        user: str,
+        *rights: str,
+        topic: Names = None,
+        group: Names = None,
+        queue: Names = None,
+        transactional_id: Names = None,
+        host: str = "*",
+        deny: bool = False,
+    ) -> list[Acl]:
+        """Returns the ACLs that the `rights` stand for: "produce", "consume", "call", "monitor", "admin", or any of
+        Kafka's operations. A name that ends in "*" is a prefix. With `deny` they are denials, which outweigh grants.
+        """
+        names = {"topic": topic, "group": group, "queue": queue, "transactional id": transactional_id}
+        return await acls.add(self._cluster, await entries_for(self._cluster, user, rights, names, host, deny))
+
+    async def revoke(
+        self,
+        user: str,
+        *rights: str,
+        topic: Names = None,
+        group: Names = None,
+        queue: Names = None,
+        transactional_id: Names = None,
+        host: str = "*",
+        deny: bool = False,
+    ) -> list[Acl]:
+        """Removes and returns the ACLs that `grant` makes of the same arguments. It is an error if there are none."""
+        names = {"topic": topic, "group": group, "queue": queue, "transactional id": transactional_id}
+        return await acls.remove(self._cluster, user, await entries_for(self._cluster, user, rights, names, host, deny))
+
+    async def revoke_all(self, user: str) -> list[Acl]:
+        """Removes and returns every ACL that names the user, denials too."""
+        return await acls.remove(self._cluster, user, None)
+
+    async def list_acls(self, user: str | None = None) -> list[Acl]:
+        """All, or those that apply to one user."""
+        return await acls.describe_all(self._cluster, user)
 
     async def cluster_status(self) -> ClusterStatus:
         return await brokers.ask(self._cluster, Status())

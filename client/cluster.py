@@ -180,7 +180,7 @@ class Cluster:
         """As last refreshed. Raises the topic's error, if it had one."""
         if (topic := self._topics.get(name)) is None:
             raise refusal(ErrorCode.LEADER_NOT_AVAILABLE, f"topic {name}")
-        check(topic.error_code, f"topic {name}")
+        check(topic.error_code, f"topic {name}", needs="all rights (or just create, if it is new)")
         return topic
 
     def topic_ids(self, topics: Iterable[str]) -> dict[str, Uuid]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import trio
 
@@ -22,17 +22,32 @@ from logbroker.client.errors import (
 from logbroker.client.offsets import Offsets
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse
-from logbroker.wire.messages.groups import FindCoordinatorRequest
+from logbroker.wire.messages.groups import DeleteGroupsRequest, DescribeGroupsRequest, FindCoordinatorRequest
 from logbroker.wire.messages.offsets import OffsetCommitRequest, OffsetFetchRequest
+from logbroker.wire.messages.transactions import AddPartitionsToTxnRequest
 from logbroker.wire.schema import Request, ResponseT, Uuid
 
 NO_GENERATION = -1
 VERIFY_EVERY_S = 3
 RESEND_EVERY_S = 15
 _ASK_LATER = {ErrorCode.UNSTABLE_OFFSET_COMMIT, *MISSING_TOPIC}
+_NEEDS = {
+    AddPartitionsToTxnRequest: "write",
+    ConsumerGroupDescribeRequest: "describe",
+    DescribeGroupsRequest: "describe",
+    OffsetFetchRequest: "describe",
+    DeleteGroupsRequest: "delete",
+}
 
 ResumePoints: TypeAlias = dict[TopicPartition, int | None]
 """Committed offsets, with None for none. A partition is left out while an open transaction may yet move its offset."""
+
+
+def _needs(request: Request[Any], code: int) -> str:
+    """The operation that a denial of this request is about."""
+    if code == ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
+        return "write"
+    return next((needs for kind, needs in _NEEDS.items() if isinstance(request, kind)), "read")
 
 
 class Coordinator:
@@ -60,7 +75,7 @@ class Coordinator:
                 reply = await unless_replaced(address, answer, partial(self._is_replaced, address))
                 self.unanswered -= 1
                 for code in codes(reply):
-                    check(code, self._subject, getattr(reply, "error_message", None))
+                    check(code, self._subject, getattr(reply, "error_message", None), _needs(request, code))
             except LogbrokerError as error:
                 self.unanswered -= isinstance(error, NOT_SENT)
                 self.sent -= isinstance(error, NOT_SENT) or has_code(error, ErrorCode.CONCURRENT_TRANSACTIONS)
@@ -152,6 +167,6 @@ class Coordinator:
 
     async def _find(self) -> Address:
         reply = await self._cluster.call_any(self._finding)
-        check(reply.error_code, self._subject, reply.error_message)
+        check(reply.error_code, self._subject, reply.error_message, "all rights")
         self._address = Address(reply.host, reply.port)
         return self._address

@@ -6,6 +6,12 @@ from logbroker.wire.refusal import Refusal, Why
 MISSING_TOPIC = frozenset(
     {ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID, ErrorCode.INCONSISTENT_TOPIC_ID}
 )
+_DENIED_ON: dict[int, str] = {
+    ErrorCode.TOPIC_AUTHORIZATION_FAILED: "the topic",
+    ErrorCode.GROUP_AUTHORIZATION_FAILED: "the group",
+    ErrorCode.CLUSTER_AUTHORIZATION_FAILED: "the cluster",
+    ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "the transactional id",
+}
 
 
 class LogbrokerError(Exception):
@@ -14,6 +20,10 @@ class LogbrokerError(Exception):
 
 class BrokerError(KafkaError, LogbrokerError):
     """The broker refused. `code` and `name` are Kafka's, such as 36 and `TOPIC_ALREADY_EXISTS`."""
+
+
+class DeniedError(BrokerError):
+    """The user lacks a right, which the message names. What was denied was not done, and is not tried again."""
 
 
 class UnavailableError(LogbrokerError):
@@ -115,18 +125,34 @@ class OffsetOutOfRangeError(_RecordError):
     """The log does not hold the next offset to read. Reading again accepts that, and goes on from the nearest one."""
 
 
-def check(code: int, subject: str, message: str | None = None) -> None:
-    """Raises for a reply's error code. `subject` is what was asked about, such as "topic orders"."""
+def check(code: int, subject: str, message: str | None = None, needs: str = "a right") -> None:
+    """Raises for a reply's error code. `subject` is what was asked about, such as "topic orders".
+
+    `needs` is the operation to name in a denial, as many replies have no room for words.
+    """
     if code:
-        raise refusal(code, subject, message)
+        raise refusal(code, subject, message, needs)
 
 
-def refusal(code: int, subject: str, message: str | None = None) -> BrokerError:
+def as_said(code: int, message: str) -> BrokerError:
+    return (DeniedError if code in _DENIED_ON else BrokerError)(code, message)
+
+
+def refusal(code: int, subject: str, message: str | None = None, needs: str = "a right") -> BrokerError:
+    if code in _DENIED_ON:
+        is_ours = message and " lacks " in message
+        return DeniedError(code, message if is_ours else f"{subject}: this user lacks {needs} on {_DENIED_ON[code]}")
     if code in MISSING_TOPIC or code == ErrorCode.GROUP_ID_NOT_FOUND:
         return BrokerError(code, f"{subject} does not exist")
     if code == ErrorCode.TOPIC_ALREADY_EXISTS and "already exists" in (message or "already exists"):
         return BrokerError(code, f"{subject} already exists")
     return BrokerError(code, f"{subject}: {message or KafkaError(code).message}")
+
+
+def check_producer_id(code: int) -> None:
+    if code == ErrorCode.CLUSTER_AUTHORIZATION_FAILED:
+        raise DeniedError(code, "this user lacks write on every topic")
+    check(code, "starting a producer")
 
 
 def undelivered(message: str, in_doubt: bool, cause: BaseException | None) -> DeliveryError:

@@ -176,7 +176,7 @@ class Fetcher:
             await self._step_over_gap(cursor)
             return
         if answer.error_code:
-            raise refusal(answer.error_code, str(cursor.partition))
+            raise refusal(answer.error_code, str(cursor.partition), needs="read")
         cursor.log_end = answer.high_watermark if self._uncommitted else answer.last_stable_offset
         if not answer.records or isinstance(answer.records, Spliced):
             return

@@ -25,6 +25,7 @@ async def ask_leaders(
     cluster: Cluster,
     partitions: Collection[TopicPartition],
     ask: Callable[[Address, list[TopicPartition]], Awaitable[Iterable[Answer]]],
+    needs: str = "describe",
 ) -> Offsets:
     """An offset for each partition, from whichever broker leads it."""
     found: Offsets = {}
@@ -38,7 +39,7 @@ async def ask_leaders(
         for leader, its_partitions in led.items():
             for topic, index, code, offset in await ask(leader, its_partitions):
                 # The metadata has just shown the topic, so a leader that lacks it has yet to hear.
-                check(ErrorCode.LEADER_NOT_AVAILABLE if code in MISSING_TOPIC else code, f"topic {topic}")
+                check(ErrorCode.LEADER_NOT_AVAILABLE if code in MISSING_TOPIC else code, f"topic {topic}", needs=needs)
                 found[TopicPartition(topic, index)] = offset
         if unanswered := [partition for partition in partitions if partition not in found]:
             raise UnavailableError(f"the broker did not answer for {unanswered[0]}")

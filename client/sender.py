@@ -14,7 +14,7 @@ from logbroker.client.errors import (
     LogbrokerError,
     TurnedAwayError,
     UnavailableError,
-    check,
+    check_producer_id,
     has_code,
     refusal,
 )
@@ -115,7 +115,7 @@ class Sender(Tally):
 
     async def _new_identity(self) -> Identity:
         reply = await self._cluster.call_any(InitProducerIdRequest())
-        check(reply.error_code, "starting a producer")
+        check_producer_id(reply.error_code)
         self._identity = Identity(reply.producer_id, reply.producer_epoch)
         return self._identity
 
@@ -133,7 +133,7 @@ class Sender(Tally):
                 return turned_away
             self._give_up(outbox, turned_away)  # Were those behind it sent, they could be stored after a gap.
             return None
-        error = refusal(code, str(outbox.partition), answer.error_message)
+        error = refusal(code, str(outbox.partition), answer.error_message, "write")
         if error.retriable:
             outbox.in_doubt |= not has_code(error, *MISSING_TOPIC)
             return error

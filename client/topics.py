@@ -16,6 +16,7 @@ from logbroker.client.errors import MISSING_TOPIC, BrokerError, UnavailableError
 from logbroker.client.offsets import Answer, ask_leaders, find_offsets
 from logbroker.client.times import Place
 from logbroker.wire.backlog_calls import CLOSED, CountDropped
+from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.configs import DescribeConfigsRequest, IncrementalAlterConfigsRequest
 from logbroker.wire.messages.topics import (
     CreatePartitionsRequest,
@@ -162,7 +163,7 @@ async def trim(cluster: Cluster, name: str, before: Place, only: int | None) -> 
         reply = await cluster.call_leader(leader, led, DeleteRecordsRequest(topics, cluster.broker_timeout_ms))
         return [(t.name, p.partition_index, p.error_code, p.low_watermark) for t in reply.topics for p in t.partitions]
 
-    return {each.partition: start for each, start in (await ask_leaders(cluster, partitions, ask)).items()}
+    return {each.partition: start for each, start in (await ask_leaders(cluster, partitions, ask, "delete")).items()}
 
 
 async def summarize(cluster: Cluster) -> list[TopicSummary]:
@@ -205,13 +206,13 @@ async def describe(cluster: Cluster, name: str) -> TopicInfo:
 
 
 async def own_settings(cluster: Cluster, names: list[str], keys: list[str]) -> dict[str, dict[str, str | None]]:
-    """Those of `keys` that are set on each topic. One that has been deleted has none."""
+    """Those of `keys` that are set on each topic. One that has been deleted, or whose settings are denied, has none."""
     found: dict[str, dict[str, str | None]] = {name: {} for name in names}
     for start in range(0, len(names), _DESCRIBED_AT_ONCE):
         asked = names[start : start + _DESCRIBED_AT_ONCE]
         request = DescribeConfigsRequest([DescribeConfigsRequest.Resource(_TOPIC_RESOURCE, t, keys) for t in asked])
         for result in (await cluster.retry(partial(cluster.call_any, request))).results:
-            if result.error_code not in MISSING_TOPIC:
+            if result.error_code not in (*MISSING_TOPIC, ErrorCode.TOPIC_AUTHORIZATION_FAILED):
                 check(result.error_code, f"topic {result.resource_name}", result.error_message)
             found[result.resource_name] = {c.name: c.value for c in result.configs if c.config_source == _SET_ON_TOPIC}
     return found

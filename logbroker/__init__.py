@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "Acl",
     "BrokerError",
     "BrokerStatus",
     "CallTimeoutError",
@@ -19,6 +20,7 @@ __all__ = [
     "DeadLetter",
     "DecodeError",
     "DeliveryError",
+    "DeniedError",
     "Election",
     "FencedError",
     "GroupInfo",
@@ -62,6 +64,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     import logbroker.blocking as blocking
+    from logbroker.client.acls import Acl
     from logbroker.client.client import Client, connect
     from logbroker.client.consumer import Consumer
     from logbroker.client.errors import (
@@ -69,6 +72,7 @@ if TYPE_CHECKING:
         CallTimeoutError,
         DecodeError,
         DeliveryError,
+        DeniedError,
         FencedError,
         JobError,
         LogbrokerError,

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from logbroker.tools import cluster, group, passwords, queue, quota, topic, user
+from logbroker.tools import acl, cluster, group, passwords, queue, quota, topic, user
 from logbroker.tools.backup import backup, restore
 from logbroker.tools.completion import scripts
 from logbroker.tools.completion.answer import answer
@@ -66,6 +66,7 @@ app.add_typer(group.app, name="group")
 app.add_typer(queue.app, name="queue")
 app.add_typer(quota.app, name="quota")
 app.add_typer(user.app, name="user")
+app.add_typer(acl.app, name="acl")
 app.add_typer(cluster.app, name="cluster")
 
 

@@ -14,7 +14,7 @@ import typer
 from logbroker.client.background import in_background, log
 from logbroker.client.client import Client, connect
 from logbroker.client.connection import HAS_NO_LOGINS, MAY_WANT_TLS, WANTS_LOGIN
-from logbroker.client.errors import BrokerError, LogbrokerError, LoginError, RefusedError, UnavailableError
+from logbroker.client.errors import BrokerError, DeniedError, LogbrokerError, LoginError, RefusedError, UnavailableError
 from logbroker.client.times import parse_duration
 from logbroker.client.tls import FAILED as TLS_FAILED
 from logbroker.tools import passwords
@@ -117,6 +117,8 @@ def stop_signals() -> list[signal.Signals]:
 def advice_for(error: BaseException | None, advice: Mapping[int, str] = _ADVICE) -> str | None:
     if isinstance(error, RefusedError):
         return _WHEN_REFUSED[error.why]
+    if isinstance(error, DeniedError):
+        return "An admin can give that right with `lb acl grant`; `lb acl list USER` shows what applies now."
     if isinstance(error, LoginError):
         fitting = (text for sign, text in _WHEN_NOT_LOGGED_IN.items() if str(error).endswith(sign))
         return next(fitting, "Check LB_USER and LB_PASSWORD.")

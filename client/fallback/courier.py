@@ -19,7 +19,7 @@ from logbroker.client.errors import (
     LoginError,
     TurnedAwayError,
     UnavailableError,
-    check,
+    check_producer_id,
     has_code,
     refusal,
 )
@@ -81,7 +81,7 @@ class Courier:
         if self._identity is None:
             self._fresh_until, fresh_until = _STALE, self._fresh_until  # Should this fail, look again.
             reply = await self._cluster.call_any(InitProducerIdRequest())
-            check(reply.error_code, "starting a producer")
+            check_producer_id(reply.error_code)
             self._identity, self._fresh_until = Identity(reply.producer_id, reply.producer_epoch), fresh_until
         assert self.partitions
         loose = [entry for part in parts if part.topic_id != self._topic_id for entry in part.entries]
@@ -199,7 +199,7 @@ class Courier:
             part.stamp, part.in_doubt = None, False
             return None
         said = read_refusal(code, answer.error_message)
-        error = TurnedAwayError(subject, said) if said else refusal(code, subject, answer.error_message)
+        error = TurnedAwayError(subject, said) if said else refusal(code, subject, answer.error_message, "write")
         if said and not said.is_about_size:
             return error
         if code in (*SEQUENCE_UNKNOWN, ErrorCode.INVALID_PRODUCER_EPOCH):

@@ -8,7 +8,7 @@ import msgspec
 
 from logbroker.client.background import plain_nursery
 from logbroker.client.cluster import Cluster, TopicPartition, checked_name
-from logbroker.client.errors import BrokerError, LogbrokerError
+from logbroker.client.errors import BrokerError, DeniedError, LogbrokerError
 from logbroker.client.queues import dead
 from logbroker.client.queues.directory import ask, find, is_missing, topics_of
 from logbroker.client.times import to_seconds
@@ -182,4 +182,7 @@ async def _count_letters(
         topics = [each.settings[calls.DEAD_LETTER] for each in every or await ask(cluster, calls.FindQueues())]
         if topics.count(spec.settings[calls.DEAD_LETTER]) <= 1:
             return offsets
-    return sum([len(letters) for span in spans async for letters, _ in dead.pages(cluster, spec.name, span)])
+    try:
+        return sum([len(letters) for span in spans async for letters, _ in dead.pages(cluster, spec.name, span)])
+    except DeniedError:  # One who only watches may count the letters, but not read whose they are.
+        return offsets

@@ -204,7 +204,8 @@ class Locks:
         try:
             codes = await answer_to(call, partial(self._cluster.call_leader, leader, partitions))
             errors = [
-                refusal(code, str(each[0].partition)) if code else None for code, each in zip(codes, sent, strict=True)
+                refusal(code, str(each[0].partition), needs="read") if code else None
+                for code, each in zip(codes, sent, strict=True)
             ]
         except LogbrokerError as error:
             errors = [error] * len(sent)
