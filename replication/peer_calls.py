@@ -27,11 +27,22 @@ class Hello(OwnCall[Challenge]):
     nonce: bytes
 
 
+class Guest(msgspec.Struct):
+    """A user who has logged in to the calling broker's HTTP routes."""
+
+    user: str
+    host: str
+    salts: list[bytes]
+    """They tell which password that was."""
+
+
 class Prove(OwnCall[None]):
     name = "peer.prove"
     proof: bytes
     follows: bool = True
     """Whether this connection is to carry the caller's replication, in place of any earlier one."""
+    guest: Guest | None = None
+    """With this, the connection becomes that user's, and has none of a broker's rights."""
 
 
 def proof(secret: bytes, role: bytes, hello: Hello, answerer: int, answerer_nonce: bytes) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import trio
 
 from logbroker.metadata.cluster import Cluster
-from logbroker.replication.peer_calls import NONCE_BYTES, Hello, Prove, proof
+from logbroker.replication.peer_calls import NONCE_BYTES, Guest, Hello, Prove, proof
 from logbroker.wire.batch import MAX_BATCH_BYTES
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -30,13 +30,14 @@ class PeerConnection:
         self._sending = trio.Lock()
         self._buffer = bytearray()
 
-    async def authenticate(self, cluster: Cluster, peer: int, follows: bool = True) -> None:
+    async def authenticate(self, cluster: Cluster, peer: int, follows: bool = True, guest: Guest | None = None) -> None:
         hello = Hello(cluster.this_broker, cluster.random.randbytes(NONCE_BYTES))
         await self.send(hello)
         challenge = hello.result(await self.receive())
         if not hmac.compare_digest(challenge.proof, proof(cluster.secret, b"answerer", hello, peer, challenge.nonce)):
             raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, f"it is not broker {peer} of this cluster")
-        await self.send(prove := Prove(proof(cluster.secret, b"caller", hello, peer, challenge.nonce), follows))
+        prove = Prove(proof(cluster.secret, b"caller", hello, peer, challenge.nonce), follows, guest)
+        await self.send(prove)
         prove.result(await self.receive())
 
     async def close(self) -> None:

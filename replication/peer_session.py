@@ -39,6 +39,8 @@ class PeerSession:
         awaited, self._awaited = self._awaited, None
         if self.is_proved or awaited is None or not hmac.compare_digest(prove.proof, awaited[1]):
             raise KafkaError(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, "that does not prove the cluster's secret")
+        if prove.guest:
+            return
         if prove.follows:
             self._feed = self._replicas.open_feed(awaited[0])
         self.is_proved = True

@@ -256,11 +256,12 @@ async def _open_door(config: "Config", web: flags.HttpConfig | None) -> "tuple[C
     limit = door.connection_limit(config.max_descriptors)
     config = replace(config, max_descriptors=config.max_descriptors - limit * door.DESCRIPTORS_PER_CONNECTION)
     url = f"{'https' if config.tls else 'http'}://{Address(web.host, bound.port)}"
-    return config, door.Door(web, bound.listeners, limit), f", and on {url}"
+    return config, door.Door(replace(web, needs_login=config.auth), bound.listeners, limit), f", and on {url}"
 
 
 def local_broker(config: "Config", broker: "Broker") -> "LocalBroker":
     """All that the HTTP routes know of the broker."""
+    from logbroker.server.login.guests import Reception
     from logbroker.tools.http.door import LocalBroker
 
     return LocalBroker(
@@ -268,6 +269,7 @@ def local_broker(config: "Config", broker: "Broker") -> "LocalBroker":
         broker.dial,
         lambda: broker.cluster.revision,
         lambda: config.tls.current.expires_s if config.tls else None,
+        Reception(broker.logins, broker.cluster, broker.dial).check_password,
     )
 
 

@@ -75,7 +75,7 @@ class Call:
     logins: Logins
     cuts: Cuts
     # Of the connection:
-    client_host: str
+    link_host: str
     fetcher: Fetcher
     refusals: Refusals
     peer: PeerSession
@@ -90,6 +90,10 @@ class Call:
     def user(self) -> str:
         """ANONYMOUS until the connection has logged in."""
         return self.login.user
+
+    @property
+    def client_host(self) -> str:
+        return self.login.host
 
     def may(self, operation: Operation, resource: Resource, name: str | None) -> bool:
         """For filtering: a no is not logged. With no name, whether the caller may for any name at all."""

@@ -21,7 +21,8 @@ OUTLASTS_A_LEASE = 1100
 class Trial:
     """Every broker leads some partitions and follows the rest. Each fault ends with the cluster whole again."""
 
-    def __init__(self, cluster, workload):
+    def __init__(self, cluster, workload, connect=RawConnection):
+        self._connect = connect
         self.cluster = cluster
         self.workload = workload
 
@@ -88,7 +89,7 @@ class Trial:
         assert "Traceback" not in self.cluster.log
 
     def ask(self, node, request, version=None):
-        with RawConnection(self.cluster.brokers[node].bootstrap) as connection:
+        with self._connect(self.cluster.brokers[node].bootstrap) as connection:
             return connection.call(request, version)
 
     def _partitions(self, node):
@@ -110,9 +111,9 @@ class Trial:
 
 
 @contextmanager
-def on_trial(cluster, java=False):
+def on_trial(cluster, java=False, secured=None):
     """Runs the workload during the block, and then checks all that its clients were told."""
-    trial = Trial(cluster, Workload(cluster.bootstrap, java))
+    trial = Trial(cluster, Workload(cluster.bootstrap, java, secured), secured.raw if secured else RawConnection)
     wait_until(lambda: len(trial.ask(1, MetadataRequest([])).brokers) == len(cluster.brokers), "the brokers to meet")
     (created,) = trial.ask(1, create_request(TOPIC, PARTITIONS, {"segment.bytes": 2**20})).topics
     assert created.error_code == ErrorCode.NONE

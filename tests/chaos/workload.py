@@ -32,12 +32,13 @@ IMPATIENT = {
 class Workload:
     """Two idempotent producers, a group of two members that commit each step, and a reader outside any group."""
 
-    def __init__(self, bootstrap, java=False):
+    def __init__(self, bootstrap, java=False, secured=None):
         self.history = History()
         self.failures = []
         """Writes that failed, and whatever else no client should have been told."""
         self._bootstrap = bootstrap
-        self._settings = {"bootstrap.servers": bootstrap, **IMPATIENT}
+        self._settings = {"bootstrap.servers": bootstrap, **IMPATIENT, **(secured.librdkafka() if secured else {})}
+        self._java_login = secured.java() if secured else {}
         self._producers = [partial(self._produce, "a"), partial(self._produce, "b"), *[self._produce_from_java] * java]
         # For each partition, the offset after the last one that was acknowledged, read and committed.
         self._written, self._read, self._committed = ([0] * PARTITIONS for _ in range(3))
@@ -123,7 +124,7 @@ class Workload:
 
     def _produce_from_java(self):
         """Kafka's own witness, which prints what became of each record, and on SIGTERM waits for the last."""
-        settings = {"retries": 2**31 - 1, "enable.idempotence": "true", "request.timeout.ms": 2000}
+        settings = {"retries": 2**31 - 1, "enable.idempotence": "true", "request.timeout.ms": 2000, **self._java_login}
         command = java_command("org.apache.kafka.tools.VerifiableProducer")
         command += ["--bootstrap-server", self._bootstrap, "--topic", TOPIC, "--repeating-keys", "100"]
         command += ["--max-messages", str(MAX_RECORDS), "--throughput", "300", "--command-config", "/dev/stdin"]

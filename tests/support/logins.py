@@ -53,9 +53,9 @@ async def logged_in(broker, user="admin", password=ADMIN_PASSWORD, mechanism=scr
         yield wire
 
 
-def raw_as(bootstrap, user="admin", password=ADMIN_PASSWORD, mechanism=scram.SHA_256):
+def raw_as(bootstrap, user="admin", password=ADMIN_PASSWORD, mechanism=scram.SHA_256, tls=None):
     """A RawConnection that has logged in. Raises PermissionError with the reply if it could not."""
-    raw = RawConnection(bootstrap)
+    raw = RawConnection(bootstrap, tls=tls)
     request = next(steps := _exchange(user, password, mechanism))
     while not (reply := raw.call(request)).error_code and (request := steps.send(reply)):
         pass

@@ -7,10 +7,12 @@ from logbroker.wire.frames import SIZE, read_response, write_request
 
 
 class RawConnection:
-    def __init__(self, bootstrap, timeout=30):
+    def __init__(self, bootstrap, timeout=30, tls=None):
         host, port = bootstrap.rsplit(":", 1)
         self.socket = socket.create_connection((host, int(port)), timeout=timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=host)
         self._incoming = self.socket.makefile("rb")
         self._ids = itertools.count(1)
 

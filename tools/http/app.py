@@ -35,7 +35,7 @@ class _Name(StringConvertor):
 def build_app(gateway: Gateway, config: HttpConfig) -> Starlette:
     app = Starlette(
         routes=[route for module in MODULES for route in module.ROUTES],
-        middleware=[Middleware(Front, gateway, Guard(config.origins, config.hosts))],
+        middleware=[Middleware(Front, gateway, Guard(config.origins, config.hosts), config.needs_login)],
         exception_handlers={HTTPException: _no_such_route},
     )
     for route in app.routes:

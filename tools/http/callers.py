@@ -1,18 +1,22 @@
 """Each caller is a Kafka client of its own, so that a broker's refusals and throttling reach only that caller."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import trio
 
 from logbroker.client.cluster import Cluster, TopicPartition
-from logbroker.client.connection import Address, Dial
+from logbroker.client.connection import Address
 from logbroker.client.errors import BrokerError
 from logbroker.client.topics import await_topic
 from logbroker.tools.http import limits
+from logbroker.tools.http.door import Visitor
 from logbroker.tools.http.errors import refused
 from logbroker.wire.schema import Request, ResponseT
+
+DialAs: TypeAlias = Callable[[Visitor | None, str, int], Awaitable[trio.abc.Stream]]
 
 _KEPT_FOR_S = 10
 _LAYOUT_S = 2
@@ -20,7 +24,8 @@ _LAYOUT_S = 2
 
 
 class Caller:
-    def __init__(self, client_id: str, cluster: Cluster) -> None:
+    def __init__(self, visitor: Visitor | None, client_id: str, cluster: Cluster) -> None:
+        self.visitor = visitor
         self.client_id = client_id
         self.cluster = cluster
         self.requests = 0
@@ -65,21 +70,21 @@ class Caller:
 class Callers:
     """A caller's connections are kept for a moment after its last request."""
 
-    def __init__(self, bootstrap: Address, dial: Dial, nursery: trio.Nursery, max_idle: int) -> None:
+    def __init__(self, bootstrap: Address, dial: DialAs, nursery: trio.Nursery, max_idle: int) -> None:
         self._bootstrap = bootstrap
         self._dial = dial
         self._nursery = nursery
         self._max_idle = max_idle
-        self._known: dict[str, Caller] = {}
+        self._known: dict[tuple[Visitor | None, str], Caller] = {}
         self._idle: dict[Caller, float] = {}
         """Each with the time until which it is kept."""
         self._is_sweeping = False
 
     @contextmanager
-    def use(self, client_id: str) -> Iterator[Caller]:
-        if (caller := self._known.get(client_id)) is None:
-            cluster = Cluster([self._bootstrap], self._dial, client_id, limits.BROKER_S)
-            caller = self._known[client_id] = Caller(client_id, cluster)
+    def use(self, visitor: Visitor | None, client_id: str) -> Iterator[Caller]:
+        if (caller := self._known.get((visitor, client_id))) is None:
+            cluster = Cluster([self._bootstrap], partial(self._dial, visitor), client_id, limits.BROKER_S)
+            caller = self._known[visitor, client_id] = Caller(visitor, client_id, cluster)
         self._idle.pop(caller, None)
         caller.requests += 1
         try:
@@ -98,7 +103,7 @@ class Callers:
             self._nursery.start_soon(self._sweep)
 
     def _forget(self, caller: Caller) -> None:
-        del self._idle[caller], self._known[caller.client_id]
+        del self._idle[caller], self._known[caller.visitor, caller.client_id]
         self._nursery.start_soon(caller.cluster.close)
 
     async def _sweep(self) -> None:

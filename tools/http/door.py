@@ -4,7 +4,7 @@ import importlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import trio
 
@@ -26,14 +26,32 @@ _DRAIN_S = 5
 _ACCEPT_PAUSE_S = 0.1
 
 
+class Visitor(Protocol):
+    """A user who has logged in. Two are equal if they have the same name, password and address."""
+
+    @property
+    def user(self) -> str: ...
+
+    def is_current(self) -> bool:
+        """Whether the user still has that password."""
+
+    async def dial(self, host: str, port: int) -> trio.abc.Stream:
+        """To any broker of the cluster, logged in as this user. Raises OSError."""
+
+
+CheckPassword: TypeAlias = Callable[[str, bytes, str], Awaitable[Visitor | None]]
+"""Takes a name, a password and the caller's address. It slows and logs failures."""
+
+
 @dataclass(frozen=True)
 class LocalBroker:
     advertised: tuple[str, int]
     dial: Callable[[str, int], Awaitable[trio.abc.Stream]]
-    """To any broker of the cluster."""
+    """To any broker of the cluster, with no login."""
     revision: Callable[[], int]
     """Of its view of the metadata."""
     certificate_expires_s: Callable[[], float | None] = lambda: None
+    check_password: CheckPassword | None = None
 
 
 def connection_limit(descriptors: int) -> int:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from logbroker.client.errors import MISSING_TOPIC, BrokerError, LogbrokerError
 from logbroker.tools.http.replies import json_reply
+from logbroker.wire.acls import DENIALS
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.refusal import Why
 
@@ -24,6 +25,7 @@ _REFUSALS: dict[Why, tuple[int, float]] = {
 """The status, and the seconds to wait if the broker names none."""
 _MISSING = {*MISSING_TOPIC, ErrorCode.GROUP_ID_NOT_FOUND}
 _TOO_LARGE = {ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE}
+_CHALLENGE = 'Basic realm="logbroker", charset="UTF-8"'
 _BROKEN = {ErrorCode.UNKNOWN_SERVER_ERROR, ErrorCode.CORRUPT_MESSAGE}
 
 
@@ -44,11 +46,20 @@ class HttpError(Exception):
 
     def reply(self, headers: Mapping[str, str] | None = None) -> Response:
         wait = {} if self.retry_after_s is None else {"retry-after": str(max(1, math.ceil(self.retry_after_s)))}
-        return json_reply(self.body, self.status, {**wait, **(headers or {})})
+        challenge = {"www-authenticate": _CHALLENGE} if self.status == 401 else {}
+        return json_reply(self.body, self.status, {**wait, **challenge, **(headers or {})})
 
 
 def bad_request(message: str) -> HttpError:
     return HttpError(400, "bad_request", message)
+
+
+def unauthorized(message: str) -> HttpError:
+    return HttpError(401, "unauthorized", message)
+
+
+def starting() -> HttpError:
+    return HttpError(503, "starting", "this broker is starting", retry_after_s=1)
 
 
 def stopping() -> HttpError:
@@ -70,6 +81,10 @@ def as_http_error(error: BaseException) -> HttpError:
         case HTTPException():
             phrase = HTTPStatus(error.status_code).phrase.lower()
             return HttpError(error.status_code, phrase.replace(" ", "_"), error.detail)
+        case BrokerError() if error.code == ErrorCode.SASL_AUTHENTICATION_FAILED:
+            return unauthorized(str(error))
+        case BrokerError() if error.code in DENIALS.values():
+            return HttpError(403, "denied", str(error))
         case BrokerError() if error.code in _MISSING:
             return HttpError(404, "not_found", str(error))
         case BrokerError() if error.code in _TOO_LARGE:

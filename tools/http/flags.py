@@ -34,6 +34,7 @@ class HttpConfig:
     """Nobody asked for this address, so the broker may do without it."""
     origins: frozenset[str]
     hosts: frozenset[str]
+    needs_login: bool = False
 
 
 def http_config(

@@ -1,7 +1,7 @@
-"""What every request passes before its route: the guard, the bounds on its body, and the headers of its reply."""
+"""What every request passes before its route: the guard, the login, the bounds on its body, and its reply's headers."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from urllib.parse import unquote
 
 import trio
@@ -9,10 +9,12 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from logbroker.tools.http import limits
+from logbroker.tools.http import limits, login
+from logbroker.tools.http.door import Visitor
 from logbroker.tools.http.errors import HttpError, as_http_error, refused
 from logbroker.tools.http.gateway import Gateway
 from logbroker.tools.http.guard import Guard
+from logbroker.tools.http.reading import failure_for_browser
 
 _REPLY_HEADERS = {
     "cache-control": "no-store",
@@ -29,23 +31,26 @@ _REPLY_HEADERS = {
 """A route may set its own."""
 _PREFLIGHT_HEADERS = {
     "access-control-allow-methods": "GET, POST",
-    "access-control-allow-headers": "content-type, last-event-id",
+    "access-control-allow-headers": "authorization, content-type, last-event-id",
     "access-control-max-age": "600",
 }
 _REPLY_STARTS = ("http.response.start", "websocket.http.response.start")
 
 
 class Front:
-    def __init__(self, app: ASGIApp, gateway: Gateway, guard: Guard) -> None:
+    def __init__(self, app: ASGIApp, gateway: Gateway, guard: Guard, needs_login: bool) -> None:
         self._app = app
         self._gateway = gateway
         self._guard = guard
+        self._needs_login = needs_login
         self._free_bytes = limits.BODIES_BYTES
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, has_begun = Headers(scope=scope), False
         scope["path"] = _routed_path(scope["raw_path"])
         is_allowed_site = headers.get("origin") in self._guard.origins
+        is_preflight = is_allowed_site and scope.get("method") == "OPTIONS"  # Which a browser sends with no login.
+        is_open = is_preflight or scope["path"] in login.OPEN_PATHS
 
         async def reply(message: Message) -> None:
             nonlocal has_begun
@@ -63,20 +68,29 @@ class Front:
             try:
                 if objection := self._guard.objection(scope.get("method", "GET"), scope["path"], headers):
                     raise HttpError(403, "forbidden", objection)
+                visitor = None if is_open else await self._identify(scope, headers)
                 if scope["type"] == "http":
                     await self._read(body, scope["method"], headers, receive)
             except HttpError as error:
-                await _turn_away(error, scope, receive, reply)
+                await _turn_away(error, scope, headers, receive, reply)
                 return
             try:
-                await self._gateway.settle()
-                is_preflight = is_allowed_site and scope.get("method") == "OPTIONS"
                 app = Response(None, 204, _PREFLIGHT_HEADERS) if is_preflight else self._app
-                await app(scope, _replaying(body, receive) if scope["type"] == "http" else receive, reply)
+                async with nullcontext() if is_open else self._gateway.hosting(scope, visitor):
+                    await app(scope, _replaying(body, receive) if scope["type"] == "http" else receive, reply)
             except Exception as error:
                 failure = as_http_error(error)
                 if not has_begun:
                     await failure.reply()(scope, receive, reply)
+
+    async def _identify(self, scope: Scope, headers: Headers) -> Visitor | None:
+        """Before the body is read, so that a stranger's takes no memory."""
+        if not self._needs_login:
+            return None
+        login.check_private(line := scope["state"]["line"])
+        check_password = self._gateway.commons().broker.check_password
+        assert check_password
+        return await login.log_in(check_password, line, headers.get("authorization"))
 
     @contextmanager
     def _body(self) -> Iterator[bytearray]:
@@ -120,12 +134,13 @@ def _replaying(body: bytearray, receive: Receive) -> Receive:
     return replay
 
 
-async def _turn_away(error: HttpError, scope: Scope, receive: Receive, send: Send) -> None:
+async def _turn_away(error: HttpError, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
     if scope["type"] != "http":
         await error.reply()(scope, receive, send)
         return
-    response = error.reply({"connection": "close"})
-    await send({"type": "http.response.start", "status": error.status, "headers": response.raw_headers})
+    response = failure_for_browser(error, headers) or error.reply()
+    response.headers["connection"] = "close"
+    await send({"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers})
     await send({"type": "http.response.body", "body": response.body, "more_body": True})
     with trio.move_on_after(limits.LINGER_S):
         while (await receive()).get("more_body"):

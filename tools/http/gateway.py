@@ -1,23 +1,22 @@
 """What the routes share: their way to the broker, and whether it is serving."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import trio
 from starlette.requests import HTTPConnection
+from starlette.types import Scope
 
-from logbroker.client.client import Client, open_client
+from logbroker.client.client import Client
 from logbroker.tools.http import limits
-from logbroker.tools.http.backend import CLIENT_ID, Backend
-from logbroker.tools.http.door import LocalBroker
-from logbroker.tools.http.errors import HttpError, refused, stopping
+from logbroker.tools.http.backend import Backend, Commons
+from logbroker.tools.http.door import LocalBroker, Visitor
+from logbroker.tools.http.errors import as_http_error, refused, starting, stopping
 from logbroker.tools.http.line import Line
 from logbroker.tools.http.seats import Seats
+from logbroker.tools.http.visits import Visits
 
-logger = logging.getLogger(__name__)
-
-_REOPEN_S = 0.5
+_VISITOR, _PARTS = "logbroker.visitor", "logbroker.parts"
 
 
 class Gateway:
@@ -25,17 +24,16 @@ class Gateway:
         self.is_stopping = False
         self._nursery = nursery
         self._max_connections = max_connections
-        self._parts: tuple[Client, Backend] | None = None
-        self._attached: trio.Event | None = None
+        self._commons: Commons | None = None
+        self._visits: Visits | None = None
         self._requests = 0
         self._idle = trio.lowlevel.ParkingLot()
         self._waits: set[trio.CancelScope] = set()
         self._long_waits = Seats(int(max_connections * limits.WAITING_SHARE))
 
     def attach(self, broker: LocalBroker) -> None:
-        self._attached = trio.Event()
-        backend = Backend(broker, self._nursery, self._max_connections)
-        self._nursery.start_soon(self._keep_client, backend, self._attached)
+        self._commons = Commons(broker, self._nursery, self._max_connections)
+        self._visits = Visits(self._commons, self._nursery, max_idle=self._max_connections // 8 + 1)
 
     async def drain(self) -> None:
         self.is_stopping = True
@@ -75,31 +73,23 @@ class Gateway:
                 self._waits.remove(wait)
                 self._long_waits.leave(line)
 
-    async def settle(self) -> None:
-        """The very first request may be ahead of the client."""
-        if self._attached is not None and not self._attached.is_set():
-            await self._attached.wait()
-
-    def parts(self) -> tuple[Client, Backend]:
+    def commons(self) -> Commons:
+        """Raises a 503 while the broker starts or stops."""
         if self.is_stopping:
             raise stopping()
-        if self._parts is None:
-            raise HttpError(503, "starting", "this broker is recovering its logs, or waiting for etcd", retry_after_s=1)
-        return self._parts
+        if self._commons is None:
+            raise starting()
+        return self._commons
 
-    async def _keep_client(self, backend: Backend, attached: trio.Event) -> None:
-        while not self.is_stopping:
-            try:
-                async with open_client(str(backend.address), backend.dial, CLIENT_ID, limits.BROKER_S) as client:
-                    self._parts = client, backend
-                    attached.set()
-                    await trio.sleep_forever()
-            except Exception:
-                logger.exception("the HTTP routes lost their client")
-            self._parts = None
-            attached.set()
-            await trio.sleep(_REOPEN_S)
-        attached.set()
+    @asynccontextmanager
+    async def hosting(self, scope: Scope, visitor: Visitor | None) -> AsyncIterator[None]:
+        """Gives the request its way to the brokers, for `client_of` and `backend_of`."""
+        scope[_VISITOR] = visitor
+        if self._visits is None or self.is_stopping:
+            yield
+            return
+        async with self._visits.of(visitor) as scope[_PARTS]:
+            yield
 
 
 def gateway_of(request: HTTPConnection) -> Gateway:
@@ -107,10 +97,23 @@ def gateway_of(request: HTTPConnection) -> Gateway:
     return gateway
 
 
+def visitor_of(request: HTTPConnection) -> Visitor | None:
+    visitor: Visitor | None = request.scope[_VISITOR]
+    return visitor
+
+
 def client_of(request: HTTPConnection) -> Client:
-    """Raises a 503 while the broker starts or stops, as does `backend_of`."""
-    return gateway_of(request).parts()[0]
+    """It acts as the caller. Raises a 503 while the broker starts or stops, as does `backend_of`."""
+    return _parts_of(request)[0]
 
 
 def backend_of(request: HTTPConnection) -> Backend:
-    return gateway_of(request).parts()[1]
+    return _parts_of(request)[1]
+
+
+def _parts_of(request: HTTPConnection) -> tuple[Client, Backend]:
+    gateway_of(request).commons()
+    parts: tuple[Client, Backend] | Exception = request.scope.get(_PARTS) or starting()
+    if isinstance(parts, Exception):
+        raise as_http_error(parts)
+    return parts

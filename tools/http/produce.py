@@ -17,7 +17,7 @@ from logbroker.tools.http.storing import Part
 async def post_records(request: Request) -> Response:
     backend, query = backend_of(request), Query(request, "key", "partition")
     records, is_list = await read_posted(request, query.raw("key"), query.number("partition", 0, 2**31 - 1))
-    with backend.callers.use(query.client_id) as caller:
+    with backend.caller(query.client_id) as caller:
         return report(await backend.storer.store(caller, request.path_params["topic"], records), is_list)
 
 

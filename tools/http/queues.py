@@ -63,7 +63,7 @@ async def put(request: Request) -> Response:
         if delay_ms:
             posted.record = timestamp_ms, key, value, (*headers, (NOT_BEFORE, b"%d" % (now_ms() + delay_ms)))
         await pacer.breathe()
-    with backend.callers.use(query.client_id) as caller:
+    with backend.caller(query.client_id) as caller:
         return report(await backend.storer.store(caller, lane, records), is_list, with_tickets=True)
 
 
@@ -102,7 +102,7 @@ async def acknowledge(request: Request) -> Response:
         form = '{"receipt": ..., "outcome": "done", "retry", "reject" or "extend"}'
         raise bad_request(f"{error}; the body is {form}") from None
     receipt, verdict = read_token(Receipt, ack.receipt), _VERDICTS[ack.outcome]
-    with backend.callers.use(query.client_id) as caller:
+    with backend.caller(query.client_id) as caller:
         if not await settle(caller.cluster, _name(request), [receipt], verdict, ack.error[:MAX_ERROR_CHARS]):
             message = "that receipt holds no job of this queue: its lock has lapsed, or it was acknowledged already"
             raise HttpError(409, "lock_lost", message)

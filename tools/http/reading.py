@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 import trio
+from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
@@ -33,7 +34,7 @@ async def _open(request: HTTPConnection, query: Query, patience_s: float) -> Asy
     given = request.headers.get("last-event-id") or query.text("cursor")
     start = read_token(Cursor, given) if given else parse_position(query.text("from") or "earliest")
     only, limit = query.number("partition", 0, 2**31 - 1), query.number("limit", 1, limits.RECORDS_PER_REQUEST)
-    with backend.callers.use(query.client_id) as caller:
+    with backend.caller(query.client_id) as caller:
         cursor = await first_cursor(caller.cluster, topic, only, start)
         with backend.watches.of(topic) as watch:
             key = query.raw("key")
@@ -84,20 +85,31 @@ class _EventStream:
             await begin()
             await send({"type": "http.response.body"})
             return
-        request, fields = HTTPConnection(scope), b""
+        request = HTTPConnection(scope)
         try:
             end = await _push(request, begin, send_page)
         except Exception as error:
             end = as_http_error(error)
-            if not (end.retry_after_s and (given := request.headers.get("last-event-id"))):
-                raise end from None
-            # An error status would make a browser give up for good, as when it reconnects to a broker that is starting.
-            fields = b"id: %b\n" % str(read_token(Cursor, given)).encode()
-            await begin()
-        if end.retry_after_s:
-            fields += b"retry: %d\n" % (1000 * math.ceil(end.retry_after_s))
-        failure = b"event: failure\n%bdata: %b\n\n" % (fields, cells.to_json(end.body))
-        await send({"type": "http.response.body", "body": failure})
+            await (failure_for_browser(end, request.headers) or end.reply())(scope, receive, send)
+        else:
+            await send({"type": "http.response.body", "body": _failure_event(end)})
+
+
+def failure_for_browser(error: HttpError, headers: Headers) -> Response | None:
+    """For an EventSource that reconnects, as to a broker that is starting. An error status would make it give up."""
+    if not (error.retry_after_s and (given := headers.get("last-event-id"))):
+        return None
+    try:
+        event = _failure_event(error, b"id: %b\n" % str(read_token(Cursor, given)).encode())
+    except HttpError as bad_cursor:
+        return bad_cursor.reply()
+    return Response(event, headers={"content-type": "text/event-stream"})
+
+
+def _failure_event(error: HttpError, fields: bytes = b"") -> bytes:
+    if error.retry_after_s:
+        fields += b"retry: %d\n" % (1000 * math.ceil(error.retry_after_s))
+    return b"event: failure\n%bdata: %b\n\n" % (fields, cells.to_json(error.body))
 
 
 async def web_socket(socket: WebSocket) -> None:

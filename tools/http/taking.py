@@ -59,7 +59,7 @@ class Taker:
     async def take(self, wait_s: float) -> list[Held]:
         try:
             deadline = trio.current_time() + wait_s
-            with self._backend.callers.use(self._client_id) as caller:
+            with self._backend.caller(self._client_id) as caller:
                 while True:
                     await caller.cluster.retry(partial(self._round, caller.cluster, deadline))
                     if self._held or trio.current_time() >= deadline:
@@ -114,7 +114,7 @@ class Taker:
 
     def _in_background(self, errand: Callable[[Cluster], Awaitable[object]]) -> None:
         async def run() -> None:
-            with self._backend.callers.use(self._client_id) as caller, suppress(LogbrokerError):
+            with self._backend.caller(self._client_id) as caller, suppress(LogbrokerError):
                 await errand(caller.cluster)  # If it fails, the locks lapse.
 
         self._backend.start(run)

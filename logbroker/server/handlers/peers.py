@@ -14,6 +14,8 @@ async def hello(call: Call, body: Hello) -> OwnResponse:
 
 async def prove(call: Call, body: Prove) -> OwnResponse:
     call.peer.prove(body)
+    if body.guest:
+        call.login.admit(body.guest)
     return respond(None)
 
 

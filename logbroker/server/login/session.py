@@ -7,6 +7,7 @@ from typing import NoReturn
 import trio
 
 from logbroker.metadata.quotas import ANONYMOUS
+from logbroker.replication.peer_calls import Guest
 from logbroker.replication.peer_session import PeerSession
 from logbroker.server.link import Link
 from logbroker.server.login.service import Logins
@@ -24,6 +25,8 @@ class Login:
 
     def __init__(self, logins: Logins, link: Link, peer: PeerSession) -> None:
         self.user = ANONYMOUS
+        self.host = link.peer_host
+        """The user's address, which for a caller of the HTTP routes is not the connection's."""
         self.is_guarded = logins.required
         """Whether each request must first pass `objection`."""
         self.has_failed = False
@@ -94,6 +97,17 @@ class Login:
         self._conclude(user, await logins.judge(user, verifier.keys, bool(signature), host, trio.current_time()))
         assert signature
         return signature
+
+    def admit(self, guest: Guest) -> None:
+        """On the word of a broker that has proved itself. Each HTTP request logs in, so this does not expire."""
+        if self._logins.required:
+            salts = {keys.salt for keys in self._logins.keys_of(guest.user)}
+            if self.user != ANONYMOUS or not (guest.salts and salts.issuperset(guest.salts)):
+                self.has_failed = True
+                raise KafkaError(ErrorCode.SASL_AUTHENTICATION_FAILED, "it does not have that user with that password")
+            self.user, self.is_guarded = guest.user, False
+            self._logins.watch(guest.user, self.on_revoked)
+        self.host = guest.host
 
     def close(self) -> None:
         if self.user != ANONYMOUS:

@@ -6,6 +6,7 @@ from logbroker.tools.http.console import files, routes
 
 ROUTES = [
     Route("/", files.page),
+    Route("/console/user", routes.user),
     Route("/console/{name}", files.file),
     Route("/v1/cluster", routes.cluster),
     Route("/v1/topics/{topic}/keys", routes.keys),

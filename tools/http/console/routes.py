@@ -7,12 +7,17 @@ from starlette.responses import Response
 from logbroker.client.client import cluster_of
 from logbroker.client.cluster import checked_name
 from logbroker.tools.http.console import hot_keys, letters
-from logbroker.tools.http.gateway import client_of
+from logbroker.tools.http.gateway import client_of, visitor_of
 from logbroker.tools.http.query import Query
 from logbroker.tools.http.replies import json_reply
 
 _searches = trio.CapacityLimiter(2)
 """Each holds several MiB of records while it runs."""
+
+
+async def user(request: Request) -> Response:
+    visitor = visitor_of(request)
+    return json_reply({"user": visitor.user if visitor else None})
 
 
 async def cluster(request: Request) -> Response:

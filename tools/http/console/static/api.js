@@ -4,7 +4,12 @@ import { spell } from "./address.js";
 
 const PATIENCE_MS = 15_000;
 
-/** `kind` is "unreachable", "silent", "failed" (the broker's trouble) or "refused" (the request's). */
+const LOGGED_OUT = "Your login is no longer accepted. Reload the page to log in again.";
+
+/** Once set, nothing more is asked: each try would be a failed login, and make the browser ask again. */
+let isLoggedOut = false;
+
+/** `kind` is "unreachable", "silent", "logged-out", "failed" (the broker's trouble) or "refused" (the request's). */
 export class Trouble extends Error {
   constructor(kind, message) {
     super(message);
@@ -13,17 +18,22 @@ export class Trouble extends Error {
 }
 
 /** Throws Trouble. `reviver` is JSON.parse's. */
-export async function get(parts, params, { signal, reviver = keepLargeIntegers } = {}) {
+export const get = (parts, params, options) => ask(spell(["v1", ...parts], params), options);
+
+export async function ask(address, { signal, reviver = keepLargeIntegers } = {}) {
+  if (isLoggedOut) throw new Trouble("logged-out", LOGGED_OUT);
   const deadline = AbortSignal.timeout(PATIENCE_MS);
   let response, body;
   try {
     const options = { cache: "no-store", signal: signal ? AbortSignal.any([signal, deadline]) : deadline };
-    response = await fetch(spell(["v1", ...parts], params), options);
+    // The page's own address may have a login in it, which fetch refuses.
+    response = await fetch(new URL(address, location.origin + location.pathname), options);
     body = await response.text();
   } catch {
     if (deadline.aborted) throw new Trouble("silent", "The broker is not answering.");
     throw new Trouble("unreachable", "The broker cannot be reached.");
   }
+  if ((isLoggedOut ||= response.status === 401)) throw new Trouble("logged-out", LOGGED_OUT);
   let answer;
   try {
     answer = JSON.parse(body, reviver);
@@ -31,6 +41,7 @@ export async function get(parts, params, { signal, reviver = keepLargeIntegers }
     throw new Trouble("failed", `The answer cannot be read (HTTP ${response.status}).`);
   }
   if (response.ok) return answer;
+  if (answer?.error === "denied") throw new Trouble("refused", `You may not see this: ${answer.message}`);
   const kind = response.status >= 500 || response.status === 429 ? "failed" : "refused";
   throw new Trouble(kind, `The broker says: ${answer?.message ?? `HTTP ${response.status}`}`);
 }

@@ -22,6 +22,7 @@ export function staleness(feeds, now) {
   return {
     // A request that was under way when the tab fell asleep times out too.
     why: stale.find((feed) => feed.trouble && feed.trouble.kind !== "silent")?.trouble.message ?? unexplained,
+    isFinal: stale.some((feed) => feed.trouble?.kind === "logged-out"),
     since: times.length ? Math.min(...times) : null,
   };
 }
@@ -32,13 +33,13 @@ export function freshnessBadge(stale, hasFigures) {
 
 export function staleNotice(stale, now) {
   if (!stale) return null;
-  const { why, since } = stale;
+  const { why, since, isFinal } = stale;
   return h(
     "div.stale-notice",
     {},
     // Only this part is announced, as the rest changes every second.
     h("span", { role: "alert" }, h("strong", {}, since === null ? "No figures yet. " : "These figures are stale. "), text(why)),
     " ",
-    h("span", {}, since !== null && `Last update ${clock(since)}, ${duration(Math.abs(now - since) / 1000)} ago. `, "Trying again."),
+    h("span", {}, since !== null && `Last update ${clock(since)}, ${duration(Math.abs(now - since) / 1000)} ago. `, !isFinal && "Trying again."),
   );
 }

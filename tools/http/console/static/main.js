@@ -7,6 +7,7 @@ import { brokers } from "./brokers.js";
 import { h, render } from "./dom.js";
 import { freshnessBadge, staleNotice, staleness } from "./freshness.js";
 import { lag } from "./lag.js";
+import { loginNote } from "./login.js";
 import { overview } from "./overview.js";
 import { button, empty, heading } from "./parts.js";
 import { queue } from "./queue.js";
@@ -73,6 +74,7 @@ function draw() {
       h("nav", { "aria-label": "Sections" }, SECTIONS.map(link)),
       h("span.freshness", {}, freshnessBadge(stale, lag.data !== null)),
     ),
+    loginNote(),
     staleNotice(stale, now),
     h("main", { key: path, tabindex: -1, class: stale && "stale" }, view.draw(now)),
   ]);

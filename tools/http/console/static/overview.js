@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 import { count, counted, duration } from "./format.js";
 import { isBehind, lagTable, stateBadge, worstFirst } from "./lag-table.js";
 import { historyOf, idOf, lag } from "./lag.js";
+import { noneVisible } from "./login.js";
 import { card, empty, heading, muted, notice, topicLink, whenAnswered } from "./parts.js";
 import { plain, text } from "./text.js";
 
@@ -22,7 +23,7 @@ export function overview() {
   }
 
   function draw(rows, now) {
-    if (!rows.length) return [heading("Overview"), nothingReads()];
+    if (!rows.length) return [heading("Overview"), noneVisible("groups or queues") || nothingReads()];
     const { params } = here();
     const chosen = choose(rows, params);
     return [

@@ -7,6 +7,7 @@ import { Feed } from "./feed.js";
 import { clock, count, counted, rate } from "./format.js";
 import { stateBadge, worstFirst } from "./lag-table.js";
 import { lag } from "./lag.js";
+import { noneVisible } from "./login.js";
 import { card, empty, heading, muted, whenAnswered } from "./parts.js";
 import { table } from "./table.js";
 import { text } from "./text.js";
@@ -18,7 +19,7 @@ export function queues() {
 
 function draw(rows, at) {
   if (!rows.length) {
-    return [heading("Queues"), empty("No queues yet", "Put a job in one, and start a worker:", "lb queue put thumbnails cat.jpg", "lb work thumbnails -- cat")];
+    return [heading("Queues"), noneVisible("queues") || empty("No queues yet", "Put a job in one, and start a worker:", "lb queue put thumbnails cat.jpg", "lb work thumbnails -- cat")];
   }
   const worstLanes = new Map(worstFirst(lag.data ?? []).reverse().map((row) => [row.group, row]));
   const sum = (field) => rows.reduce((total, row) => total + Number(row[field]), 0);

@@ -6,6 +6,7 @@ import { Feed } from "./feed.js";
 import { clock, count, counted } from "./format.js";
 import { lag } from "./lag.js";
 import { LIMIT_SETTINGS, backlogLimit, closedReason, openBadge } from "./limits.js";
+import { noneVisible } from "./login.js";
 import { card, empty, heading, muted, topicLink, whenAnswered } from "./parts.js";
 import { table } from "./table.js";
 import { text } from "./text.js";
@@ -17,7 +18,7 @@ export function topics() {
 
 function draw(rows, at) {
   if (!rows.length) {
-    return [heading("Topics"), empty("No topics yet", "Create one, and write to it:", "lb topic create greetings -p 4", "echo hello | lb produce greetings")];
+    return [heading("Topics"), noneVisible("topics") || empty("No topics yet", "Create one, and write to it:", "lb topic create greetings -p 4", "echo hello | lb produce greetings")];
   }
   const depths = new Map();
   for (const { topic, depth } of lag.data ?? []) depths.set(topic, Math.max(depths.get(topic) ?? 0, Number(depth)));
