@@ -64,7 +64,7 @@ class _Run:
         self._deleted: set[Uuid] = set()
 
     async def until_copied(self) -> Manifest:
-        backoff, fresh_starts = Backoff(), 0
+        backoff, fresh_starts = None, 0
         while True:
             copied_before = self.copied_bytes
             try:
@@ -72,7 +72,7 @@ class _Run:
             except LogbrokerError as error:
                 if not is_transient(error):
                     raise
-                if self.copied_bytes > copied_before and fresh_starts < MAX_FRESH_STARTS:
+                if backoff is None or (self.copied_bytes > copied_before and fresh_starts < MAX_FRESH_STARTS):
                     backoff, fresh_starts = Backoff(), fresh_starts + 1
                 if backoff.elapsed_s >= self._cluster.timeout_s:
                     raise gave_up(error, self._cluster.timeout_s) from error

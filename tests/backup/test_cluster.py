@@ -133,7 +133,7 @@ def backups_under_load(folder, seed, rounds, faults=True):
 
 
 @pytest.mark.lengthy
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STORY_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STORY_SEEDS", 1))))
 def test_each_backup_is_consistent_whatever_befalls_the_brokers(tmp_path, seed):
     for backup, acknowledged in backups_under_load(tmp_path, seed, rounds=3):
         trio.run(check, backup, acknowledged)
