@@ -379,9 +379,12 @@ class Client:
         """Lets a broker have replicas again, and calls off the unfinished moves away from it."""
         await brokers.ask(self._cluster, Undrain(index(node)))
 
-    async def rebalance(self, *, dry_run: bool = False, rate: int | None = None) -> list[Move]:
-        """Begins the moves that even out replicas and preferred leaders. `rate` is as for `drain_broker`."""
-        return await brokers.ask(self._cluster, Rebalance(bool(dry_run), brokers.checked_rate(rate)))
+    async def rebalance(self, *, dry_run: bool = False, rate: int | None = None, replicas: int = 1) -> list[Move]:
+        """Begins the moves that even out replicas and preferred leaders. `rate` is as for `drain_broker`.
+
+        Each partition that has fewer than `replicas` gains as many.
+        """
+        return await brokers.ask(self._cluster, Rebalance(bool(dry_run), brokers.checked_rate(rate), index(replicas)))
 
     async def elect_stale(self, topic: str, partition: int, *, dry_run: bool = False) -> Election:
         """Makes the longest running copy of an offline partition its leader. Acknowledged records may be lost."""

@@ -91,6 +91,9 @@ def drain(
 @app.command()
 def rebalance(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would move.")] = False,
+    replicas: Annotated[
+        int, typer.Option("--replicas", min=1, metavar="N", help="Raise each partition that has fewer to N replicas.")
+    ] = 1,
     rate: Rate = None,
     no_wait: NoWait = False,
     as_json: AsJson = False,
@@ -100,7 +103,7 @@ def rebalance(
     """Even out replicas and preferred leaders over the brokers."""
 
     async def work(lb: "Client") -> "list[Move]":
-        moves = await lb.rebalance(dry_run=dry_run, rate=rate)
+        moves = await lb.rebalance(dry_run=dry_run, rate=rate, replicas=replicas)
         if as_json:
             print_json(moves)
         elif moves:

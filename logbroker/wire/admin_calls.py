@@ -86,7 +86,7 @@ class Rebalance(OwnCall[list[Move]]):
 
     dry_run: bool = False
     rate: _Rate = None
-    replicas: int = 0
+    replicas: int = 1
     """Partitions with fewer gain as many."""
 
 

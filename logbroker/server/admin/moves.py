@@ -64,7 +64,7 @@ async def rebalance(cluster: Cluster, disk: Disk, dry_run: bool, rate: int | Non
         raise KafkaError(ErrorCode.INVALID_REPLICATION_FACTOR, message)
     old = _targets(cluster)
     start = _evacuated(cluster, [node for node in members.everyone(cluster) if node not in racks])
-    if replicas:
+    if replicas > 1:
         load = Load(start.values())
         placers = {name: Placer(racks, racks, load, Load()) for name in cluster.topics}
         for name in start:
