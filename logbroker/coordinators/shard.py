@@ -72,7 +72,7 @@ class Shard(Generic[MachineT]):
         try:
             outcome = event(hosted.machine, turn)
         except KafkaError as error:
-            outcome = error
+            outcome = error.with_traceback(None)  # Its frames would keep a blank machine for each name asked about.
         except Exception:
             self._roll_back(name, hosted, KafkaError(ErrorCode.COORDINATOR_NOT_AVAILABLE))
             raise
@@ -144,7 +144,8 @@ class Shard(Generic[MachineT]):
 
     def _store(self, name: str, hosted: _Hosted[MachineT], turn: Turn) -> None:
         if self._is_full_for(name) and hosted.machine.exists:
-            raise KafkaError(ErrorCode.POLICY_VIOLATION, f"no room for {name!r}: delete others that are not in use")
+            limit = f"a coordinator's partition holds at most {MAX_MACHINES:,}; delete others that are not in use"
+            raise KafkaError(ErrorCode.POLICY_VIOLATION, f"no room for {name[:300]!r}: {limit}")
         if not turn.records:
             return
         if not self._writable:

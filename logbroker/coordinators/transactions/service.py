@@ -53,6 +53,7 @@ class TransactionCoordinator:
         self.runtime = Runtime(service, cluster, replicas, wall_clock)
         self.pauses = Pauses()
         self._switchboard = switchboard
+        self._headroom = replicas.storage.headroom
         self._producer_ids = producer_ids
         self._wall_clock = wall_clock
         self._markers = Markers(cluster, replicas, switchboard, groups)
@@ -69,7 +70,12 @@ class TransactionCoordinator:
     async def take_over(self, name: str, timeout_ms: int, known_as: Identity | None) -> Identity:
         spare_id = await self._producer_ids.take()
         self._make_room(name)
-        event = partial(Transaction.take_over, timeout_ms=timeout_ms, known_as=known_as, spare_id=spare_id)
+
+        def event(transaction: Transaction, turn: Turn) -> Identity | None:
+            if not transaction.exists:
+                self._headroom.check("transactional ids", ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
+            return transaction.take_over(turn, timeout_ms=timeout_ms, known_as=known_as, spare_id=spare_id)
+
         if holder := await self._submit(name, event) or await self._submit(name, event):
             return holder
         raise KafkaError(ErrorCode.CONCURRENT_TRANSACTIONS)

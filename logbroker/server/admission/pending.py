@@ -6,9 +6,11 @@ from typing import Any
 import trio
 
 from logbroker.server.admission.memory import ByteBudget
+from logbroker.wire.cbor_cost import MAX_ITEMS
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.frames import MAX_REQUEST_ELEMENTS, RequestHeader, read_counted_request
 from logbroker.wire.messages.produce import ProduceRequest
+from logbroker.wire.own import OwnRequest
 from logbroker.wire.schema import Request
 
 PENDING_BUDGET_BYTES = 128 * 2**20
@@ -16,6 +18,7 @@ PENDING_PATIENCE_S = 10
 MAX_WAIT_S = 20
 ELEMENT_BYTES = 512
 """About what an array element of a request costs, with its part of the reply."""
+_CBOR_GROWTH = 16
 LIGHT_ELEMENTS = 64
 LIGHT_BYTES = 16 * 1024
 """A request within both never waits, unless its connection has more than this pending already."""
@@ -71,7 +74,10 @@ class Account:
     ) -> tuple[Request[Any], int]:
         """The request, and what it was charged."""
         request, elements = read_counted_request(request_type, header, frame, MAX_REQUEST_ELEMENTS)
-        return request, self.charge(_copied_bytes(request_type, frame) + elements * ELEMENT_BYTES)
+        size = _copied_bytes(request_type, frame) + elements * ELEMENT_BYTES
+        if isinstance(request, OwnRequest):
+            size += min(len(request.body), MAX_ITEMS) * _CBOR_GROWTH
+        return request, self.charge(size)
 
     def charge(self, size: int) -> int:
         if not self.bytes:

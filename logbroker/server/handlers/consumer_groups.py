@@ -9,11 +9,13 @@ from logbroker.server.access import rules
 from logbroker.server.access.groups import ask_groups
 from logbroker.server.access.operations import operations_on
 from logbroker.server.access.queues import require_topics
+from logbroker.server.admission import growth
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id, unless_topics_hidden
 from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.consumer_groups import (
+    JOIN_EPOCH,
     ConsumerGroupDescribeRequest,
     ConsumerGroupDescribeResponse,
     ConsumerGroupHeartbeatRequest,
@@ -28,6 +30,8 @@ async def heartbeat(call: Call, request: ConsumerGroupHeartbeatRequest) -> Later
 
     def take_beat(group: Group, turn: Turn) -> ConsumerGroupHeartbeatResponse:
         check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.GROUP_ID_NOT_FOUND)
+        if beat.epoch == JOIN_EPOCH:
+            growth.check_member(call, group, beat.member_id)
         return group.beat(turn, beat)
 
     return call.groups.runtime.submit(request.group_id, take_beat).result

@@ -14,6 +14,7 @@ from logbroker.server.access.operations import operations_on
 from logbroker.server.access.topics import (
     may_describe,
 )
+from logbroker.server.admission import growth
 from logbroker.server.call import Call, Later, Route
 from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -78,6 +79,7 @@ async def join_group(call: Call, request: JoinGroupRequest) -> JoinGroupResponse
 
     def enter(group: Group, turn: Turn) -> JoinGroupResponse | Ticket[JoinGroupResponse]:
         check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
+        growth.check_member(call, group, request.member_id)
         return group.join(turn, join)
 
     try:

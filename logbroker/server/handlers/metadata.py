@@ -11,6 +11,7 @@ from logbroker.server.access.topics import (
     require_creation,
     topic_with_id,
 )
+from logbroker.server.admission import growth
 from logbroker.server.call import Call, Route
 from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -80,6 +81,7 @@ async def _auto_create(call: Call, names: list[str], request: MetadataRequest) -
     for name in missing[:_MAX_AUTO_CREATED]:
         try:
             require_creation(call, name)
+            growth.check_partitions(call)
             await topics.auto_create(call.cluster, name)
             call.audit(f"created topic {name!r} by asking for it")
         except KafkaError as error:

@@ -18,6 +18,7 @@ from logbroker.server.access.topics import (
     denial_by_id,
     may_describe,
 )
+from logbroker.server.admission import growth
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id
 from logbroker.wire.acls import Operation, Resource
@@ -66,6 +67,7 @@ async def offset_commit(call: Call, request: OffsetCommitRequest) -> OffsetCommi
 
     def commit(group: Group, turn: Turn) -> None:
         check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.GROUP_ID_NOT_FOUND)
+        growth.check_offsets(call, group, accepted)
         retention_ms = None if request.retention_time_ms == -1 else request.retention_time_ms
         offsets = {
             key: Committed(

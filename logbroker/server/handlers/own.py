@@ -3,6 +3,7 @@
 from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, OwnRoute, Route
 from logbroker.server.handlers import admin, backlog, backup, figures, group_settings, lag, peers, queues, quotas
+from logbroker.wire.cbor_cost import count_items
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnRequest, OwnResponse, read_body
 
@@ -19,6 +20,11 @@ async def own(call: Call, request: OwnRequest) -> OwnResponse | Later[OwnRespons
     route.rule.admit(call)
     if len(request.body) > route.max_body_bytes:
         raise KafkaError(ErrorCode.INVALID_REQUEST, f"{request.name} takes at most {route.max_body_bytes} bytes")
+    if not call.peer.is_proved:
+        try:
+            count_items(request.body)
+        except ValueError as error:
+            raise KafkaError(ErrorCode.INVALID_REQUEST, f"{request.name}: {error}") from None
     body = read_body(request.body, route.call_type)
     if route.rule.check:
         route.rule.check(call, body)

@@ -15,6 +15,7 @@ from logbroker.server.access import rules
 from logbroker.server.access.groups import ask_groups
 from logbroker.server.access.operations import operations_on
 from logbroker.server.access.queues import check_change, require_topics
+from logbroker.server.admission import growth
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id, unless_topics_hidden
 from logbroker.wire.acls import Operation, Resource
@@ -37,6 +38,8 @@ async def heartbeat(call: Call, request: ShareGroupHeartbeatRequest) -> Later[Sh
     def admit(group: Group, _: Turn) -> tuple[str, ...]:
         if beat.epoch != JOIN_EPOCH:
             check_share_group(call.cluster, name, group)
+        elif beat.member_id not in group.share.members:
+            growth.check_member(call, group, beat.member_id)
         group.must_not_be_consumer_group()
         return group.share.admit(beat)
 

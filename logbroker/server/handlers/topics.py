@@ -13,6 +13,7 @@ from logbroker.metadata.setting import Layers, check_all
 from logbroker.replication.rules import minimum_in_sync
 from logbroker.server.access import rules
 from logbroker.server.access.topics import may_describe, require_creation, topic_named, topic_with_id
+from logbroker.server.admission import growth
 from logbroker.server.call import Call, Route
 from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -81,6 +82,7 @@ async def _create(call: Call, asked: CreateTopicsRequest.Topic, validate_only: b
     topic = topics.new_topic(call.cluster, asked.name, given)
     topics.refuse_internal(topic)
     placement = _placement(call, asked)
+    growth.check_partitions(call)
     await carry_out(call, partial(topics.plan_creation, call.cluster, topic, placement), validate_only)
     if not validate_only:
         call.audit(f"created topic {topic.name!r} with {len(placement)} partitions and the settings {given!r}")
@@ -128,6 +130,7 @@ async def create_partitions(call: Call, request: CreatePartitionsRequest) -> Cre
         try:
             refuse_repeat(times_named[name])
             call.require(Operation.ALTER, Resource.TOPIC, name)
+            growth.check_partitions(call)
             await carry_out(
                 call, partial(topics.plan_growth, call.cluster, name, asked.count, placement), request.validate_only
             )

@@ -10,6 +10,7 @@ from logbroker.coordinators.transactions.peer_calls import Enlist
 from logbroker.coordinators.transactions.stored import Identity
 from logbroker.server.access import rules
 from logbroker.server.access.topics import denial_by_id
+from logbroker.server.admission import growth
 from logbroker.server.call import Call, Route
 from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -79,6 +80,7 @@ async def _store(call: Call, request: TxnOffsetCommitRequest, offsets: dict[Part
 
     def commit(group: Group, turn: Turn) -> None:
         check_open_to_consumers(call.cluster, name, group, ErrorCode.GROUP_ID_NOT_FOUND)
+        growth.check_offsets(call, group, offsets)
         member = request.member_id, request.group_instance_id, request.generation_id_or_member_epoch
         group.commit_in_transaction(turn, *member, offsets, sender.producer_id, serial)
 

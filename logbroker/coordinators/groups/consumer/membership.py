@@ -13,7 +13,7 @@ from logbroker.coordinators.groups.catalog import Catalog
 from logbroker.coordinators.groups.consumer.beats import Beat
 from logbroker.coordinators.groups.consumer.ledger import Ledger, flat
 from logbroker.coordinators.groups.consumer.planning import Planner, chosen_assignor
-from logbroker.coordinators.groups.limits import MAX_MEMBERS, MAX_PATTERNS
+from logbroker.coordinators.groups.limits import MAX_MEMBERS, MAX_MEMBERS_BYTES, MAX_PATTERNS
 from logbroker.coordinators.groups.offsets import Partition
 from logbroker.coordinators.groups.stored import ConsumerMember
 from logbroker.coordinators.groups.timeouts import Timeouts
@@ -202,7 +202,8 @@ class Consumer:
         if old and old.id != new.id and self.members.get(new.id):
             raise KafkaError(ErrorCode.INVALID_REQUEST, f"the member id {new.id!r} belongs to another instance")
         if (old is None and len(self.members) >= MAX_MEMBERS) or not self.members.has_room_for(new, replacing=old):
-            raise KafkaError(ErrorCode.GROUP_MAX_SIZE_REACHED, "the group has no room for this member and its topics")
+            limit = f"a group has at most {MAX_MEMBERS} members, with {MAX_MEMBERS_BYTES} bytes of ids and topics"
+            raise KafkaError(ErrorCode.GROUP_MAX_SIZE_REACHED, limit)
         if new.pattern and new.pattern != (old.pattern if old else ""):
             patterns = {member.pattern for member in self.members if member.pattern and member is not old}
             if len(patterns | {new.pattern}) > MAX_PATTERNS:
