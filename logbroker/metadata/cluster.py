@@ -68,7 +68,7 @@ class Cluster:
 
     def topic(self, name: str) -> Topic:
         if (topic := self.topics.get(name)) is None:
-            raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"topic {name!r} does not exist")
+            raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"topic {name[:249]!r} does not exist")
         return topic
 
     def topic_by_id(self, topic_id: Uuid) -> Topic:

@@ -25,7 +25,7 @@ def all_names(cluster: Cluster) -> list[Name]:
 
 
 async def change(cluster: Cluster, rules: Mapping[Name, Rule]) -> Errors:
-    errors: Errors = {}
+    errors: Errors = {}  # Without their tracebacks, since there may be one for each element of a request.
 
     def plan(name: Name, topic_id: Uuid) -> PartitionState | None:
         try:
@@ -33,7 +33,7 @@ async def change(cluster: Cluster, rules: Mapping[Name, Rule]) -> Errors:
             if name not in errors and (changed := rules[name](state)) != state:
                 return changed
         except KafkaError as error:
-            errors[name] = error
+            errors[name] = error.with_traceback(None)
         return None
 
     plans = {}
@@ -42,7 +42,7 @@ async def change(cluster: Cluster, rules: Mapping[Name, Rule]) -> Errors:
             topic = cluster.topic(name[0])
             plans[partition_key(topic.id, name[1])] = partial(plan, name, topic.id)
         except KafkaError as error:
-            errors[name] = error
+            errors[name] = error.with_traceback(None)
     try:
         await cluster.change_each(plans)
     except KafkaError as error:

@@ -9,7 +9,9 @@ from logbroker.server.admission.memory import ByteBudget
 from logbroker.wire.cbor_cost import MAX_ITEMS
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.frames import MAX_REQUEST_ELEMENTS, RequestHeader, read_counted_request
+from logbroker.wire.messages.configs import DescribeConfigsRequest
 from logbroker.wire.messages.produce import ProduceRequest
+from logbroker.wire.messages.topics import CreateTopicsRequest
 from logbroker.wire.own import OwnRequest
 from logbroker.wire.schema import Request
 
@@ -18,6 +20,8 @@ PENDING_PATIENCE_S = 10
 MAX_WAIT_S = 20
 ELEMENT_BYTES = 512
 """About what an array element of a request costs, with its part of the reply."""
+_DEARER: dict[type, int] = {CreateTopicsRequest: 2**12, DescribeConfigsRequest: 2**14}
+"""Each of their answers lists every setting."""
 _CBOR_GROWTH = 16
 LIGHT_ELEMENTS = 64
 LIGHT_BYTES = 16 * 1024
@@ -74,7 +78,7 @@ class Account:
     ) -> tuple[Request[Any], int]:
         """The request, and what it was charged."""
         request, elements = read_counted_request(request_type, header, frame, MAX_REQUEST_ELEMENTS)
-        size = _copied_bytes(request_type, frame) + elements * ELEMENT_BYTES
+        size = _copied_bytes(request_type, frame) + elements * _DEARER.get(request_type, ELEMENT_BYTES)
         if isinstance(request, OwnRequest):
             size += min(len(request.body), MAX_ITEMS) * _CBOR_GROWTH
         return request, self.charge(size)

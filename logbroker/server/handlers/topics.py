@@ -63,6 +63,10 @@ def shown_layers(call: Call, topic: Topic | None, replicas: Sequence[int] = ()) 
 async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse:
     times_named = Counter(topic.name for topic in request.topics)
     response = CreateTopicsResponse()
+    if len(times_named) > topics.MAX_TOPICS:  # Even to validate, since each answer lists every setting.
+        refusal = ErrorCode.POLICY_VIOLATION, f"the cluster is limited to {topics.MAX_TOPICS} topics"
+        response.topics = [response.Topic(name, NO_UUID, *refusal, configs=[]) for name in times_named]
+        return response
     for name, asked in {topic.name: topic for topic in request.topics}.items():
         await trio.lowlevel.checkpoint()
         try:
@@ -195,11 +199,11 @@ async def delete_records(call: Call, request: DeleteRecordsRequest) -> DeleteRec
                     raise KafkaError(ErrorCode.POLICY_VIOLATION)
                 if partition.offset == _TO_THE_END:
                     replica.check_caught_up()
+                old_start_offset = replica.log_start_offset
                 await replica.trim(replica.high_watermark if partition.offset == _TO_THE_END else partition.offset)
                 answer.low_watermark = replica.log_start_offset
-                call.audit(
-                    f"trimmed partition {replica.index} of topic {topic.name!r} to offset {answer.low_watermark}"
-                )
+                if (start := answer.low_watermark) > old_start_offset:
+                    call.audit(f"trimmed partition {replica.index} of topic {topic.name!r} to offset {start}")
             except KafkaError as error:
                 answer.error_code = error.code
     return response
