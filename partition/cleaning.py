@@ -27,6 +27,17 @@ class Edition(NamedTuple):
     generation: int
 
 
+class Repair(NamedTuple):
+    """Names a repair that lost records. Two copies of a log that name different ones may differ at any offset."""
+
+    time_ms: int
+    whole_offset: int
+    whole_epoch: int
+    """The log lacked nothing before that offset, where it had reached this epoch."""
+    last_epoch: int
+    """Of the log's last batch at the time."""
+
+
 class Cleaning(msgspec.Struct, frozen=True, omit_defaults=True):
     compacted_offset: int = 0
     """From here on, the batches are as they were first written."""
@@ -35,6 +46,8 @@ class Cleaning(msgspec.Struct, frozen=True, omit_defaults=True):
     clocks: tuple[TombstoneClock, ...] = ()
     source: Edition | None = None
     """What this log was a copy of when it last started afresh."""
+    repair: Repair | None = None
+    """The last one of this log, or of the log that it is a copy of."""
 
     def reaching(self, compacted_offset: int) -> "Cleaning":
         return replace(self, compacted_offset=max(self.compacted_offset, compacted_offset))

@@ -13,7 +13,7 @@ from logbroker.partition.draft import Draft, remove_draft
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.log import Log
 from logbroker.partition.rebatching import Rebatcher
-from logbroker.partition.scanning import Damage, is_damage
+from logbroker.partition.scanning import REPAIR_ADVICE, Damage, is_damage
 from logbroker.partition.segment import Segment, SegmentView
 from logbroker.partition.sifting import Cursor, Sifter
 from logbroker.partition.space import room_for_compaction
@@ -65,7 +65,8 @@ class Compactor:
 
     def _note_failure(self, log: Log, error: Exception) -> None:
         if str(error) != self._failed.get(log, (0, ""))[1]:
-            logger.error("%s: compaction failed, and will be tried again: %s", log.folder, error)
+            cause = f"{error}. {REPAIR_ADVICE}" if is_damage(error) else error
+            logger.error("%s: compaction failed, and will be tried again: %s", log.folder, cause)
         self._failed[log] = trio.current_time() + RETRY_S, str(error)
         if is_damage(error):
             log.on_damage(error)

@@ -15,6 +15,8 @@ from logbroker.wire.schema import Uuid
 
 FORMAT_VERSION = 1
 UNFINISHED_RESTORE = "unfinished-restore"
+REPAIR_PLAN = "repair-plan"
+"""While this file is there, some files have been replaced and others not yet."""
 _PARTITION_NAME = re.compile(r"([0-9a-f]{32})-(0|[1-9][0-9]*)")
 
 
@@ -96,7 +98,11 @@ class DataFolder:
         return lock
 
     def _read_identity(self) -> Identity | None:
-        restore = "Restore that file from a backup; nothing has been changed."
+        restore = f"Run `lb verify {self.path} --repair`; nothing has been changed."
+        if REPAIR_PLAN in self._disk.names(self.path):
+            raise UnusableFolder(
+                self.path, "a repair of it was cut short", f"Run `lb verify {self.path} --repair` again."
+            )
         try:
             identity = read_sealed(self._disk, self.path / "identity", Identity, FORMAT_VERSION)
         except NewerFormat as error:

@@ -109,7 +109,7 @@ class GrowingLog:
 
         The reader can be used from any thread, and must be used off the event loop if it `blocks`.
         """
-        return self._tail.reader(self._files, self.era, offset, stop_offset) or ColdReader(
+        return self._tail.reader(self._files, self.era, self.epochs, offset, stop_offset) or ColdReader(
             self._files, self.era, self._segments[self._segment_number(offset)].view(), self.epochs, offset, stop_offset
         )
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from logbroker.partition.disk import File
+from logbroker.partition.epochs import NO_EPOCH
 
-_FIELDS = struct.Struct(">qIqqq")
+_FIELDS = struct.Struct(">qIqqqiI")
 SLOT_BYTES = _FIELDS.size + 4
 BEFORE_ALL_TIMESTAMPS = -(2**63)
 
@@ -28,6 +29,13 @@ class Point(NamedTuple):
     """When the batch after this point arrived; at the segment's end, the batch before it."""
     vacant: int = 0
     """How many of the segment's offsets before this point hold a marker, or nothing."""
+    epoch: int = NO_EPOCH
+    epoch_position: int = 0
+    """The batches from there to this point have that leader epoch, which their own CRCs leave out."""
+
+    def disputes(self, position: int, epoch: int) -> bool:
+        """Whether the batch at an earlier `position` cannot be of that epoch."""
+        return epoch != self.epoch if position >= self.epoch_position else epoch >= self.epoch
 
 
 def _pack(point: Point) -> bytes:

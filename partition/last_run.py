@@ -5,7 +5,7 @@ import logging
 import msgspec
 
 from logbroker.partition.disk import Disk
-from logbroker.partition.folder import FORMAT_VERSION, DataFolder
+from logbroker.partition.folder import FORMAT_VERSION, DataFolder, PartitionId
 from logbroker.partition.sealed import read_sealed, write_sealed
 from logbroker.wire.schema import Uuid
 
@@ -20,6 +20,8 @@ class LastRun(msgspec.Struct, frozen=True):
     """This node's entry in the metadata store has had this stamp."""
     revision: int = 0
     """The store had got this far when the broker last had to stop because of it."""
+    repaired: tuple[PartitionId, ...] = ()
+    """Those that have lost records in a repair, of which the cluster has yet to be told."""
 
 
 def read_last_run(disk: Disk, folder: DataFolder) -> LastRun:

@@ -87,7 +87,8 @@ class Log(GrowingLog):
         return self.start_offset - self.blank_offsets
 
     def prefix(self, offset: int, edition: Edition | None = None) -> Prefix:
-        return Prefix(offset, self.epochs.before(offset), self.producers.before(offset), self.dropped_records, edition)
+        epochs, producers = self.epochs.before(offset), self.producers.before(offset)
+        return Prefix(offset, epochs, producers, self.dropped_records, edition, self.cleaning.repair)
 
     def stock(self, offset: int, with_open: bool) -> Stock | None:
         """For counting from `offset` on, with or without open transactions. None if each offset there is a record."""

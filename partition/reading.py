@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -17,6 +17,8 @@ from logbroker.wire import kernel
 from logbroker.wire.schema import Spliced
 
 _TAIL_BATCHES = 256
+INLINE_CHECK_BYTES = 4 * 2**20
+"""About a millisecond of checking. Hot reads that come to more go to a thread too."""
 
 
 @dataclass(slots=True)
@@ -28,7 +30,7 @@ class Era:
 
 @dataclass(slots=True)
 class Slice(Spliced):
-    """Whole batches in a segment file, freshly written or freshly checked, and so in the page cache."""
+    """Whole batches in a segment file, freshly checked, and so in the page cache."""
 
     files: OpenFiles
     era: Era
@@ -69,22 +71,40 @@ class Slice(Spliced):
 
 @dataclass(slots=True)
 class HotReader:
-    """Answers from a copy of the newest batches' boundaries."""
+    """Answers from a copy of the newest batches' boundaries. It checks the batches, which are in the page cache."""
 
     blocks: ClassVar[bool] = False
     files: OpenFiles
     era: Era
     path: Path
+    epochs: Epochs
     offsets: Sequence[int]
     positions: Sequence[int]
     arrivals_ms: Sequence[int]
 
+    def size_within(self, max_bytes: int) -> int:
+        """The most that `find` would read."""
+        return self.positions[self._count(max_bytes, at_least_one=True)] - self.positions[0]
+
     def find(self, max_bytes: int, at_least_one: bool) -> Slice | None:
-        start = self.positions[0]
-        last = max(bisect_right(self.positions, start + max_bytes) - 1, at_least_one)
-        if last == 0:
+        """As `ColdReader.find`."""
+        if not (count := self._count(max_bytes, at_least_one)):
             return None
-        return Slice(self.files, self.era, self.path, start, self.positions[last] - start, self.offsets[last])
+        positions, intact = self.positions, 0
+        with self.files.lease(self.path) as file:
+            while intact < count:
+                position, offset = positions[intact], self.offsets[intact]
+                stop = bisect_left(positions, position + CHUNK_BYTES, intact + 1, count)
+                epoch, epoch_end = self.epochs.at(offset)
+                chunk = file.read(position, positions[stop] - position)
+                size, _ = kernel.walk_batches(chunk, offset, epoch_end, epoch)
+                if not size:
+                    break
+                intact = bisect_left(positions, position + size, intact + 1, stop)
+        if not intact:
+            raise Damage(self.path, self.offsets[0])
+        start = positions[0]
+        return Slice(self.files, self.era, self.path, start, positions[intact] - start, self.offsets[intact])
 
     def arrivals(self, found: Slice) -> list[tuple[int, int]]:
         """When the batches arrived: offsets, each with the time from there on."""
@@ -92,9 +112,12 @@ class HotReader:
         changes = (at for at in range(self.offsets.index(found.next_offset)) if not at or times[at] != times[at + 1])
         return [(self.offsets[at], times[at + 1]) for at in changes]
 
+    def _count(self, max_bytes: int, at_least_one: bool) -> int:
+        return max(bisect_right(self.positions, self.positions[0] + max_bytes) - 1, at_least_one)
+
 
 class Tail:
-    """The boundaries of the newest batches, so that a consumer who keeps up costs no read and no thread."""
+    """The boundaries of the newest batches, so that a consumer who keeps up costs no search and no thread."""
 
     def __init__(self, segment: Segment) -> None:
         self._path = segment.path
@@ -116,11 +139,12 @@ class Tail:
             return self._offsets[bisect_left(self._arrivals_ms, time_ms, lo=1) - 1]
         return None
 
-    def reader(self, files: OpenFiles, era: Era, offset: int, stop_offset: int) -> HotReader | None:
+    def reader(self, files: OpenFiles, era: Era, epochs: Epochs, offset: int, stop_offset: int) -> HotReader | None:
         if offset < self._offsets[0]:
             return None
         span = slice(bisect_right(self._offsets, offset) - 1, bisect_right(self._offsets, stop_offset))
-        return HotReader(files, era, self._path, self._offsets[span], self._positions[span], self._arrivals_ms[span])
+        offsets, positions = self._offsets[span], self._positions[span]
+        return HotReader(files, era, self._path, epochs, offsets, positions, self._arrivals_ms[span])
 
 
 @dataclass(slots=True)
@@ -180,3 +204,13 @@ class ColdReader:
                 break
             position += size
         return position, offset
+
+
+def needs_thread(reads: Iterable[tuple[HotReader | ColdReader, int]]) -> bool:
+    """For these readers, each with the most that it will be asked for."""
+    size = 0
+    for reader, max_bytes in reads:
+        if isinstance(reader, ColdReader):
+            return True
+        size += reader.size_within(max_bytes)
+    return size > INLINE_CHECK_BYTES

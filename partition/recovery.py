@@ -190,11 +190,17 @@ class _Recovery:
                 segment.last_entry = index.read_entry(index_file, max(0, segment.stored_entries - 1))
 
     def _scan(self, segment: Segment, file: File, size: int, mark: Point | None) -> None:
-        arrivals = self._surviving_arrivals(segment)
+        entries = self._surviving_entries(segment)
+        arrivals = {entry.position: entry.arrival_ms for entry in entries}
         last_indexed = max(arrivals, default=-1)
+        ahead = sorted([*entries, mark] if mark else entries, reverse=True)
         for header, batch in intact_batches(file, segment.size, segment.end.offset, size):
-            # An arrival that was not recorded is taken as late as it can have been, so that nothing expires early.
             position = segment.size
+            while ahead and ahead[-1].position <= position:
+                ahead.pop()
+            if ahead and ahead[-1].disputes(position, header.leader_epoch):
+                break
+            # An arrival that was not recorded is taken as late as it can have been, so that nothing expires early.
             if position <= last_indexed and (position or position in arrivals):
                 arrival_ms = arrivals.get(position, segment.end.arrival_ms)
             else:
@@ -203,12 +209,11 @@ class _Recovery:
                 break
             segment.note(header, arrival_ms)
 
-    def _surviving_arrivals(self, segment: Segment) -> dict[int, int]:
+    def _surviving_entries(self, segment: Segment) -> list[Point]:
         with suppress(FileNotFoundError), self._files.lease(segment.index_path) as index_file:
             numbers = range(segment.stored_entries, index.count_entries(index_file))
-            entries = (index.read_entry(index_file, number) for number in numbers)
-            return {entry.position: entry.arrival_ms for entry in entries if entry}
-        return {}
+            return [entry for number in numbers if (entry := index.read_entry(index_file, number))]
+        return []
 
     def _replay(self, header: BatchHeader, batch: memoryview, arrival_ms: int) -> bool:
         """False if the batch's epoch, which its CRC leaves out, cannot be right."""

@@ -10,7 +10,7 @@ import msgspec
 
 from logbroker.partition import index
 from logbroker.partition.checkpoint import Checkpoint, write_checkpoint
-from logbroker.partition.cleaning import Cleaning, Edition
+from logbroker.partition.cleaning import Cleaning, Edition, Repair
 from logbroker.partition.epochs import EpochStart
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.index import Point
@@ -31,6 +31,7 @@ class Prefix(msgspec.Struct, frozen=True):
     dropped_records: int = 0
     edition: Edition | None = None
     """Of the batches that follow it."""
+    repair: Repair | None = None
 
 
 def truncate(
@@ -48,6 +49,7 @@ def truncate(
     last = segments[count - 1]
     point = _point_at(files, last, offset)
     producers = _with_next_sequences(files, segments[count - 1 :], point, kept.producers)
+    producers = _with_serials_before(files, segments[count - 1 :], point, producers)
     transactions = _transactions_at(files, segments, offset, committed, transactions)
     with files.lease(last.index_path, create=True) as index_file:
         entries, _ = index.search(index_file, last.stored_entries, lambda entry: entry.offset < offset)
@@ -86,7 +88,7 @@ def skip_to(files: OpenFiles, folder: Path, skipped: Prefix) -> None:
         skipped.epochs,
         skipped.producers,
         dropped_records=skipped.dropped_records,
-        cleaning=Cleaning(source=skipped.edition),
+        cleaning=Cleaning(source=skipped.edition, repair=skipped.repair),
         starts_afresh=True,
     )
     write_checkpoint(files.disk, folder, checkpoint)
@@ -111,14 +113,31 @@ def _with_next_sequences(
     """A producer that is left with no remembered batch goes on from its first batch after the cut."""
     emptied = {producer_id: state for producer_id, state in producers.items() if state.has_no_batch}
     found = {}
+    for header, _ in _batches_after(files, segments, cut) if emptied else ():
+        if not header.attributes & CONTROL and (state := emptied.pop(header.producer_id, None)):
+            found[header.producer_id] = state.expecting(header.producer_epoch, header.base_sequence)
+    return producers | found
+
+
+def _with_serials_before(
+    files: OpenFiles, segments: Sequence[SegmentView], cut: Point, producers: dict[int, ProducerState]
+) -> dict[int, ProducerState]:
+    """Each marker that is cut off must be taken again, and a producer's state knows only of its last."""
+    found: dict[int, ProducerState] = {}
+    for header, batch in _batches_after(files, segments, cut):
+        marker, state = read_marker(header, batch), producers.get(header.producer_id)
+        if marker and state and marker.producer_id not in found:
+            found[marker.producer_id] = state._replace(serial=marker.serial - 1, marker_offset=-1)
+    return producers | found
+
+
+def _batches_after(
+    files: OpenFiles, segments: Sequence[SegmentView], cut: Point
+) -> Iterator[tuple[BatchHeader, memoryview]]:
+    """Those that are intact. The rest are being cut off anyway."""
     for segment, start in zip(segments, [cut, *(later.start for later in segments[1:])], strict=True):
         with files.lease(segment.path) as file:
-            for header, _ in intact_batches(file, start.position, start.offset, segment.end.position):
-                if not emptied:
-                    break
-                if not header.attributes & CONTROL and (state := emptied.pop(header.producer_id, None)):
-                    found[header.producer_id] = state.expecting(header.producer_epoch, header.base_sequence)
-    return producers | found
+            yield from intact_batches(file, start.position, start.offset, segment.end.position)
 
 
 def _transactions_at(
@@ -152,19 +171,13 @@ def _batches_between(
 
 
 def _point_at(files: OpenFiles, segment: SegmentView, offset: int) -> Point:
-    point = segment.search(files, lambda entry: entry.offset < offset)
+    kept = Segment(segment.path.parent, segment.start.offset)
+    kept.end = point = segment.search(files, lambda entry: entry.offset < offset)
     with files.lease(segment.path) as file:
         for header, _ in intact_batches(file, point.position, point.offset, segment.end.position):
             if header.next_offset > offset:
                 break
-            max_timestamp = max(point.max_timestamp, header.max_timestamp)
-            point = Point(
-                header.next_offset,
-                point.position + header.size,
-                max_timestamp,
-                point.arrival_ms,
-                point.vacant + header.vacant,
-            )
-    if point.offset != offset:
-        raise Damage(segment.path, point.offset)
-    return point
+            kept.note(header, point.arrival_ms)
+    if kept.end.offset != offset:
+        raise Damage(segment.path, kept.end.offset)
+    return kept.end

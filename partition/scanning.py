@@ -10,6 +10,7 @@ from logbroker.wire.batch import HEADER_BYTES, MAX_BATCH_BYTES, BatchHeader, rea
 from logbroker.wire.errors import ErrorCode, KafkaError
 
 CHUNK_BYTES = 256 * 1024
+REPAIR_ADVICE = "Stop the broker and run `lb verify DIR --repair` on its data folder; see docs/repair.md."
 _ANY_OFFSET = 2**63 - 1
 
 

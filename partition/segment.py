@@ -44,20 +44,24 @@ class Segment:
 
     def note(self, header: BatchHeader, arrival_ms: int) -> None:
         """Accounts for a batch that was written at the end."""
-        _, position, max_timestamp, last_arrival_ms, vacant = self.end
+        _, position, max_timestamp, last_arrival_ms, vacant, epoch, epoch_position = self.end
         arrival_ms = max(arrival_ms, last_arrival_ms)  # The wall clock may step back; the index may not.
         last = self.last_entry
         if (
             last is None
+            or header.leader_epoch != epoch
             or position - last.position >= INDEX_EVERY_BYTES
             or arrival_ms - last.arrival_ms >= INDEX_EVERY_MS
         ):
-            self.last_entry = Point(header.base_offset, position, max_timestamp, arrival_ms, vacant)
+            self.last_entry = Point(header.base_offset, position, max_timestamp, arrival_ms, *self.end[4:])
             self.unstored_entries.append(self.last_entry)
+            if header.leader_epoch != epoch:
+                epoch, epoch_position = header.leader_epoch, position
         if position == 0:
             self.first_arrival_ms = arrival_ms
         max_timestamp = max(max_timestamp, header.max_timestamp)
-        self.end = Point(header.next_offset, position + header.size, max_timestamp, arrival_ms, vacant + header.vacant)
+        position, vacant = position + header.size, vacant + header.vacant
+        self.end = Point(header.next_offset, position, max_timestamp, arrival_ms, vacant, epoch, epoch_position)
 
     def view(self) -> "SegmentView":
         entries = tuple(self.unstored_entries)

@@ -38,7 +38,9 @@ async def enrol(cluster: Cluster, disk: Disk, folder: DataFolder, open_local: Ca
     if identity.cluster_id not in (None, cluster.id):
         if not shared:
             cause = f"its metadata is missing, or is not that of cluster {identity.cluster_id}"
-            raise _refusal(folder, cause, "Restore metadata.sqlite3 from a backup; no records were touched.")
+            raise _refusal(
+                folder, cause, f"Restore it from a backup, or run `lb verify {folder.path}`; no records were touched."
+            )
         found = f"holds cluster {cluster.id}" if cluster.id else "has lost its keys, or never had them"
         raise _refusal(folder, f"it belongs to cluster {identity.cluster_id}, and etcd {found}", RESTORE_STORE)
     bound = replace(identity, cluster_id=cluster.id, node_id=cluster.node_id, shared_store=shared)

@@ -10,7 +10,7 @@ import trio
 from logbroker.metadata.model import Broker, LogEnd
 from logbroker.partition.cleaning import Edition
 from logbroker.partition.folder import PartitionId
-from logbroker.partition.reading import ColdReader, HotReader, Slice
+from logbroker.partition.reading import ColdReader, HotReader, Slice, needs_thread
 from logbroker.partition.scanning import Damage
 from logbroker.partition.storage import Storage
 from logbroker.replication.leader import Leader
@@ -136,7 +136,8 @@ class Feed:
             leader, position = current
             log, (last_epoch, offset) = leader.log, position.end
             shared = LogEnd(*leader.end_of_epoch(last_epoch))
-            starts_afresh = offset < log.first_offset or _is_overtaken(leader, position)
+            differs = position.repair != log.cleaning.repair
+            starts_afresh = differs or offset < log.first_offset or _is_overtaken(leader, position)
             if log.settings.compaction:
                 leader.copiers.note(self.node, log.first_offset if starts_afresh else offset, trio.current_time())
             if starts_afresh or shared.epoch < last_epoch or shared.offset < offset:
@@ -160,7 +161,7 @@ class Feed:
 
     async def _read(self, reads: list[_Read], answers: list[Answer]) -> list[Slice]:
         work = partial(_share_out, reads, self._throttle.allowance())
-        if any(read.reader.blocks for read in reads):
+        if needs_thread((read.reader, _PARTITION_BYTES) for read in reads):
             await self._storage.read(work)
         else:
             work()

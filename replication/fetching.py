@@ -10,7 +10,7 @@ from typing import TypeAlias
 import trio
 
 from logbroker.partition.aborts import Abort, Aborts
-from logbroker.partition.reading import ColdReader, HotReader, Slice
+from logbroker.partition.reading import ColdReader, HotReader, Slice, needs_thread
 from logbroker.partition.scanning import Damage
 from logbroker.partition.storage import Storage
 from logbroker.replication.leader import Leader
@@ -67,6 +67,8 @@ class Fetcher:
         deadline = trio.current_time() + max_wait_s
         while not await self._read(wanted, min_bytes, max_bytes):
             if self._hurried or trio.current_time() >= deadline or not await self._wait(wanted, deadline):
+                if min_bytes > 1:
+                    await self._read(wanted, 0, max_bytes)
                 break
         if len(self._last_turn) > _REMEMBERED_TURNS:
             self._last_turn.clear()
@@ -80,6 +82,8 @@ class Fetcher:
 
     async def _read(self, wanted: Sequence[Wanted], min_bytes: int, max_bytes: int) -> bool:
         """Whether the answers are worth sending."""
+        if min_bytes > 1 and _is_too_little(wanted, min(min_bytes, max_bytes)):
+            return False
         behind = await self._find(wanted, max_bytes, nothing_yet=True)
         # KafkaJS never gets past a reply of empty batches, and librdkafka takes a few of them for too large a record.
         while hollow := [part for part in behind if _skip_if_hollow(part)]:
@@ -94,21 +98,18 @@ class Fetcher:
 
     async def _find(self, wanted: Sequence[Wanted], max_bytes: int, nothing_yet: bool) -> list[Wanted]:
         """Returns those that have something to read, whether or not there was room for it."""
-        behind = []
-        for part in wanted:
-            part.high_watermark, part.stable_offset = part.replica.high_watermark, part.replica.stable_offset
-            if _in_range(part) and part.offset < part.stop_offset:
-                behind.append(part)
-        behind.sort(key=self._turn_of)
+        behind = sorted(_behind(wanted), key=self._turn_of)
         reads = [_plan_read(part) for part in behind]
-        if any(reader.blocks or (aborts and aborts.shelves) for _, reader, aborts in reads):
+        has_shelves = any(aborts and aborts.shelves for _, _, aborts in reads)
+        if has_shelves or needs_thread((reader, part.max_bytes) for part, reader, _ in reads):
             await self._storage.read(partial(_share_out, reads, max_bytes, nothing_yet))
             for part in behind:
-                # Retention may have passed it meanwhile.
-                if _in_range(part) and part.read_error:
-                    part.error = part.replica.report_read_error(part.read_error)
+                _in_range(part)  # Retention may have passed it meanwhile.
         else:
             _share_out(reads, max_bytes, nothing_yet)
+        for part in behind:
+            if part.read_error and not part.error:
+                part.error = part.replica.report_read_error(part.read_error)
         return behind
 
     async def _wait(self, wanted: Sequence[Wanted], deadline: float) -> bool:
@@ -130,6 +131,24 @@ class Fetcher:
 
     def _wake(self) -> None:
         self._woken.set()
+
+
+def _behind(wanted: Sequence[Wanted]) -> list[Wanted]:
+    for part in wanted:
+        part.high_watermark, part.stable_offset = part.replica.high_watermark, part.replica.stable_offset
+    return [part for part in wanted if _in_range(part) and part.offset < part.stop_offset]
+
+
+def _is_too_little(wanted: Sequence[Wanted], min_bytes: int) -> bool:
+    """Told without reading, or a fetch that waits for many small writes would check them all again at each."""
+    for part in _behind(wanted):
+        reader = part.replica.log.reader(part.offset, part.stop_offset)
+        if isinstance(reader, ColdReader) or (size := reader.size_within(min_bytes + part.max_bytes)) > part.max_bytes:
+            return False
+        min_bytes -= size
+        if min_bytes <= 0 or reader.positions[0] + size < reader.positions[-1]:
+            return False
+    return min_bytes > 0 and not any(part.error for part in wanted)
 
 
 def _in_range(part: Wanted) -> bool:

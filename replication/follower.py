@@ -10,6 +10,7 @@ from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import Broker, PartitionState
 from logbroker.partition.folder import PartitionId
 from logbroker.partition.rewinding import Prefix
+from logbroker.partition.scanning import Damage
 from logbroker.partition.space import FreeSpace
 from logbroker.replication.peer_calls import Answer, Left, Nudge, Position, Replicate
 from logbroker.replication.peer_connection import Dial, PeerConnection
@@ -171,8 +172,12 @@ class Follower:
         for partition in list(self._unreported)[:_MAX_POSITIONS]:
             replica = self._followed[partition]
             if replica.can_report and not replica.log.failure:
-                log, epoch = replica.log, replica.state.leader_epoch
-                positions.append(Position(*partition, epoch, replica.end, log.stored_start_offset, log.cleaning.source))
+                epoch, start, cleaning = (
+                    replica.state.leader_epoch,
+                    replica.log.stored_start_offset,
+                    replica.log.cleaning,
+                )
+                positions.append(Position(*partition, epoch, replica.end, start, cleaning.source, cleaning.repair))
             if replica.can_report or replica.log.failure:
                 del self._unreported[partition]
         left = [self._left.pop(partition) for partition in list(self._left)[:_MAX_POSITIONS]]
@@ -189,6 +194,10 @@ class Follower:
                 continue
             if replica.log.end_offset != answer.offset:
                 self._report(replica)
+            elif answer.skip and answer.skip.repair != replica.log.cleaning.repair and replica.log.size:
+                # As for damage, it gives up its place first, and its files are kept.
+                what = "differs from the leader's copy, as one of them lost records in a repair; it ends"
+                replica.log.on_damage(Damage(replica.log.folder, answer.offset, what))
             elif answer.skip:
                 self._rewind(replica, answer.skip)
             elif answer.diverges:

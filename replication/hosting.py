@@ -14,7 +14,7 @@ from logbroker.metadata.setting import Layers
 from logbroker.metadata.topics import plan_files_removed
 from logbroker.partition.folder import PartitionId
 from logbroker.partition.rewinding import Prefix
-from logbroker.partition.scanning import Damage
+from logbroker.partition.scanning import REPAIR_ADVICE, Damage, is_damage
 from logbroker.partition.settings import LogSettings
 from logbroker.partition.storage import WantedLog
 from logbroker.replication.log_settings import log_settings, min_in_sync_setting
@@ -150,7 +150,8 @@ class Hosting:
             replicas.offline[partition] = log
             if str(log) != str(earlier):
                 facts = {"topic": topic.name, "partition": partition.number}
-                logger.error("%s is offline here, and its files are left as they are: %s", title, log, extra=facts)
+                cause = f"{log}. {REPAIR_ADVICE}" if is_damage(log) else log
+                logger.error("%s is offline here, and its files are left as they are: %s", title, cause, extra=facts)
             self._try_again(partition)
         for partition in partitions:
             if cause := replicas.offline.get(partition):

@@ -6,7 +6,7 @@ import cbor2
 import msgspec
 
 from logbroker.metadata.model import Broker, LogEnd
-from logbroker.partition.cleaning import Edition
+from logbroker.partition.cleaning import Edition, Repair
 from logbroker.partition.rewinding import Prefix
 from logbroker.wire.own import OwnCall
 from logbroker.wire.schema import Uuid
@@ -69,6 +69,7 @@ class Position(msgspec.Struct, array_like=True, gc=False):
     log_start_offset: int
     source: Edition | None = None
     """From the last `skip` that it took."""
+    repair: Repair | None = None
 
 
 class Left(msgspec.Struct, array_like=True, gc=False):
@@ -93,7 +94,7 @@ class Answer(msgspec.Struct, omit_defaults=True, gc=False):
     diverges: LogEnd | None = None
     """The follower has records that the leader lacks. This is the leader's end of the last epoch that they share."""
     skip: Prefix | None = None
-    """The leader no longer has the records that the follower needs next, or has compacted them."""
+    """The leader has removed or compacted the records that the follower needs next, or its `repair` differs."""
     arrivals: list[tuple[int, int]] | None = None
     """Present if the response has batches for this answer: the arrival time from each of some offsets on."""
     starts_segment: bool = False

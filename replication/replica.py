@@ -48,6 +48,13 @@ class Replica:
         return LogEnd(self.log.epochs.latest, self.log.end_offset)
 
     @property
+    def end_for_election(self) -> LogEnd:
+        """A repaired copy counts only as far as it is whole, until it has led. Any that has what it lost then wins."""
+        repair = self.log.cleaning.repair
+        is_untried = repair and self.log.epochs.latest <= repair.last_epoch
+        return min(self.end, LogEnd(repair.whole_epoch, repair.whole_offset)) if repair and is_untried else self.end
+
+    @property
     def can_report(self) -> bool:
         """Whether all of its log is as safe as is promised. One that catches up copies records long since synced."""
         safe_offset = self.log.safe_offset if self.node_id in self.state.in_sync else self.log.synced_offset

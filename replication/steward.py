@@ -208,8 +208,8 @@ class Steward:
         state = replica.state
         if state.leader != NOBODY:
             return rules.vacate(state), "offline, as no replica with every committed record is running"
-        if state.ends.get(self._me) != replica.end:
-            return rules.report_end(state, self._me, replica.end), "offline; recorded how far this copy goes"
+        if state.ends.get(self._me) != (end := replica.end_for_election):
+            return rules.report_end(state, self._me, end), "offline; recorded how far this copy goes"
         if rules.leads_after_power_cut(state, self._live.running) == self._me:
             words = (
                 "elected this broker for its longest log; records that were not synced before the power cut are lost"

@@ -46,6 +46,7 @@ class Trust:
     async def confess(self) -> None:
         """Gives up this broker's place wherever it may have lost records. Raises KafkaError; it can be repeated."""
         cluster, me = self._cluster, self._cluster.this_broker
+        await self._confess_repairs()
         if self.is_wiped():
             logger.warning("this is a new data folder for broker %d, which will copy its replicas again", me.id)
             # First disown the old folder, in case a process that has it is still alive somewhere.
@@ -97,6 +98,19 @@ class Trust:
 
     async def note_all_synced(self) -> None:
         await self._store(lambda run: LastRun(stamp=run.stamp))
+
+    async def _confess_repairs(self) -> None:
+        """A sole replica keeps its place: no other could do better."""
+        cluster = self._cluster
+
+        def plan(key: str) -> PartitionState | None:
+            state = cluster.get(key, PartitionState)
+            is_shared = state and cluster.node_id in state.replicas and len(state.replicas) > 1
+            return rules.disqualify(state, cluster.node_id) if state and is_shared else None
+
+        if keys := [partition_key(*partition) for partition in self._run.repaired]:
+            await cluster.change_each({key: partial(plan, key) for key in keys})
+            await self._store(lambda run: replace(run, repaired=()))
 
     def _observe(self, keys: Iterable[str]) -> None:
         if self.is_wiped():

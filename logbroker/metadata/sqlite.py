@@ -1,11 +1,12 @@
 """The metadata store of a single node: one SQLite file."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from operator import xor
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import cbor2
 import trio
@@ -17,24 +18,82 @@ from logbroker.wire.cbor import NewerFormat
 T = TypeVar("T")
 
 SCHEMA_VERSION = 1
+TABLES = "entries", "spare"
+"""Each has every row, on pages of its own, so that either can stand in for the other in a repair."""
+HEAD = ""
+"""The key of a row with the store's revision. Its value is the version and the XOR of the other rows' checksums."""
+_HEAD_VALUE = struct.Struct(">HI")
 # Not WAL: one damaged byte in that file silently undoes every later commit. A journal that persists also keeps its
 # room on a full disk.
 _PRAGMAS = """
     PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=PERSIST; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;
 """
-_SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, revision INTEGER NOT NULL) WITHOUT ROWID;
-    CREATE TABLE head (revision INTEGER NOT NULL, checksum INTEGER NOT NULL);
-    INSERT INTO head VALUES (0, 0);
-    PRAGMA user_version={SCHEMA_VERSION};
-    COMMIT;
-"""
+_COLUMNS = "key TEXT PRIMARY KEY, value BLOB NOT NULL, revision INTEGER NOT NULL, checksum INTEGER NOT NULL"
+_SCHEMA = [f"CREATE TABLE {table} ({_COLUMNS}) WITHOUT ROWID" for table in TABLES]
 
 
-def _checksum(rows: Iterable[tuple[str, bytes, int]]) -> int:
+class Row(NamedTuple):
     """SQLite checks nothing that it stores, and one changed byte of a retention setting could delete a topic."""
-    return reduce(xor, (crc32c(cbor2.dumps(row)) for row in rows), 0)
+
+    key: str
+    value: bytes
+    revision: int
+    checksum: int
+
+    @classmethod
+    def of(cls, key: str, value: bytes, revision: int) -> "Row":
+        return cls(key, value, revision, crc32c(cbor2.dumps((key, value, revision))))
+
+    @property
+    def is_intact(self) -> bool:
+        return self == Row.of(*self[:3])
+
+
+def head_of(rows: Iterable[Row], revision: int) -> Row:
+    return _head(reduce(xor, (row.checksum for row in rows if row.key != HEAD), 0), revision)
+
+
+def is_complete(rows: Mapping[str, Row]) -> bool:
+    """Whether these intact rows are all that there were."""
+    return HEAD in rows and rows[HEAD] == head_of(rows.values(), rows[HEAD].revision)
+
+
+def create(database: sqlite3.Connection, rows: Iterable[Row] = (), revision: int = 0) -> None:
+    rows = list(rows)
+    with database:
+        database.execute("BEGIN")
+        for statement in _SCHEMA:
+            database.execute(statement)
+        _put(database, [*rows, head_of(rows, revision)])
+        database.execute(f"PRAGMA user_version={SCHEMA_VERSION}")
+
+
+def read_rows(database: sqlite3.Connection) -> dict[str, Row]:
+    """Raises sqlite3.Error and UnicodeError unless the whole file is sound."""
+    rows, spare = (list(map(Row._make, database.execute(f"SELECT * FROM {table}"))) for table in TABLES)
+    by_key = {row.key: row for row in rows if row.is_intact}
+    if rows != spare or len(by_key) != len(rows) or not is_complete(by_key):
+        raise sqlite3.DatabaseError("its rows do not match their checksums")
+    schema = [statement for (statement,) in database.execute("SELECT sql FROM sqlite_master")]
+    if schema != _SCHEMA or database.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+        raise sqlite3.DatabaseError("its pages do not fit together")
+    return by_key
+
+
+def _head(checksum: int, revision: int) -> Row:
+    return Row.of(HEAD, _HEAD_VALUE.pack(SCHEMA_VERSION, checksum), revision)
+
+
+def _get(database: sqlite3.Connection, key: str) -> Row | None:
+    found, spare = (database.execute(f"SELECT * FROM {table} WHERE key = ?", (key,)).fetchone() for table in TABLES)
+    if found != spare or (found and not Row(*found).is_intact) or (key == HEAD and not found):
+        raise sqlite3.DatabaseError(f"the row for {key!r} is damaged")
+    return Row(*found) if found else None
+
+
+def _put(database: sqlite3.Connection, rows: Sequence[Row]) -> None:
+    for table in TABLES:
+        database.executemany(f"REPLACE INTO {table} VALUES (?, ?, ?, ?)", rows)
 
 
 class SqliteStore:
@@ -53,12 +112,9 @@ class SqliteStore:
 
     async def load(self) -> Changes:
         def read(database: sqlite3.Connection) -> dict[str, Entry]:
-            rows = database.execute("SELECT key, value, revision FROM entries").fetchall()
-            head, checksum = database.execute("SELECT revision, checksum FROM head").fetchone() or (0, None)
-            if _checksum(rows) != checksum:
-                raise sqlite3.DatabaseError("its contents do not match their checksum")
-            self._revision = max(self._revision, head)
-            return {key: Entry(value, revision) for key, value, revision in rows}
+            rows = read_rows(database)
+            self._revision = max(self._revision, rows.pop(HEAD).revision)
+            return {key: Entry(row.value, row.revision) for key, row in rows.items()}
 
         async with self._turn:
             entries = await self._run(read)
@@ -76,7 +132,6 @@ class SqliteStore:
         def write(database: sqlite3.Connection) -> list[int | None]:
             revision = self._revision + 1
             with database:
-                database.execute("UPDATE head SET revision = ?", (revision,))
                 return [revision if self._try(database, swap, revision) else None for swap in swaps]
 
         async with self._turn:
@@ -109,19 +164,19 @@ class SqliteStore:
                     await self._run(sqlite3.Connection.close)
 
     def _try(self, database: sqlite3.Connection, swap: Swap, revision: int) -> bool:
+        rows = {key: _get(database, key) for key in {HEAD, *swap.expected, *swap.values}}
         for key, expected in swap.expected.items():
-            row = database.execute("SELECT value, revision FROM entries WHERE key = ?", (key,)).fetchone()
-            if (row or self._held.get(key, (None, 0)))[1] != expected:
+            if (rows[key] or self._held.get(key, Entry(None, 0))).revision != expected:
                 return False
-        (checksum,) = database.execute("SELECT checksum FROM head").fetchone()
-        for key, value in swap.values.items():
-            checksum ^= _checksum(database.execute("SELECT * FROM entries WHERE key = ?", (key,)))
-            if value is None:
-                database.execute("DELETE FROM entries WHERE key = ?", (key,))
-            else:
-                database.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, value, revision))
-                checksum ^= _checksum([(key, value, revision)])
-        database.execute("UPDATE head SET checksum = ?", (checksum,))
+        head = rows[HEAD]
+        assert head
+        new = [Row.of(key, value, revision) for key, value in swap.values.items() if value is not None]
+        changed = [*new, *filter(None, map(rows.get, swap.values))]
+        checksum = reduce(xor, (row.checksum for row in changed), _HEAD_VALUE.unpack(head.value)[1])
+        for table in TABLES:
+            gone = [(key,) for key, value in swap.values.items() if value is None]
+            database.executemany(f"DELETE FROM {table} WHERE key = ?", gone)
+        _put(database, [*new, _head(checksum, revision)])
         return True
 
     def _publish(self, values: dict[str, bytes | None]) -> None:
@@ -141,5 +196,7 @@ class SqliteStore:
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > SCHEMA_VERSION:
             raise NewerFormat(version, SCHEMA_VERSION)
-        database.executescript(_PRAGMAS if version else _PRAGMAS + _SCHEMA)
+        database.executescript(_PRAGMAS)
+        if not version:
+            create(database)
         return database

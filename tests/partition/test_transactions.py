@@ -137,8 +137,7 @@ async def test_readers_see_just_the_committed_whatever_happens_to_the_log(seed, 
                     isinstance(what, bool) for *_, what in entries
                 )
             mishap, cut = dice.choice(["power", "truncate", "checkpoint"]), max(0, len(entries) - dice.randrange(1, 4))
-            markers_cut = [who for who, _, what in entries[cut:] if isinstance(what, bool)]
-            if mishap == "truncate" and entries and len(markers_cut) == len(set(markers_cut)):
+            if mishap == "truncate" and entries:
                 await host.storage.truncate(PARTITION, cut)
                 del entries[cut:]
             elif mishap == "checkpoint":
