@@ -1,6 +1,7 @@
 """`embedded`: a client, with a broker of its own in the same process."""
 
 import os
+import ssl
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -11,10 +12,11 @@ import trio
 
 from logbroker.client.background import plain_nursery, report_beside
 from logbroker.client.client import Client, open_client
-from logbroker.client.connection import Address, parse_addresses
+from logbroker.client.connection import Address, Dial, parse_addresses
 from logbroker.client.errors import LogbrokerError
 from logbroker.client.login import Credentials, credentials_of
 from logbroker.client.portal import is_second_ctrl_c
+from logbroker.client.tls import dial_with
 
 if TYPE_CHECKING:
     from logbroker.broker_thread import BrokerThread
@@ -34,6 +36,7 @@ def embedded(
     offline_ok: bool = False,
     user: str | None = None,
     password: str | None = None,
+    tls: bool | ssl.SSLContext = False,
 ) -> AbstractAsyncContextManager[Client]:
     """`connect`, to a broker that runs in this process for the length of the block and keeps its data in `path`.
 
@@ -41,6 +44,8 @@ def embedded(
     must log in, and the first start must be as "admin", whose password it sets. Without them, an address beyond
     loopback needs `no_auth`. However the block ends, the broker finishes the writes in flight and stops.
     Raises LogbrokerError if the broker cannot start, or if it fails, which also cancels the block.
+
+    The broker speaks no TLS. `tls` is for a producer's standby, and only goes with an address on loopback.
     """
     address, *others = parse_addresses(listen)
     if others:
@@ -49,8 +54,12 @@ def embedded(
         raise ValueError(f"{os.fspath(path)!r} cannot be the path of a data folder")
     if (credentials := credentials_of(user, password)) and no_auth:
         raise ValueError("give `no_auth` or a `user`, not both")
+    if tls and address.host not in ("127.0.0.1", "::1", "localhost"):  # Lest it be taken to protect that port.
+        raise ValueError(f"an embedded broker speaks no TLS, so with `tls` it listens only on loopback, not {listen}")
     # Absolute, as the program may change its working folder.
-    return _open_embedded(Path(path).absolute(), address, no_auth, client_id, timeout, offline_ok, credentials)
+    return _open_embedded(
+        Path(path).absolute(), address, no_auth, client_id, timeout, offline_ok, credentials, dial_with(tls)
+    )
 
 
 @asynccontextmanager
@@ -62,6 +71,7 @@ async def _open_embedded(
     timeout_s: float,
     offline_ok: bool,
     credentials: Credentials | None,
+    dial_standby: Dial,
 ) -> AsyncIterator[Client]:
     from logbroker import guest_seams  # Late, as `blocking.connect` needs no broker.
     from logbroker.broker_thread import BrokerThread
@@ -78,8 +88,8 @@ async def _open_embedded(
         host, port = broker.listening
 
         async def dial(to_host: str, to_port: int) -> trio.abc.Stream:
-            if (to_host, to_port) != tuple(broker.advertised):  # A producer's standby.
-                return await trio.open_tcp_stream(to_host, to_port)
+            if (to_host, to_port) != tuple(broker.advertised):
+                return await dial_standby(to_host, to_port)
             if thread.stopped.done() and (failure := thread.stopped.result()):
                 raise LogbrokerError(str(failure))  # Unlike a refused connection, this is not tried again.
             return await trio.open_tcp_stream(_LOOPBACK_OF.get(host, host), port)

@@ -75,7 +75,6 @@ class Call:
     logins: Logins
     cuts: Cuts
     # Of the connection:
-    link_host: str
     fetcher: Fetcher
     refusals: Refusals
     peer: PeerSession

@@ -87,7 +87,7 @@ class Server:
         services = self._services
         fetcher, peer = Fetcher(services.replicas.storage), PeerSession(services.cluster, services.replicas)
         presence, flow, login = Presence(), Flow(services.traffic), Login(services.logins, link, peer)
-        new_call = partial(Call, *services, link.peer_host, fetcher, Refusals(), peer, presence, flow, login)
+        new_call = partial(Call, *services, fetcher, Refusals(), peer, presence, flow, login)
         connection = Connection(link, services.traffic, flow, services.meters, login, peer, new_call)
         self._connections[connection] = fetcher, presence
         self._counts.add(link.peer_host)

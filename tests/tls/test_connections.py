@@ -124,7 +124,7 @@ async def test_damage_after_the_handshake_costs_only_that_connection(ca, secure_
         await sound.stream.aclose()
 
 
-async def test_a_standby_is_reached_with_the_same_tls(ca, secure_broker):
+async def test_a_standby_is_reached_with_the_same_tls(ca, secure_broker, tmp_path):
     async with secure_broker() as (gone, _):
         pass
     async with secure_broker(name="standby") as (standby, _):
@@ -133,8 +133,14 @@ async def test_a_standby_is_reached_with_the_same_tls(ca, secure_broker):
             lb.producer(standby=str(standby.listening), fall_back_after=0.05) as producer,
         ):
             await producer.send("t", "kept")
+        async with logbroker.embedded(tmp_path / "embedded", tls=ca.context()) as lb:
+            await lb.create_topic("t", partitions=1, settings={"lb.backlog.max.records": 1})
+            async with lb.producer() as producer:
+                await producer.send("t", "fills it")
+            async with lb.producer(standby=str(standby.listening), fall_back_after=0.05) as producer:
+                await producer.send("t", "kept")
         async with logbroker.connect(str(standby.listening), tls=ca.context()) as lb, lb.replay("t") as records:
-            assert [record.value async for record in records] == ["kept"]
+            assert [record.value async for record in records] == ["kept"] * 2
 
 
 def test_tls_takes_only_a_flag_or_a_client_context():
@@ -142,3 +148,5 @@ def test_tls_takes_only_a_flag_or_a_client_context():
         logbroker.connect(tls="ca.pem")
     with pytest.raises(ValueError, match="a server's context"):
         logbroker.connect(tls=ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    with pytest.raises(ValueError, match="an embedded broker speaks no TLS"):
+        logbroker.embedded("unused", listen="192.0.2.1:9092", no_auth=True, tls=True)

@@ -129,7 +129,7 @@ def _describe(setting: Setting, resource: _Resource, request: DescribeConfigsReq
 def _fixed_at_start(call: Call, with_synonyms: bool) -> list[DescribeConfigsResponse.Config]:
     broker = call.cluster.this_broker
     facts = (
-        ("advertised.listeners", f"PLAINTEXT://{Address(broker.host, broker.port)}", Kind.LIST),
+        ("advertised.listeners", f"{call.login.protocol}://{Address(broker.host, broker.port)}", Kind.LIST),
         ("broker.id", str(broker.id), Kind.INT),
         ("log.dirs", str(call.replicas.storage.folder.path.absolute()), Kind.LIST),
         ("node.id", str(broker.id), Kind.INT),

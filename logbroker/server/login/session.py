@@ -44,6 +44,11 @@ class Login:
         return self._logins.required and self.user == ANONYMOUS and not self._peer.is_proved
 
     @property
+    def protocol(self) -> str:
+        """Kafka's name for what this connection speaks."""
+        return "SASL_" * self._logins.required + ("SSL" if self._link.is_encrypted else "PLAINTEXT")
+
+    @property
     def mechanisms(self) -> list[str]:
         if not self._logins.required:
             return []
