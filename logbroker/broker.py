@@ -304,7 +304,7 @@ class _Parts:
                 return await step()
             except (StoreError, KafkaError, OSError) as error:
                 if isinstance(error, OSError) or not self._seams.open_shared_store:
-                    advice = "Upgrade logbroker if the format is newer; else check the disk, or restore from a backup."
+                    advice = f"Upgrade logbroker if the format is newer; else run `lb verify {self._folder.path}`."
                     raise CannotServe(f"cannot use {self._folder.path}: {error}", advice) from None
                 if not told:
                     logger.warning("waiting for etcd: %s", error)

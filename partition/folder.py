@@ -31,6 +31,15 @@ class PartitionId(NamedTuple):
     number: int
 
 
+def partition_folder(root: Path, partition: PartitionId) -> Path:
+    return root / "partitions" / f"{partition.topic_id.hex()}-{partition.number}"
+
+
+def partitions_named(names: list[str]) -> list[PartitionId]:
+    matches = map(_PARTITION_NAME.fullmatch, names)
+    return [PartitionId(Uuid(bytes.fromhex(match[1])), int(match[2])) for match in matches if match]
+
+
 class Identity(msgspec.Struct, frozen=True):
     storage_id: bytes
     cluster_id: str | None = None
@@ -69,11 +78,10 @@ class DataFolder:
         self.identity = self._write_identity(identity)
 
     def folder_of(self, partition: PartitionId) -> Path:
-        return self._partitions / f"{partition.topic_id.hex()}-{partition.number}"
+        return partition_folder(self.path, partition)
 
     def partitions(self) -> list[PartitionId]:
-        matches = map(_PARTITION_NAME.fullmatch, self._disk.names(self._partitions))
-        return [PartitionId(Uuid(bytes.fromhex(match[1])), int(match[2])) for match in matches if match]
+        return partitions_named(self._disk.names(self._partitions))
 
     def _make(self, folder: Path) -> None:
         try:

@@ -107,7 +107,7 @@ class GrowingLog:
     def reader(self, offset: int, stop_offset: int) -> HotReader | ColdReader:
         """For the batches from the one that holds `offset` up to `stop_offset`, a later boundary between batches.
 
-        The reader can be used from any thread, and must be used off the event loop if it `blocks`.
+        The reader can be used from any thread, and must be used off the event loop if it `needs_thread`.
         """
         return self._tail.reader(self._files, self.era, self.epochs, offset, stop_offset) or ColdReader(
             self._files, self.era, self._segments[self._segment_number(offset)].view(), self.epochs, offset, stop_offset

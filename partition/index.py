@@ -43,7 +43,7 @@ def _pack(point: Point) -> bytes:
     return fields + crc32c(fields).to_bytes(4, "big")
 
 
-def _unpack(slot: bytes) -> Point | None:
+def unpack(slot: bytes) -> Point | None:
     if len(slot) < SLOT_BYTES:
         return None
     point = Point(*_FIELDS.unpack_from(slot))
@@ -51,7 +51,7 @@ def _unpack(slot: bytes) -> Point | None:
 
 
 def read_mark(index: File) -> Point | None:
-    return _unpack(index.read(0, SLOT_BYTES))
+    return unpack(index.read(0, SLOT_BYTES))
 
 
 def write_mark(index: File, mark: Point) -> None:
@@ -63,7 +63,7 @@ def count_entries(index: File) -> int:
 
 
 def read_entry(index: File, number: int) -> Point | None:
-    return _unpack(index.read((number + 1) * SLOT_BYTES, SLOT_BYTES))
+    return unpack(index.read((number + 1) * SLOT_BYTES, SLOT_BYTES))
 
 
 def write_entries(index: File, first_number: int, entries: Iterable[Point]) -> None:

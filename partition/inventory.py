@@ -13,8 +13,18 @@ from logbroker.wire.schema import Uuid
 logger = logging.getLogger(__name__)
 
 
-class _Stored(msgspec.Struct):
+class Listed(msgspec.Struct):
     partitions: dict[Uuid, list[int]]
+
+    @classmethod
+    def of(cls, partitions: Iterable[PartitionId]) -> "Listed":
+        listed = cls({})
+        for topic_id, number in sorted(partitions):
+            listed.partitions.setdefault(topic_id, []).append(number)
+        return listed
+
+    def as_set(self) -> set[PartitionId]:
+        return {PartitionId(topic, number) for topic, numbers in self.partitions.items() for number in numbers}
 
 
 class Inventory:
@@ -44,16 +54,13 @@ class Inventory:
     def _load(self) -> set[PartitionId]:
         if self._listed is None:
             try:
-                stored = read_sealed(self._disk, self._path, _Stored, FORMAT_VERSION) or _Stored({})
+                stored = read_sealed(self._disk, self._path, Listed, FORMAT_VERSION) or Listed({})
             except ValueError as error:
                 logger.error("%s is damaged (%s), and will list what is found", self._path, error)
-                stored = _Stored({})
-            self._listed = {PartitionId(topic, n) for topic, numbers in stored.partitions.items() for n in numbers}
+                stored = Listed({})
+            self._listed = stored.as_set()
         return self._listed
 
     def _store(self, listed: set[PartitionId]) -> None:
-        stored = _Stored({})
-        for topic_id, number in sorted(listed):
-            stored.partitions.setdefault(topic_id, []).append(number)
-        write_sealed(self._disk, self._path, stored, FORMAT_VERSION)
+        write_sealed(self._disk, self._path, Listed.of(listed), FORMAT_VERSION)
         self._listed = listed

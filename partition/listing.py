@@ -18,7 +18,17 @@ class Listing(NamedTuple):
 
 def list_segments(files: OpenFiles, folder: Path) -> Listing:
     """Removes indexes that have no segment. Raises Damage if one shows that synced records are missing."""
-    names = set(files.disk.names(folder))
+    listing, orphans = sort_out(folder, set(files.disk.names(folder)))
+    for orphan, is_explained in orphans:
+        is_trimmed = listing.segments and orphan.base_offset < listing.segments[0].base_offset
+        if not (is_explained or is_trimmed) and mark_of(files, orphan):
+            raise Damage(orphan.path, orphan.base_offset, "is missing")
+        files.remove(orphan.index_path)
+    return listing
+
+
+def sort_out(folder: Path, names: set[str]) -> tuple[Listing, list[tuple[Segment, bool]]]:
+    """Also gives the segments that have only an index, each with whether compaction can have left it so."""
     found = list({each.path: each for name in sorted(names) if (each := segment_named(folder, name))}.values())
     # A compacted segment comes before all that it covers.
     found.sort(key=lambda segment: (segment.base_offset, -segment.generation))
@@ -31,12 +41,7 @@ def list_segments(files: OpenFiles, folder: Path) -> Listing:
         else:
             # A compacted segment's index is named first. The loss of such a segment shows as a hole.
             orphans.append((segment, is_covered or segment.generation > 0))
-    for orphan, is_explained in orphans:
-        is_trimmed = listing.segments and orphan.base_offset < listing.segments[0].base_offset
-        if not (is_explained or is_trimmed) and mark_of(files, orphan):
-            raise Damage(orphan.path, orphan.base_offset, "is missing")
-        files.remove(orphan.index_path)
-    return listing
+    return listing, orphans
 
 
 def mark_of(files: OpenFiles, segment: Segment) -> Point | None:

@@ -127,6 +127,13 @@ class Producers:
         if len(self._states) > MAX_PRODUCERS and self.has_room(arrival_ms):
             del self._states[self._oldest()[0]]
 
+    def allow_any_sequence(self) -> None:
+        """For when batches are lost, of nobody knows which producers."""
+        unknown = StoredBatch(_ANY_SEQUENCE, 0, -1, -1)
+        for producer_id, state in self._states.items():
+            if state.batches[-1] != unknown:
+                self._states[producer_id] = state._replace(batches=(*state.batches, unknown))
+
     def expire(self, now_ms: int) -> None:
         while self._states:
             producer_id, state = self._oldest()

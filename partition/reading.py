@@ -5,7 +5,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from logbroker.partition.disk import File
 from logbroker.partition.epochs import Epochs
@@ -73,7 +72,6 @@ class Slice(Spliced):
 class HotReader:
     """Answers from a copy of the newest batches' boundaries. It checks the batches, which are in the page cache."""
 
-    blocks: ClassVar[bool] = False
     files: OpenFiles
     era: Era
     path: Path
@@ -151,7 +149,6 @@ class Tail:
 class ColdReader:
     """Reads one segment off the event loop. It checks each batch that it offers, which also warms the page cache."""
 
-    blocks: ClassVar[bool] = True
     files: OpenFiles
     era: Era
     segment: SegmentView

@@ -141,10 +141,11 @@ class Rebatcher:
         self._emit(header, batch, arrival_ms)
 
 
-def empty_batch(offset: int) -> bytes:
-    """One that takes up that offset."""
+def empty_batch(offset: int, span: int = 1, attributes: int = 0) -> bytes:
+    """One that takes up so many offsets from there."""
     header, batch = replace(_BLANK, base_offset=offset, leader_epoch=NO_EPOCH), bytearray(HEADER_BYTES)
     header.length += len(batch) - header.size
+    header.last_offset_delta, header.attributes = span - 1, attributes
     rewrite_header(header, memoryview(batch))
     return bytes(batch)
 

@@ -150,8 +150,8 @@ class Hosting:
             replicas.offline[partition] = log
             if str(log) != str(earlier):
                 facts = {"topic": topic.name, "partition": partition.number}
-                cause = f"{log}. {REPAIR_ADVICE}" if is_damage(log) else log
-                logger.error("%s is offline here, and its files are left as they are: %s", title, cause, extra=facts)
+                why = f"{log}. {REPAIR_ADVICE}" if is_damage(log) else log
+                logger.error("%s is offline here, and its files are left as they are: %s", title, why, extra=facts)
             self._try_again(partition)
         for partition in partitions:
             if cause := replicas.offline.get(partition):

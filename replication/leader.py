@@ -9,6 +9,7 @@ from logbroker.metadata.model import PartitionState
 from logbroker.partition import validation
 from logbroker.partition.log import Log
 from logbroker.partition.producers import StoredBatch
+from logbroker.partition.reading import HotReader
 from logbroker.partition.scanning import Damage, is_damage
 from logbroker.partition.storage import Storage
 from logbroker.replication import rules
@@ -243,7 +244,7 @@ class Leader:
             return found.read(), reader.arrivals(found)
 
         try:
-            is_quick = not reader.blocks and len(reader.find(max_bytes, at_least_one=True) or b"") <= _INLINE_READ_BYTES
+            is_quick = isinstance(reader, HotReader) and reader.size_within(max_bytes) <= _INLINE_READ_BYTES
             return read() if is_quick else await self.storage.read(read)
         except (OSError, Damage) as error:
             self.check_in_range(offset)

@@ -21,6 +21,7 @@ from logbroker.tools.lag import lag, top
 from logbroker.tools.produce import produce
 from logbroker.tools.serve import serve
 from logbroker.tools.terminal import printable, say
+from logbroker.tools.verify import verify
 from logbroker.tools.work import WorkCommand, work
 
 # Plain help: drawing it with rich would double the time that `lb --help` takes.
@@ -59,6 +60,7 @@ app.command(cls=WorkCommand)(work)
 app.command()(demo)
 app.command()(lag)
 app.command()(top)
+app.command()(verify)
 app.command()(backup)
 app.command()(restore)
 app.add_typer(topic.app, name="topic")
