@@ -13,7 +13,7 @@ from logbroker.wire import frames
 from logbroker.wire.batch import build_batch
 from logbroker.wire.layout import Array, Nested, Sized, slots
 from logbroker.wire.own import OwnRequest
-from tests.fuzz.stage import RAW, join, split
+from tests.fuzz.stage import RAW, STRANGER, USER, join, split
 from tests.fuzz.varying import Varier
 from tests.simulation.world import START_MS
 
@@ -22,6 +22,9 @@ BATCH = bytes(build_batch([(START_MS, b"key", b"value", (("name", b"text"),))]))
 _MAX_CHUNKS = 6
 # By a part of a field's name, the first that matches.
 _TEXTS = {
+    "mechanism": "SCRAM-SHA-256",
+    "principal": f"User:{USER}",
+    "host": "*",
     "transactional": "x",
     "share": "q",
     "queue": "q",
@@ -36,12 +39,13 @@ _TEXTS = {
 }
 _NUMBERS = {"_ms": 10_000, "bytes": 2**20, "max": 10, "acks": -1, "resource_type": 2, "leader_epoch": -1, "node": 1}
 _NUMBERS |= {"replica_id": -1, "num_": 1, "factor": 1, "count": 3, "generation": -1, "size": 10}
+_NUMBERS |= {"pattern_type": 3, "operation": 3, "permission": 3, "mechanism": 1, "iterations": 4096}
 _WORDS = ["q", "x", "classic", "consumer", "live-classic", "live-consumer", "slow", "1", "user", "ip", "range"]
 _WORDS += ["producer_byte_rate", "consumer_byte_rate", "compact", "drop-oldest", "block", "interval", "Stable"]
 
 
-def frame(request, version):
-    return bytes(frames.write_request(request, version, 1, "fuzz")[4:])
+def frame(request, version, caller="admin"):
+    return bytes(frames.write_request(request, version, 1, caller)[4:])
 
 
 def _by_name(values, path, default):
@@ -68,7 +72,7 @@ def message(shape, version, ids, path):
         case Array(element):
             return [message(element, version, ids, path)]
         case Sized(content):
-            return _text(path) if content is str else BATCH if content is memoryview else bytes(10)
+            return _text(path) if content is str else BATCH if content is memoryview else bytes(32)
     return {"?": False, "d": 1000.0, "16s": _id(path, ids)}.get(shape.format, _by_name(_NUMBERS, path, 0))
 
 
@@ -125,7 +129,7 @@ def _read(chunk):
     request_type = REQUEST_TYPES[header.key]
     if not request_type.api.oldest <= header.version <= request_type.api.newest:
         raise ValueError("no such version")
-    return frames.read_request(request_type, header, memoryview(chunk)), header.version
+    return frames.read_request(request_type, header, memoryview(chunk)), header
 
 
 @cache
@@ -155,13 +159,15 @@ def mutate(script, random, mutate_bytes, ids, seeds):
 def _varied(chunk, random, varier):
     for _ in range(8):
         with suppress(Exception):  # The request may be broken already, or the new value may not fit its field.
-            request, version = _read(chunk)
-            if is_own(chunk):
+            request, (_, version, _, caller, _) = _read(chunk)
+            if random.random() < 0.05:
+                caller = random.choice(["admin", USER, USER, STRANGER, "slow"])
+            elif is_own(chunk):
                 request.body = varier.cbor(request.body)
             elif random.random() < 0.1:
                 version = random.randint(request.api.oldest, request.api.newest)
             else:
                 request = varier.vary(request)
-            if (changed := frame(request, version)) != chunk:
+            if (changed := frame(request, version, caller)) != chunk:
                 return changed
     return None

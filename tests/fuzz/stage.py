@@ -1,24 +1,37 @@
 """Simulated brokers with some of everything in them, which stay up from one input to the next.
 
 An input is a script: chunks, each after its length in two bytes. A chunk is a request without its size. One that begins
-with RAW is sent as it is, and an empty one begins a new connection. So scripts can be joined, and since the simulation
-is deterministic, all those since the brokers started replay a finding exactly.
+with RAW is sent as it is, and an empty one ends a conversation. So scripts can be joined, and since the simulation is
+deterministic, all those since the brokers started replay a finding exactly.
 """
 
+import hashlib
 import logging
 import threading
 from contextlib import AsyncExitStack, suppress
+from functools import lru_cache, partial
 from queue import SimpleQueue
+from random import Random
 from unittest.mock import patch
 
 import trio
 
+from logbroker.broker import Config
+from logbroker.client.client import open_client
+from logbroker.replication.peer_connection import PeerConnection
 from logbroker.server import table
+from logbroker.server.login.startup import LoginSetup
+from logbroker.wire.errors import KafkaError
 from logbroker.wire.frames import SIZE, read_request_header, read_response
 from tests.simulation.network import Interface, Stream
 from tests.simulation.world import PORT, START_MS, simulate
+from tests.support.local import ADMIN_PASSWORD, Wire
+from tests.support.logins import add_user, log_in
 
 RAW = b"\xff"
+USER, STRANGER = "user", "stranger"
+_LOGIN_SETUP = LoginSetup(ADMIN_PASSWORD.encode())
+_remembered_pbkdf2 = lru_cache(hashlib.pbkdf2_hmac)
 _SCRIPTS_PER_START = 400
 _PATIENCE_S = 0.3
 _REQUEST_TYPES = {route.request_type.api.key: route.request_type for route in table.ROUTES}
@@ -38,8 +51,15 @@ def join(chunks):
 
 
 async def furnish(world, stack):
-    """Leaves a group with a member of each protocol, an open transaction, and a queue with a job in each state."""
-    client = await stack.enter_async_context(world.client())
+    """Leaves groups with members of each protocol, an open transaction, a queue with jobs, and a user with ACLs."""
+
+    async def dial(host, port):
+        await log_in(Wire(stream := await Interface(world.network, "client").connect(host, port)))
+        return stream
+
+    async with await dial("broker1", PORT) as stream:
+        await add_user(Wire(stream), USER, ADMIN_PASSWORD)
+    client = await stack.enter_async_context(open_client(f"broker1:{PORT}", dial, "client", 60))
     await client.create_topic("t", partitions=2, settings={"lb.backlog.max.records": 1000})
     await client.create_topic("compacted", settings={"cleanup.policy": "compact", "segment.ms": 1000})
     await client.create_queue("q", attempts=2, retry_after=1, rate=100)
@@ -80,9 +100,8 @@ class _Bugs(logging.Handler):
 
 
 class Stage:
-    def __init__(self, brokers, greet=None):
-        """`await greet(world, stream, chunks)` begins each connection."""
-        self._brokers, self._greet = brokers, greet
+    def __init__(self, brokers):
+        self._brokers = brokers
         self._thread = self.world = None
         self.heard = []
         """Each request that was sent while the brokers were furnished."""
@@ -129,6 +148,10 @@ class Stage:
                 patch("logbroker.coordinators.queues.home.PARTITIONS", 1),
                 patch("logbroker.coordinators.transactions.service.PARTITIONS", 1),
                 patch("time.time_ns", lambda: START_MS * 10**6),
+                patch("os.urandom", Random(0).randbytes),
+                patch("hashlib.pbkdf2_hmac", _remembered_pbkdf2),
+                patch("trio.to_thread.run_sync", _run_here),
+                patch("tests.simulation.world.Config", partial(Config, auth=True, login_setup=_LOGIN_SETUP)),
             ):
                 simulate(0, self._story, self._brokers)
         except BaseException as error:
@@ -141,7 +164,7 @@ class Stage:
         self._errors.clear()
 
     async def _story(self, world):
-        self.world = world
+        self.world, self._idle = world, {}
         await self._furnish_and_leave(world)
         self._report()
         while (script := self._scripts.get()) is not None:  # This stops the loop, and with it the clock.
@@ -176,17 +199,44 @@ class Stage:
         self.ids = {name: topic.id for name, topic in cluster.topics.items()} | {"queue": cluster.queues["q"].id}
 
     async def _converse(self, world, chunks):
-        with suppress(trio.BrokenResourceError):
-            async with await Interface(world.network, "fuzzer").connect("broker1", PORT) as stream:
-                if self._greet:
-                    await self._greet(world, stream, chunks)
-                in_step = True
-                for chunk in chunks:
-                    await stream.send_all(chunk[1:] if chunk.startswith(RAW) else SIZE.pack(len(chunk)) + chunk)
-                    reply = await _next_frame(stream)
-                    in_step = in_step and reply and not chunk.startswith(RAW)
-                    if in_step:
-                        _check_reply(chunk, reply)
+        caller = _caller_for(chunks)
+        stream, in_step = self._idle.pop(caller, None), True
+        with suppress(trio.BrokenResourceError, KafkaError):
+            if stream is None:
+                stream = await Interface(world.network, "fuzzer").connect("broker1", PORT)
+                await _greet(world, stream, caller)
+            for chunk in chunks:
+                await stream.send_all(chunk[1:] if chunk.startswith(RAW) else SIZE.pack(len(chunk)) + chunk)
+                reply = await _next_frame(stream)
+                if in_step := in_step and reply and not chunk.startswith(RAW):
+                    _check_reply(chunk, reply)
+            if in_step and caller != STRANGER:
+                self._idle[caller] = stream  # Logging in costs more than most scripts.
+                return
+        await stream.aclose()
+
+
+def _caller_for(chunks):
+    """By the names of the calls, or else by the first request's client id."""
+    script = b"".join(chunks)
+    if b"peer.replicate" in script or b"peer.nudge" in script:
+        return "follower"
+    return next((each for each in (STRANGER, USER) if script[10:].startswith(each.encode())), None) or (
+        "peer" if b"peer." in script else "admin"
+    )
+
+
+async def _greet(world, stream, caller):
+    if caller in ("peer", "follower"):
+        cluster = world[len(world.machines)].broker.cluster
+        await PeerConnection(stream, lambda: None).authenticate(cluster, 1, follows=caller == "follower")
+    elif caller != STRANGER:
+        await log_in(Wire(stream), caller)
+
+
+async def _run_here(work, *arguments, **_):
+    """The simulated clock would not wait for a thread."""
+    return work(*arguments)
 
 
 async def _next_frame(stream):
