@@ -2,7 +2,10 @@
 
 from functools import cache
 
+from logbroker.replication.peer_calls import Nudge, Replicate
+from logbroker.server.access.rules import PEERS
 from logbroker.server.handlers.own import OWN_ROUTES
+from logbroker.wire.own import OwnRequest
 from tests.fuzz import scripts
 from tests.fuzz.stage import Stage, join
 
@@ -13,9 +16,15 @@ run, finish = _stage.play, _stage.finish
 @cache
 def seeds():
     _stage.start()
-    chunks = [chunk for chunk in scripts.first_of_each_kind(_stage.heard) if scripts.is_own(chunk)]
-    chunks += [scripts.own_call(route.call_type, _stage.ids) for route in OWN_ROUTES.values()]
-    return [join([chunk]) for chunk in chunks]
+    requests = [request for request, _ in scripts.last_of_each_kind(_stage.heard, 2) if isinstance(request, OwnRequest)]
+    requests += [scripts.own_call(route.call_type, _stage.ids) for route in OWN_ROUTES.values()]
+    return [join([scripts.frame(each, 0, _caller(each.name), broker)]) for each in requests for broker in (0, 1)]
+
+
+def _caller(name):
+    if name in (Replicate.name, Nudge.name):
+        return "follower"
+    return "peer" if OWN_ROUTES[name].rule is PEERS else "admin"
 
 
 def mutate(data, random, mutate_bytes):

@@ -6,6 +6,8 @@ from functools import cache
 from logbroker.wire import scram
 from logbroker.wire.layout import Nested
 from logbroker.wire.messages.logins import SaslAuthenticateRequest, SaslHandshakeRequest
+from logbroker.wire.messages.share_fetch import ShareAcknowledgeRequest, ShareFetchRequest
+from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest
 from logbroker.wire.own import OwnRequest
 from tests.fuzz import scripts
 from tests.fuzz.stage import STRANGER, USER, Stage, join, split
@@ -21,15 +23,30 @@ finish = _stage.finish
 @cache
 def seeds():
     _stage.start()
-    chunks = [chunk for chunk in scripts.first_of_each_kind(_stage.heard) if not scripts.is_own(chunk)]
+    heard = [pair for pair in scripts.last_of_each_kind(_stage.heard) if not isinstance(pair[0], OwnRequest)]
+    chunks = [scripts.frame(*pair) for pair in heard]
     for kind in [kind for kind in scripts.REQUEST_TYPES.values() if kind is not OwnRequest]:
         for version, caller in ((kind.api.oldest, "admin"), (kind.api.newest, "admin"), (kind.api.newest, USER)):
             request = scripts.message(Nested(kind, False), version, _stage.ids, kind.__name__)
             chunks.append(scripts.frame(request, version, caller))
+            if "Share" not in kind.__name__:
+                chunks.append(scripts.frame(scripts.as_heard(request, heard), version, caller))
+    joining = ShareGroupHeartbeatRequest("q", "m", 0, subscribed_topic_names=["q"])
+    sharing = [scripts.frame(joining, 1)]
+    for epoch, kind in enumerate([ShareFetchRequest, ShareFetchRequest, ShareAcknowledgeRequest]):
+        request = scripts.message(Nested(kind, False), 2, _stage.ids, kind.__name__)
+        request.share_session_epoch = epoch
+        request.topics[0].partitions[0].acknowledgement_batches *= bool(epoch)
+        if kind is ShareFetchRequest:
+            request.max_wait_ms, request.forgotten_topics_data = 100, []
+        sharing.append(scripts.frame(request, 2))
     first, _, final, _ = tokens = _exchange()
     bare, framed = (scripts.frame(SaslHandshakeRequest(scram.SHA_256.name), version, STRANGER) for version in (0, 1))
     logins = [[bare, first, final], [framed, *(scripts.frame(SaslAuthenticateRequest(t), 2) for t in (first, final))]]
-    return [*(join([chunk]) for chunk in chunks), *map(join, [*logins, [_TOKENS, *tokens], [_TOKENS, b"\0user\0pw"]])]
+    return [
+        *(join([chunk]) for chunk in dict.fromkeys(chunks)),
+        *map(join, [sharing, *logins, [_TOKENS, *tokens], [_TOKENS, b"\0user\0pw"]]),
+    ]
 
 
 def _exchange():

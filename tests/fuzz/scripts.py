@@ -5,6 +5,7 @@ from functools import cache
 
 import cbor2
 from msgspec import inspect
+from msgspec.structs import replace
 
 from logbroker.metadata import queue_settings, settings
 from logbroker.metadata.setting import Setting
@@ -13,15 +14,18 @@ from logbroker.wire import frames
 from logbroker.wire.batch import build_batch
 from logbroker.wire.layout import Array, Nested, Sized, slots
 from logbroker.wire.own import OwnRequest
-from tests.fuzz.stage import RAW, STRANGER, USER, join, split
+from tests.fuzz.stage import CALLERS, RAW, USER, join, split
 from tests.fuzz.varying import Varier
 from tests.simulation.world import START_MS
 
 REQUEST_TYPES = {route.request_type.api.key: route.request_type for route in table.ROUTES}
 BATCH = bytes(build_batch([(START_MS, b"key", b"value", (("name", b"text"),))]))
 _MAX_CHUNKS = 6
+_IDENTITIES = [("member_id", "group_id", *more) for more in ((), ("generation_id",), ("member_epoch",))]
+_IDENTITIES += [("transactional_id", "producer_id", "producer_epoch")]
 # By a part of a field's name, the first that matches.
 _TEXTS = {
+    "key": "producer_byte_rate",
     "mechanism": "SCRAM-SHA-256",
     "principal": f"User:{USER}",
     "host": "*",
@@ -44,8 +48,8 @@ _WORDS = ["q", "x", "classic", "consumer", "live-classic", "live-consumer", "slo
 _WORDS += ["producer_byte_rate", "consumer_byte_rate", "compact", "drop-oldest", "block", "interval", "Stable"]
 
 
-def frame(request, version, caller="admin"):
-    return bytes(frames.write_request(request, version, 1, caller)[4:])
+def frame(request, version, caller="admin", correlation_id=0):
+    return bytes(frames.write_request(request, version, correlation_id, caller)[4:])
 
 
 def _by_name(values, path, default):
@@ -56,10 +60,14 @@ def _by_name(values, path, default):
 
 def _text(path):
     text = _by_name(_TEXTS, path, "m")
+    if path.startswith(("DeleteTopics", "DeleteShare", "AlterShare", "queue.delete")):
+        return "spare"
     return "q" if "Share" in path and text != "m" else text
 
 
 def _id(path, ids):
+    if path.startswith("DeleteTopics"):
+        return bytes(16)
     return ids["queue" if path.endswith("queue_id") else "q" if "share" in path.lower() or "queue" in path else "t"]
 
 
@@ -107,21 +115,32 @@ def fields(kind, ids, path):
 
 
 def own_call(call_type, ids):
-    body = fields(inspect.type_info(call_type), ids, call_type.name)
-    return frame(OwnRequest(call_type.name, cbor2.dumps([1, body])), 0)
+    return OwnRequest(call_type.name, cbor2.dumps([1, fields(inspect.type_info(call_type), ids, call_type.name)]))
 
 
 def is_own(chunk):
     return int.from_bytes(chunk[:2]) == OwnRequest.api.key
 
 
-def first_of_each_kind(heard, count=3):
+def last_of_each_kind(heard, count=3):
+    """Pairs of a request and its version."""
     kinds = {}
     for chunk in heard:
         with suppress(ValueError, KeyError):  # Some of what was heard are replies.
-            request, _ = _read(chunk)
-            kinds.setdefault(request.name if is_own(chunk) else type(request), {})[chunk] = None
-    return [chunk for chunks in kinds.values() for chunk in list(chunks)[-count:]]
+            request, header = _read(chunk)
+            kinds.setdefault(getattr(request, "name", type(request)), {})[chunk[8:]] = request, header.version
+    return [pair for pairs in kinds.values() for pair in list(pairs.values())[-count:]]
+
+
+def as_heard(request, heard):
+    """The request with the member or the producer that the brokers know, as the latest of a similar kind named it."""
+    family = "ConsumerGroup" in type(request).__name__
+    for other, _ in heard:
+        for names in _IDENTITIES:
+            both = all(hasattr(each, name) for each in (request, other) for name in names)
+            if both and getattr(other, names[0]) and family == ("ConsumerGroup" in type(other).__name__):
+                request = replace(request, **{name: getattr(other, name) for name in names})
+    return request
 
 
 def _read(chunk):
@@ -159,15 +178,15 @@ def mutate(script, random, mutate_bytes, ids, seeds):
 def _varied(chunk, random, varier):
     for _ in range(8):
         with suppress(Exception):  # The request may be broken already, or the new value may not fit its field.
-            request, (_, version, _, caller, _) = _read(chunk)
+            request, (_, version, correlation_id, caller, _) = _read(chunk)
             if random.random() < 0.05:
-                caller = random.choice(["admin", USER, USER, STRANGER, "slow"])
+                caller = random.choice([*CALLERS, USER, "slow"])
             elif is_own(chunk):
                 request.body = varier.cbor(request.body)
             elif random.random() < 0.1:
                 version = random.randint(request.api.oldest, request.api.newest)
             else:
                 request = varier.vary(request)
-            if (changed := frame(request, version, caller)) != chunk:
+            if (changed := frame(request, version, caller, correlation_id)) != chunk:
                 return changed
     return None

@@ -21,18 +21,22 @@ from logbroker.client.client import open_client
 from logbroker.replication.peer_connection import PeerConnection
 from logbroker.server import table
 from logbroker.server.login.startup import LoginSetup
+from logbroker.wire.acls import Operation, Pattern, Permission, Resource
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.frames import SIZE, read_request_header, read_response
+from logbroker.wire.messages.acls import CreateAclsRequest
 from tests.simulation.network import Interface, Stream
 from tests.simulation.world import PORT, START_MS, simulate
 from tests.support.local import ADMIN_PASSWORD, Wire
 from tests.support.logins import add_user, log_in
 
 RAW = b"\xff"
+_BARE_TOKENS_FOLLOW = b"\0\x11\0\0"  # SaslHandshake, version 0.
 USER, STRANGER = "user", "stranger"
+CALLERS = "admin", USER, STRANGER, "peer", "follower"
 _LOGIN_SETUP = LoginSetup(ADMIN_PASSWORD.encode())
 _remembered_pbkdf2 = lru_cache(hashlib.pbkdf2_hmac)
-_SCRIPTS_PER_START = 400
+_SCRIPTS_PER_START = 200
 _PATIENCE_S = 0.3
 _REQUEST_TYPES = {route.request_type.api.key: route.request_type for route in table.ROUTES}
 
@@ -58,11 +62,16 @@ async def furnish(world, stack):
         return stream
 
     async with await dial("broker1", PORT) as stream:
-        await add_user(Wire(stream), USER, ADMIN_PASSWORD)
+        await add_user(wire := Wire(stream), USER, ADMIN_PASSWORD)
+        granted = [(Resource.TOPIC, "t"), (Resource.GROUP, "classic"), (Resource.GROUP, "q")]
+        terms = Pattern.PREFIXED, f"User:{USER}", "*", Operation.ALL, Permission.ALLOW
+        await wire.call(CreateAclsRequest([CreateAclsRequest.Creation(*each, *terms) for each in granted]))
     client = await stack.enter_async_context(open_client(f"broker1:{PORT}", dial, "client", 60))
-    await client.create_topic("t", partitions=2, settings={"lb.backlog.max.records": 1000})
+    await client.create_topic("t", partitions=2, settings={"lb.backlog.max.records": 50})
+    await client.configure_topic("t", {"lb.backlog.policy": "drop-oldest"})
+    await client.create_queue("spare")
     await client.create_topic("compacted", settings={"cleanup.policy": "compact", "segment.ms": 1000})
-    await client.create_queue("q", attempts=2, retry_after=1, rate=100)
+    await client.create_queue("q", attempts=2, retry_after=1, rate=100, max_waiting=100)
     await client.set_quota(client_id="slow", producer_byte_rate=1000)
     async with client.producer() as producer:
         for topic in ("t", "compacted", "q") * 3:
@@ -79,11 +88,12 @@ async def furnish(world, stack):
             async for _ in consumer:
                 pass
     await client.lag()
-    producer = await stack.enter_async_context(client.producer(transactional_id="x"))
+    producer = await stack.enter_async_context(client.producer(transactional_id="x", transaction_timeout=300))
     async with producer.transaction():
         await producer.send("t", b"committed", partition=0)
     for protocol in ("classic", "consumer"):
-        await stack.enter_async_context(client.consumer("t", group=f"live-{protocol}", protocol=protocol))
+        member = client.consumer("t", group=f"live-{protocol}", protocol=protocol, session_timeout=60)
+        await stack.enter_async_context(member)
     await stack.enter_async_context(producer.transaction())
     await (await producer.send("t", b"open", partition=1)).wait()
 
@@ -121,7 +131,7 @@ class Stage:
         self._played.append(join([*split(script), b""]))
         self._scripts.put(self._played[-1])
         self._check()
-        if len(self._played) == _SCRIPTS_PER_START:
+        if len(self._played) == _SCRIPTS_PER_START or self._has_lost_furniture():
             self.finish()
 
     def finish(self):
@@ -129,6 +139,12 @@ class Stage:
         if self._thread:
             self._scripts.put(None)
             self._check()
+
+    def _has_lost_furniture(self):
+        """Later scripts would get no further than an unknown name."""
+        cluster = self.world[1].broker.cluster
+        left = {*cluster.topics_by_id, *(queue.id for queue in cluster.queues.values())}
+        return not left >= {self.ids[name] for name in ("t", "q", "queue")}
 
     def _check(self):
         error, ended = self._outcomes.get()
@@ -185,7 +201,7 @@ class Stage:
         send_all, self.heard = Stream.send_all, []
 
         async def overhear(stream, data):
-            if stream.peer.interface.host == "broker1" and len(data) > 14 and len(data) == 4 + int.from_bytes(data[:4]):
+            if stream.peer.interface.host != "client" and len(data) == 4 + int.from_bytes(data[:4]):
                 self.heard.append(bytes(data[4:]))
             await send_all(stream, data)
 
@@ -199,37 +215,34 @@ class Stage:
         self.ids = {name: topic.id for name, topic in cluster.topics.items()} | {"queue": cluster.queues["q"].id}
 
     async def _converse(self, world, chunks):
-        caller = _caller_for(chunks)
-        stream, in_step = self._idle.pop(caller, None), True
+        caller, correlation_id = _caller_for(chunks), int.from_bytes(b"".join(chunks)[4:8])
+        machine = world[1 + correlation_id % self._brokers]
+        stream, in_step = self._idle.pop((caller, machine), None), True
         with suppress(trio.BrokenResourceError, KafkaError):
             if stream is None:
-                stream = await Interface(world.network, "fuzzer").connect("broker1", PORT)
-                await _greet(world, stream, caller)
+                stream = await Interface(world.network, "fuzzer").connect(machine.host, PORT)
+                await _greet(world, stream, caller, machine.id)
             for chunk in chunks:
                 await stream.send_all(chunk[1:] if chunk.startswith(RAW) else SIZE.pack(len(chunk)) + chunk)
                 reply = await _next_frame(stream)
-                if in_step := in_step and reply and not chunk.startswith(RAW):
+                if in_step := in_step and reply and not chunk.startswith((RAW, _BARE_TOKENS_FOLLOW)):
                     _check_reply(chunk, reply)
             if in_step and caller != STRANGER:
-                self._idle[caller] = stream  # Logging in costs more than most scripts.
+                self._idle[caller, machine] = stream  # Logging in costs more than most scripts.
                 return
         await stream.aclose()
 
 
 def _caller_for(chunks):
-    """By the names of the calls, or else by the first request's client id."""
-    script = b"".join(chunks)
-    if b"peer.replicate" in script or b"peer.nudge" in script:
-        return "follower"
-    return next((each for each in (STRANGER, USER) if script[10:].startswith(each.encode())), None) or (
-        "peer" if b"peer." in script else "admin"
-    )
+    """By the first request's client id, as its correlation id picks the broker."""
+    client_id = b"".join(chunks)[10:]
+    return next((each for each in CALLERS if client_id.startswith(each.encode())), "admin")
 
 
-async def _greet(world, stream, caller):
+async def _greet(world, stream, caller, node):
     if caller in ("peer", "follower"):
-        cluster = world[len(world.machines)].broker.cluster
-        await PeerConnection(stream, lambda: None).authenticate(cluster, 1, follows=caller == "follower")
+        cluster = world[1 + node % len(world.machines)].broker.cluster
+        await PeerConnection(stream, lambda: None).authenticate(cluster, node, follows=caller == "follower")
     elif caller != STRANGER:
         await log_in(Wire(stream), caller)
 
