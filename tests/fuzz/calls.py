@@ -15,7 +15,7 @@ run, finish = _stage.play, _stage.finish
 
 @cache
 def seeds():
-    _stage.start()
+    _stage.rehearse()
     requests = [request for request, _ in scripts.last_of_each_kind(_stage.heard, 2) if isinstance(request, OwnRequest)]
     requests += [scripts.own_call(route.call_type, _stage.ids) for route in OWN_ROUTES.values()]
     return [join([scripts.frame(each, 0, _caller(each.name), broker)]) for each in requests for broker in (0, 1)]

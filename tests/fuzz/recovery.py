@@ -78,9 +78,8 @@ async def _life_of_a_partition():
 def seeds():
     with patch("logbroker.partition.aborts.ABORTS_PER_SHELF", 2):
         inputs = [["partition", files] for files in _simulate(_life_of_a_partition)]
-    (stage := Stage(brokers=1)).start()
+    (stage := Stage(brokers=1)).rehearse()
     disk, entries = stage.world[1].disk, stage.world.store.entries
-    stage.finish()
     inputs += [["folder", {name: data}] for name, data in _files_in(disk, DATA).items() if name != "lock"]
     inputs += [["metadata", {key: entry.value}] for key, entry in {k[:4]: (k, e) for k, e in entries.items()}.values()]
     stored = {}
@@ -164,7 +163,8 @@ def _read_record(files):
     with suppress(KafkaError):
         _, _, value = records.decode_record(files["key"], files["value"], _RECORD_KINDS)
         if isinstance(value, ledger.Page):
-            runs._unpack(0, value.runs)
+            with suppress(ValueError):
+                runs.Runs().load(0, value.runs)
 
 
 _READERS = {

@@ -22,7 +22,7 @@ finish = _stage.finish
 
 @cache
 def seeds():
-    _stage.start()
+    _stage.rehearse()
     heard = [pair for pair in scripts.last_of_each_kind(_stage.heard) if not isinstance(pair[0], OwnRequest)]
     chunks = [scripts.frame(*pair) for pair in heard]
     for kind in [kind for kind in scripts.REQUEST_TYPES.values() if kind is not OwnRequest]:

@@ -22,6 +22,7 @@ from logbroker.replication.peer_connection import PeerConnection
 from logbroker.server import table
 from logbroker.server.login.startup import LoginSetup
 from logbroker.wire.acls import Operation, Pattern, Permission, Resource
+from logbroker.wire.batch import read_records, split_batches
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.frames import SIZE, read_request_header, read_response
 from logbroker.wire.messages.acls import CreateAclsRequest
@@ -118,7 +119,12 @@ class Stage:
         self.ids = {}
         """Of each topic and queue, by name."""
 
-    def start(self):
+    def rehearse(self):
+        """Fills in `heard` and `ids`, which are the same at every start."""
+        self._start()
+        self.finish()
+
+    def _start(self):
         if self._thread is None:
             self._scripts, self._outcomes, self._played = SimpleQueue(), SimpleQueue(), []
             self._thread = threading.Thread(target=self._simulate, daemon=True)
@@ -127,7 +133,7 @@ class Stage:
 
     def play(self, script):
         """Raises what a broker did not expect. Its `replay` is the input that leads there."""
-        self.start()
+        self._start()
         self._played.append(join([*split(script), b""]))
         self._scripts.put(self._played[-1])
         self._check()
@@ -135,7 +141,7 @@ class Stage:
             self.finish()
 
     def finish(self):
-        """Lets timers fire, and has the brokers start again from all that they were made to store."""
+        """Lets timers fire, and restarts the brokers. All that they were made to store must be readable."""
         if self._thread:
             self._scripts.put(None)
             self._check()
@@ -195,6 +201,11 @@ class Stage:
             await machine.stop()
             await machine.start()
         await trio.sleep(3)
+        for machine in world.machines.values():
+            assert not machine.broker.replicas.offline
+            for segment in machine.disk.files(".log").values():
+                for header, batch in split_batches(bytes(segment.cached)):
+                    assert len(read_records(header, batch)) == header.record_count
 
     async def _furnish_and_leave(self, world):
         """The clients vanish without a word, so that their members and transaction stay."""

@@ -40,6 +40,7 @@ def test_every_request_and_every_own_call_has_a_seed():
 def test_a_fault_in_a_handler_is_a_finding_that_can_be_replayed():
     (seed, *_) = [seed for seed in requests.seeds() if int.from_bytes(seed[2:4]) == 0]
     try:
+        requests.run(b"")
         with patch("logbroker.replication.leader.Leader.append", side_effect=ZeroDivisionError):
             with pytest.raises(ZeroDivisionError) as found:
                 requests.run(seed)
