@@ -37,10 +37,22 @@ def pack(value: object, version: int) -> bytes:
 
 def unpack(data: bytes, kind: type[T], version: int) -> T:
     """Raises NewerFormat past `version`, and ValueError if the data is not a `kind`."""
+    found, fields = load(data, tuple[int, object])
+    if found > version:
+        raise NewerFormat(found, version)
+    return _convert(fields, kind)
+
+
+def load(data: bytes, kind: type[T]) -> T:
+    """For CBOR with no version of its own. Raises ValueError if it is not a `kind`."""
     try:
-        found, fields = msgspec.convert(cbor2.loads(data, semantic_decoders=_NO_TAGS), tuple[int, object])
-        if found > version:
-            raise NewerFormat(found, version)
-        return msgspec.convert(fields, kind, builtin_types=_AS_THEY_ARE)
-    except (cbor2.CBORDecodeError, msgspec.ValidationError) as error:
+        return _convert(cbor2.loads(data, semantic_decoders=_NO_TAGS), kind)
+    except cbor2.CBORDecodeError as error:
+        raise ValueError(str(error)) from None
+
+
+def _convert(value: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(value, kind, builtin_types=_AS_THEY_ARE)
+    except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None

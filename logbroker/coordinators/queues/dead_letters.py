@@ -9,15 +9,28 @@ from logbroker.coordinators.queues.source import Source
 from logbroker.metadata import queues
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import NOBODY, Queue
+from logbroker.partition.validation import read_sole_header
 from logbroker.replication.replicas import Replicas
 from logbroker.wire import jobs as names
-from logbroker.wire.batch import build_batch
+from logbroker.wire.batch import NO_PRODUCER, build_batch, read_records
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import NewRecord
 
 _BATCH_OFFSETS = 512
 _BATCH_BYTES = 2**19
+
+
+def check_letters(batch: bytes) -> None:
+    """Raises KafkaError unless another broker's batch is such as we build. It is stored with no other check."""
+    header = read_sole_header(view := memoryview(batch))
+    offsets = [record[0] for record in read_records(header, view)]
+    if (
+        (header.attributes, header.producer_id) != (Codec.LZ4, NO_PRODUCER)
+        or not 0 < len(offsets) == header.record_count == header.next_offset
+        or (header.base_offset, offsets) != (0, list(range(len(offsets))))
+    ):
+        raise KafkaError(ErrorCode.INVALID_RECORD, "that is not a batch of dead letters")
 
 
 class Undertaker:

@@ -1,7 +1,7 @@
 """What brokers ask each other about queues."""
 
 from collections.abc import Awaitable
-from typing import Any, Protocol, TypeVar
+from typing import Annotated, Any, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
@@ -11,6 +11,7 @@ from logbroker.wire.queue_calls import PartitionLoad, Place
 from logbroker.wire.schema import Uuid
 
 T = TypeVar("T")
+_LedgerName: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}/[0-9a-f]{32}/[0-9]{1,10}\Z")]
 
 
 class Peers(Protocol):
@@ -27,13 +28,13 @@ class Peers(Protocol):
 
 class Claim(OwnCall[Contents]):
     name = "peer.queue.claim"
-    ledger: str
+    ledger: _LedgerName
     term: Term
     revision: int
 
 
 class Entry(msgspec.Struct, array_like=True):
-    ledger: str
+    ledger: _LedgerName
     claim: int
     sequence: int
     change: Change
@@ -48,7 +49,7 @@ class Write(OwnCall[list[int]]):
 
 class Erase(OwnCall[None]):
     name = "peer.queue.erase"
-    ledgers: list[str]
+    ledgers: list[_LedgerName]
 
 
 class Permit(OwnCall[tuple[int, float]]):
@@ -56,8 +57,8 @@ class Permit(OwnCall[tuple[int, float]]):
 
     name = "peer.queue.permit"
     queue_id: Uuid
-    wanted: int
-    rate: int
+    wanted: Annotated[int, msgspec.Meta(ge=0)]
+    rate: Annotated[int, msgspec.Meta(ge=1)]
 
 
 # For a partition's leader.

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import cbor2
 
+from logbroker.wire import cbor
+
 PAGE_OFFSETS = 256
 """Part of the stored format."""
 _PAGE_OVERHEAD_BYTES = 150
@@ -97,7 +99,7 @@ class Runs:
         return bool(self._changed)
 
     def load(self, page: int, stored: bytes) -> list[Run]:
-        self._splice(page, [], 0, 0, runs := _unpack(page, stored))
+        self._splice(page, [], 0, 0, runs := read_page(page, stored))
         self._keep_as(page, stored)
         del self._changed[page]
         return runs
@@ -241,6 +243,16 @@ def _pack(page: int, runs: list[Run]) -> bytes:
 _STATES = list(State)
 
 
+def read_page(page: int, stored: bytes) -> list[Run]:
+    """Raises ValueError unless it holds runs in order, within the page."""
+    runs, base = cbor.load(stored, list[Run]), page * PAGE_OFFSETS
+    ends = [end for run in runs for end in (run.first, run.last + 1)]
+    if not runs or ends != sorted(ends) or ends[0] < 0 or ends[-1] > PAGE_OFFSETS or min(run.size for run in runs) < 1:
+        raise ValueError(f"the runs of page {page} are missing or out of place")
+    return [Run(base + run.first, base + run.last, *run[2:]) for run in runs]
+
+
 def _unpack(page: int, stored: bytes) -> list[Run]:
+    """For what has been read before, or was packed here."""
     base = page * PAGE_OFFSETS
     return [Run(base + first, base + last, _STATES[state], *rest) for first, last, state, *rest in cbor2.loads(stored)]

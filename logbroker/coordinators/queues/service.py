@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from logbroker.coordinators.queues import peer_calls
 from logbroker.coordinators.queues.census import Census
 from logbroker.coordinators.queues.chunks import Chunks, writes_in_each
+from logbroker.coordinators.queues.dead_letters import check_letters
 from logbroker.coordinators.queues.desk import Desk, Surroundings
 from logbroker.coordinators.queues.home import Home
 from logbroker.coordinators.queues.jobs import Revival
@@ -148,6 +149,7 @@ class Queues:
         return self.desk(call.queue).dispatcher.lane_in_need()
 
     async def _bury(self, call: peer_calls.Bury) -> None:
+        await self._replicas.storage.decompress(partial(check_letters, call.batch))
         leader = self._replicas.leader(self._cluster.topic_by_id(call.topic_id), call.partition)
         await leader.committed(leader.append_own(bytearray(call.batch), may_use_reserve=False))
 
