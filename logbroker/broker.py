@@ -116,6 +116,7 @@ class Broker:
     queues: Queues
     traffic: Traffic
     logins: Logins
+    authorizer: Authorizer
     dial: Callable[[str, int], Awaitable[trio.abc.Stream]]
     """How the rest of this process reaches any broker of the cluster."""
 
@@ -254,6 +255,7 @@ class _Parts:
             services.queues,
             services.traffic,
             services.logins,
+            services.authorizer,
             self._dial,
         )
 
