@@ -12,5 +12,5 @@ def kafka(tmp_path_factory):
         "transaction.state.log.num.partitions": "2",
         "transaction.abort.timed.out.transaction.cleanup.interval.ms": "200",
     }
-    with KafkaProcess(tmp_path_factory.mktemp("kafka"), settings=quick) as process:
+    with KafkaProcess(tmp_path_factory.mktemp("kafka"), settings=quick, scram=True) as process:
         yield process

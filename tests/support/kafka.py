@@ -46,6 +46,8 @@ TOOLS = {
     "transactions": "org.apache.kafka.tools.TransactionsCommand",
 }
 
+SCRAM_SESSION_MS = 3_600_000
+
 _SINGLE_NODE = {
     "process.roles": "broker,controller",
     "node.id": "1",
@@ -77,7 +79,10 @@ def run_tool(
 
 
 class KafkaProcess(ServerProcess):
-    """Kafka in KRaft mode, with its data under `folder`. Port 0 picks a free port."""
+    """Kafka in KRaft mode, with its data under `folder`. Port 0 picks a free port.
+
+    With `scram`, it has a second listener, `scram_port`, on which all must log in.
+    """
 
     def __init__(
         self,
@@ -86,8 +91,9 @@ class KafkaProcess(ServerProcess):
         port: int = 0,
         settings: Mapping[str, str] | None = None,
         jvm_flags: Sequence[str] = SMALL_JVM,
+        scram: bool = False,
     ) -> None:
-        spare, quorum = free_ports(2)
+        spare, quorum, self.scram_port = free_ports(3)
         super().__init__(port or spare)
         controller = f"127.0.0.1:{quorum}"
         self.data_dir = folder / "data"
@@ -98,6 +104,15 @@ class KafkaProcess(ServerProcess):
             "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
             "controller.quorum.voters": f"1@{controller}",
         }
+        if scram:
+            placement["listeners"] += f",SASL_PLAINTEXT://127.0.0.1:{self.scram_port}"
+            protocols = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT"
+            placement["listener.security.protocol.map"] = protocols
+            placement["sasl.enabled.mechanisms"] = "SCRAM-SHA-256,SCRAM-SHA-512"
+            placement["listener.name.sasl_plaintext.connections.max.reauth.ms"] = str(SCRAM_SESSION_MS)
+            for bits in (256, 512):
+                module = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+                placement[f"listener.name.sasl_plaintext.scram-sha-{bits}.sasl.jaas.config"] = module
         folder.mkdir(parents=True, exist_ok=True)
         merged = _SINGLE_NODE | placement | dict(settings or {})
         self._properties.write_text("".join(f"{name}={value}\n" for name, value in merged.items()))

@@ -3,7 +3,9 @@
 import os
 from contextlib import asynccontextmanager
 
+import logbroker
 from logbroker.wire import scram
+from logbroker.wire.messages.configs import IncrementalAlterConfigsRequest
 from logbroker.wire.messages.logins import (
     AlterUserScramCredentialsRequest,
     SaslAuthenticateRequest,
@@ -68,3 +70,17 @@ def raw_as(bootstrap, user="admin", password=ADMIN_PASSWORD, mechanism=scram.SHA
 async def add_user(wire, name, password):
     (result,) = (await wire.call(user_request(name, password))).results
     assert result.error_code == 0, result.error_message
+
+
+def client_of(broker, user="admin", password=ADMIN_PASSWORD, **options):
+    """Our client, on a local broker."""
+    return logbroker.connect(str(broker.listening), user=user, password=password, **options)
+
+
+def lifetime_request(lifetime_ms):
+    setting = IncrementalAlterConfigsRequest.Config("connections.max.reauth.ms", 0, str(lifetime_ms))
+    return IncrementalAlterConfigsRequest([IncrementalAlterConfigsRequest.Resource(4, "", [setting])])
+
+
+async def set_session_lifetime(wire, lifetime_ms):
+    assert (await wire.call(lifetime_request(lifetime_ms))).responses[0].error_code == 0

@@ -27,7 +27,7 @@ class SaslHandshakeRequest(Request[SaslHandshakeResponse]):
 
 class SaslAuthenticateResponse(_Secret):
     error_code: Int16 = 0
-    error_message: str | None = None
+    error_message: str | None = ""
     auth_bytes: bytes = b""
     session_lifetime_ms: Annotated[Int64, Field(since=1)] = 0
 
@@ -46,12 +46,12 @@ class DescribeUserScramCredentialsResponse(Message):
     class Result(Message):
         user: str = ""
         error_code: Int16 = 0
-        error_message: str | None = None
+        error_message: str | None = ""
         credential_infos: list[DescribeUserScramCredentialsResponse.Credential] = []
 
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
-    error_message: str | None = None
+    error_message: str | None = ""
     results: list[DescribeUserScramCredentialsResponse.Result] = []
 
 
