@@ -5,6 +5,7 @@ from logbroker.coordinators.transactions.peer_calls import PEER_CALLS
 from logbroker.replication.peer_calls import Hello, Nudge, Prove, Replicate
 from logbroker.server.access import rules
 from logbroker.server.call import Call, Later, OwnRoute, switchboard_routes
+from logbroker.wire.errors import KafkaError
 from logbroker.wire.own import OwnResponse, respond
 
 
@@ -13,7 +14,12 @@ async def hello(call: Call, body: Hello) -> OwnResponse:
 
 
 async def prove(call: Call, body: Prove) -> OwnResponse:
-    call.peer.prove(body)
+    try:
+        call.peer.prove(body)
+    except KafkaError as error:
+        if call.login.is_stranger:
+            call.logins.note_failure(call.client_host, f"it claims to be a broker, but {error}")
+        raise
     if body.guest:
         call.login.admit(body.guest)
     return respond(None)
