@@ -16,7 +16,10 @@ from playwright.sync_api import expect
 
 from logbroker.blocking import connect
 from tests.support.browser import open_browser
+from tests.support.certificates import Authority
 from tests.support.cluster import ClusterProcess
+from tests.support.local import ADMIN_PASSWORD
+from tests.support.logins import WITH_AUTH, raw_as, user_request
 from tests.support.outside import unique
 from tests.support.process import BrokerProcess
 from tests.support.waiting import wait_until
@@ -469,3 +472,39 @@ def test_a_page_from_another_origin_can_neither_produce_nor_read(browser, broker
         ]"""
         assert page.evaluate(own, url) == [True, True, True]
         assert lb.describe_topic(topic).partitions[0].end_offset == 1
+
+
+def test_with_a_login_it_shows_what_the_user_may_see_and_says_what_not(browser, tmp_path):
+    ca = Authority(tmp_path)
+    arguments = [*WITH_AUTH["arguments"], *ca.flags(ca.issue("broker"))]
+    login = {"username": "viewer", "password": "looking"}
+    with (
+        BrokerProcess(tmp_path / "data", http_port=0, arguments=arguments, env=WITH_AUTH["env"]) as broker,
+        connect(broker.bootstrap, user="admin", password=ADMIN_PASSWORD, tls=ca.context()) as lb,
+        raw_as(broker.bootstrap, tls=ca.context()) as admin,
+        # Chromium takes authorities only from the system's store.
+        browser.new_context(http_credentials=login, ignore_https_errors=True) as context,
+    ):
+        for topic in "shown", "described", "hidden":
+            lb.create_topic(topic)
+            fall_behind(lb, topic, "readers", [("key", f"in {topic}")])
+        admin.call(user_request(*login.values()))
+        lb.grant("viewer", "read", topic="shown")
+        lb.grant("viewer", "describe", topic="described")
+
+        page = (tab := Tab(context.new_page())).open(broker)
+        expect(page.get_by_text("Logged in as viewer. What this user may not see is left out.")).to_be_visible()
+        expect(page.get_by_text("No groups or queues that you may see")).to_be_visible()
+        tab.open(broker, "topics")
+        expect(region(page, "All topics").locator("tbody a")).to_have_text(["described", "shown"])
+        tab.open(broker, "topics/shown")
+        expect(region(page, "Partitions")).to_be_visible()
+        for address in "topics/described/records", "topics/described/tail", "topics/hidden", "brokers":
+            tab.open(broker, "topics/shown/records")
+            expect(page.get_by_text("in shown").first).to_be_visible()
+            tab.open(broker, address)
+            expect(page.get_by_text("You may not see this:")).to_be_visible()
+
+        admin.call(user_request("viewer", "another"))
+        expect(page.get_by_role("alert")).to_contain_text("Your login is no longer accepted")
+        assert tab.faults == []

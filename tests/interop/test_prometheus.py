@@ -10,12 +10,17 @@ import pytest
 import trio
 
 import logbroker
+from logbroker.blocking import connect
+from tests.support.certificates import Authority
+from tests.support.local import ADMIN_PASSWORD
+from tests.support.logins import WITH_AUTH, raw_as, user_request
 from tests.support.peers import ROOT, prometheus_program
 from tests.support.ports import free_ports
 from tests.support.process import BrokerProcess, ServerProcess
 from tests.support.waiting import wait_until
 
 RULES = ROOT / "monitoring/alerts.yml"
+CONFIGURATION = ROOT / "monitoring/prometheus.yml"
 PANELS = json.loads((ROOT / "monitoring/dashboard.json").read_text())["panels"]
 QUERIES = [
     target["expr"].replace("$job", "lb").replace("$__rate_interval", "1m")
@@ -221,3 +226,22 @@ def test_prometheus_scrapes_a_broker_and_every_panel_has_something_to_show(tmp_p
             wait_until(lambda query=query: prometheus.query(query), query, timeout_s=60)
         groups = {each["metric"]["group"] for each in prometheus.query("logbroker_group_lag_records")}
         assert groups == {"jobs", 'odd "name"\\\nhere'}
+
+
+def test_the_shipped_configuration_scrapes_with_tls_and_a_login(tmp_path):
+    ca = Authority(tmp_path)
+    arguments = [*WITH_AUTH["arguments"], *ca.flags(ca.issue("broker"))]
+    with BrokerProcess(tmp_path / "data", http_port=0, arguments=arguments, env=WITH_AUTH["env"]) as broker:
+        with raw_as(broker.bootstrap, tls=ca.context()) as admin:
+            admin.call(user_request("prometheus", "scraping"))
+        with connect(broker.bootstrap, user="admin", password=ADMIN_PASSWORD, tls=ca.context()) as lb:
+            lb.grant("prometheus", "monitor")
+            lb.queue("jobs").put(1)
+        prometheus = PrometheusProcess(tmp_path, "")
+        shipped = re.sub(r"targets: .*", f"targets: ['127.0.0.1:{broker.http_port}']", CONFIGURATION.read_text())
+        (tmp_path / "prometheus.yml").write_text(shipped + "    scrape_interval: 1s\n")
+        (tmp_path / "prometheus.password").write_text("scraping\n")
+        (tmp_path / RULES.name).write_text(RULES.read_text())
+        with prometheus:
+            for query in "logbroker_tls_expiry_time_seconds", "logbroker_group_lag_records", "logbroker_log_size_bytes":
+                wait_until(lambda query=query: prometheus.query(query), query, timeout_s=60)
