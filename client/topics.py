@@ -205,14 +205,17 @@ async def describe(cluster: Cluster, name: str) -> TopicInfo:
     return replace(info, closed=info.settings.get(CLOSED) or None, dropped=await ask_any(cluster, CountDropped(name)))
 
 
-async def own_settings(cluster: Cluster, names: list[str], keys: list[str]) -> dict[str, dict[str, str | None]]:
-    """Those of `keys` that are set on each topic. One that has been deleted, or whose settings are denied, has none."""
-    found: dict[str, dict[str, str | None]] = {name: {} for name in names}
+async def own_settings(cluster: Cluster, names: list[str], keys: list[str]) -> dict[str, dict[str, str | None] | None]:
+    """Those of `keys` that are set on each topic, or None if they are denied. One that has been deleted has none."""
+    found: dict[str, dict[str, str | None] | None] = {name: {} for name in names}
     for start in range(0, len(names), _DESCRIBED_AT_ONCE):
         asked = names[start : start + _DESCRIBED_AT_ONCE]
         request = DescribeConfigsRequest([DescribeConfigsRequest.Resource(_TOPIC_RESOURCE, t, keys) for t in asked])
         for result in (await cluster.retry(partial(cluster.call_any, request))).results:
-            if result.error_code not in (*MISSING_TOPIC, ErrorCode.TOPIC_AUTHORIZATION_FAILED):
+            if result.error_code == ErrorCode.TOPIC_AUTHORIZATION_FAILED:
+                found[result.resource_name] = None
+                continue
+            if result.error_code not in MISSING_TOPIC:
                 check(result.error_code, f"topic {result.resource_name}", result.error_message)
             found[result.resource_name] = {c.name: c.value for c in result.configs if c.config_source == _SET_ON_TOPIC}
     return found

@@ -489,7 +489,7 @@ def test_with_a_login_it_shows_what_the_user_may_see_and_says_what_not(browser, 
             lb.create_topic(topic)
             fall_behind(lb, topic, "readers", [("key", f"in {topic}")])
         admin.call(user_request(*login.values()))
-        lb.grant("viewer", "read", topic="shown")
+        lb.grant("viewer", "read", "describe-configs", topic="shown")
         lb.grant("viewer", "describe", topic="described")
 
         page = (tab := Tab(context.new_page())).open(broker)
@@ -497,6 +497,7 @@ def test_with_a_login_it_shows_what_the_user_may_see_and_says_what_not(browser, 
         expect(page.get_by_text("No groups or queues that you may see")).to_be_visible()
         tab.open(broker, "topics")
         expect(region(page, "All topics").locator("tbody a")).to_have_text(["described", "shown"])
+        expect(cell(region(page, "All topics"), "Writes")).to_have_text(["may not see", "Open"])
         tab.open(broker, "topics/shown")
         expect(region(page, "Partitions")).to_be_visible()
         for address in "topics/described/records", "topics/described/tail", "topics/hidden", "brokers":

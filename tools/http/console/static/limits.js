@@ -5,7 +5,7 @@ import { badge } from "./parts.js";
 
 export const LIMIT_SETTINGS = ["lb.closed", "lb.backlog.max.records", "lb.backlog.max.bytes", "lb.backlog.policy"];
 
-export const closedReason = (settings) => settings["lb.closed"] || null;
+export const closedReason = (settings) => settings?.["lb.closed"] || null;
 export const openBadge = (settings) => (closedReason(settings) ? badge("bad", "Closed") : badge("good", "Open"));
 
 /** In words, or null if there is none. */

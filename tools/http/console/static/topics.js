@@ -26,17 +26,20 @@ function draw(rows, at) {
   const number = (title, value) => ({ title, kind: "number", sortBy: (row) => value(row) ?? -1, cell: (row) => count(value(row)) });
   const columns = [
     { title: "Topic", kind: "name", sortBy: (row) => row.name, cell: nameCell },
-    { title: "Writes", sortBy: (row) => (closedReason(row.settings) ? 0 : 1), cell: (row) => openBadge(row.settings) },
+    { title: "Writes", sortBy: (row) => (closedReason(row.settings) ? 0 : 1), cell: (row) => (row.settings ? openBadge(row.settings) : notShown()) },
     number("Partitions", (row) => row.partitions),
     number("Replicas", (row) => row.replicas),
     number("Deepest lag", (row) => depths.get(row.name)),
-    { title: "Backlog limit", kind: "wide", cell: (row) => backlogLimit(row.settings) ?? muted("none") },
+    { title: "Backlog limit", kind: "wide", cell: (row) => (row.settings ? (backlogLimit(row.settings) ?? muted("none")) : notShown()) },
   ];
   return [
     heading("Topics", counted(rows.length, "topic"), closed > 0 && `, ${count(closed)} closed`, `, as of ${clock(at)}.`),
     card("All topics", table({ name: "topics", columns, rows, key: (row) => row.name, search: (row) => row.name })),
   ];
 }
+
+/** For a topic whose settings this user may not describe. */
+const notShown = () => muted("may not see");
 
 function nameCell({ name, settings }) {
   return [topicLink(name), closedReason(settings) && h("small", {}, text(closedReason(settings), { most: 120 }))];
