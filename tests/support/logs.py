@@ -54,11 +54,11 @@ class Host:
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
 
-    async def append(self, batch):
-        return await self.replica.append(read_header(batch), memoryview(bytearray(batch)), None)
+    async def append(self, batch, serial=None):
+        return await self.replica.append(read_header(batch), memoryview(bytearray(batch)), None, serial=serial)
 
-    async def store(self, batch):
-        stored = await self.append(batch)
+    async def store(self, batch, serial=None):
+        stored = await self.append(batch, serial)
         await self.replica.committed(stored.base_offset + stored.record_count)
         return stored.base_offset
 
