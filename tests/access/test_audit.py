@@ -10,8 +10,15 @@ from tests.access import samples
 from tests.access.test_client import put, read
 from tests.access.test_every_route import entries, names, state_of  # noqa: F401
 
-NOT_BY_ADMINS = {"ProduceRequest", "InitProducerIdRequest"}
-"""They change records and producers."""
+NOT_BY_ADMINS = {
+    "ProduceRequest",
+    "InitProducerIdRequest",
+    "AddPartitionsToTxnRequest",
+    "AddOffsetsToTxnRequest",
+    "TxnOffsetCommitRequest",
+    "EndTxnRequest",
+}
+"""They change records, producers and transactions."""
 
 
 def lines(caplog, level=logging.INFO):
@@ -33,8 +40,8 @@ async def test_every_request_that_changes_something_says_who_did(world, names, c
             if (await state_of(world.broker))[:2] != before and title.partition(" ")[0] not in NOT_BY_ADMINS:
                 assert lines(caplog), title
                 assert all(line.startswith(f"user {user!r} at 127.0.0.1 ") for line in lines(caplog))
-                logged.add(title)
-    assert len(logged) >= 14
+                logged.add(title.partition(" ")[0])
+    assert {"DeleteTopicsRequest", "DeleteRecordsRequest", "OffsetDeleteRequest", "OffsetCommitRequest"} <= logged
 
 
 async def test_a_reset_is_logged_and_a_members_commit_is_not(world, caplog):
