@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from logbroker.backup.entries import topics_in
+from logbroker.backup.entries import check_covered, topics_in
 from logbroker.backup.layout import (
     MANIFEST,
     PIECES,
@@ -45,6 +45,7 @@ def check_backup(folder: Path) -> Report:
         manifest = read_whole_manifest(disk, folder)
     except DamagedManifest as error:
         return Report(1, 0, [Fault(folder / MANIFEST, error.problem)])
+    check_covered(manifest)
     topics, faults = topics_in(manifest.metadata), []
     for copy in manifest.partitions:
         for piece in copy.pieces:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from logbroker.backup.layout import BackupError
+from logbroker.backup.layout import USE_ANOTHER, BackupError, Manifest
 from logbroker.metadata import model
 from logbroker.metadata.model import PartitionState, Topic, Value
 from logbroker.partition.folder import PartitionId
@@ -32,3 +32,8 @@ def topics_in(entries: Mapping[str, bytes]) -> dict[Uuid, Topic]:
 def partitions_in(entries: Mapping[str, bytes]) -> dict[PartitionId, PartitionState]:
     ids = (PartitionId(topic.id, index) for topic in values_of(entries, Topic) for index in range(topic.partitions))
     return {partition: value_at(entries, model.partition_key(*partition), PartitionState) for partition in ids}
+
+
+def check_covered(manifest: Manifest) -> None:
+    if sorted(copy.partition for copy in manifest.partitions) != sorted(partitions_in(manifest.metadata)):
+        raise BackupError("the backup's manifest does not list the partitions that its topics have", USE_ANOTHER)

@@ -11,6 +11,7 @@ from random import SystemRandom
 import msgspec
 from msgspec.structs import replace
 
+from logbroker.backup.entries import check_covered
 from logbroker.backup.layout import (
     NOT_OURS,
     BackupError,
@@ -60,6 +61,7 @@ async def restore(
 ) -> Restored:
     """Raises BackupError and OSError, and then leaves `data_dir` empty. A broker refuses what a crash leaves."""
     disk, manifest = LocalDisk(), read_whole_manifest(PrivateDisk(), source)
+    check_covered(manifest)
     metadata = NewMetadata(manifest, wall_clock(), SystemRandom())
     with _new_folder(disk, data_dir) as folder, closing(Storage(disk, folder, wall_clock, _OPEN_FILES)) as storage:
         replay = _Replay(source, manifest, metadata, storage, on_progress)

@@ -11,8 +11,13 @@ import pytest
 import trio
 
 import logbroker
-from logbroker.backup.layout import BackupError
+from logbroker.backup.entries import topics_in
+from logbroker.backup.layout import BackupError, piece_path, read_manifest
+from logbroker.backup.pieces import read_piece
+from logbroker.backup.settling import LastValues
+from logbroker.coordinators.queues import ledger
 from logbroker.coordinators.transactions.pauses import Pauses
+from logbroker.metadata.model import QUEUES_TOPIC
 from logbroker.server.admin import cuts
 from logbroker.wire.backup_calls import CutLogs, ReadCut
 from tests.backup.steps import LoopDisk, back_up, contents, read, restored, values, write
@@ -79,7 +84,24 @@ class Load:
                 await self._pause()
 
 
+def check_queue(backup):
+    """In the backup itself: a broker would cover this up, by taking the queue back to the log's end."""
+    manifest, state = read_manifest(LoopDisk(), backup), LastValues()
+    topics = topics_in(manifest.metadata)
+    for copy in manifest.partitions:
+        for piece in copy.pieces if topics[copy.topic_id].name == QUEUES_TOPIC else ():
+            for frame in read_piece(LoopDisk(), piece_path(backup, copy.partition, piece), piece):
+                state.note(frame.batches)
+    ends = {f"{copy.topic_id.hex()}/{copy.index}": copy.end_offset for copy in manifest.partitions}
+    reached = {
+        name.partition("/")[2]: each["head",].next_offset or 0 for name, each in state.by_name(ledger.KINDS).items()
+    }
+    assert any(reached.values())
+    assert all(offset <= ends[name] for name, offset in reached.items())
+
+
 async def check(backup, acknowledged):
+    check_queue(backup)
     async with restored(backup, f"{backup.name}-restored", wall_clock=lambda: START_MS) as lb:
         for topic in lb.broker.cluster.topics.values():
             assert all(each.stable_offset == each.log_end_offset for each in lb.broker.replicas.led(topic))

@@ -9,6 +9,7 @@ from random import Random
 
 import pytest
 import trio
+from msgspec.structs import replace
 
 from logbroker.backup import copying, layout
 from logbroker.backup.checking import Fault, check_backup, is_backup
@@ -165,6 +166,13 @@ async def test_a_lost_or_newer_manifest_costs_no_piece(lb, backup, tmp_path):
     await refused("manifest is damaged")
     (backup / "manifest").unlink()
     await refused("manifest is missing")
+
+
+async def test_a_manifest_that_leaves_a_partition_out_is_refused(backup, tmp_path):
+    manifest = replace(read_manifest(disk := layout.PrivateDisk(), backup), partitions=())
+    write_sealed(disk, backup / "manifest", manifest, layout.BACKUP_VERSION)
+    with pytest.raises(BackupError, match="does not list the partitions"):
+        await restore(backup, tmp_path / "restored")
 
 
 async def test_folders_that_hold_something_else_are_left_alone(lb, backup, tmp_path):
