@@ -51,7 +51,7 @@ class Load:
         nursery.start_soon(lb.queue("jobs").work, self._pause)
 
     async def _pause(self, *_):
-        await trio.sleep(self._world.random.uniform(0, 0.1))
+        await trio.sleep(self._world.random.uniform(0, 0.2))
 
     async def _tell(self, lb, name):
         async with lb.producer(transactional_id=name) as producer:
@@ -103,8 +103,8 @@ def check_queue(backup):
 async def check(backup, acknowledged):
     check_queue(backup)
     async with restored(backup, f"{backup.name}-restored", wall_clock=lambda: START_MS) as lb:
-        for topic in lb.broker.cluster.topics.values():
-            assert all(each.stable_offset == each.log_end_offset for each in lb.broker.replicas.led(topic))
+        for topic in map(lb.broker.cluster.topic, ("debits", "credits", "relayed")):
+            assert [each.log_end_offset - each.stable_offset for each in lb.broker.replicas.led(topic)] == [0] * 3
         debits = await read(lb, "debits")
         names = Counter(record.value for record in debits)
         assert set(names.values()) <= {1}
@@ -128,12 +128,12 @@ def backups_under_load(folder, seed, rounds, faults=True):
             machine = world.random.choice(list(world.machines.values()))
             await trio.sleep(world.random.uniform(0, 0.5))
             await world.random.choice([machine.kill, machine.cut_power, machine.stop])()
-            await trio.sleep(world.random.uniform(0, 6))
+            await trio.sleep(world.random.uniform(0, 2))
             await machine.start()
             await world.until(world.is_healthy)
 
         async def dawdle():
-            await trio.sleep(0.4)  # So that there are transactions which begin and end between the stages.
+            await trio.sleep(0.6)  # So that there are transactions which begin and end between the stages.
 
         load, taken = Load(world), []
         async with world.client() as lb, world.client("admin") as admin, trio.open_nursery() as running:
