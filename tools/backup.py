@@ -1,5 +1,6 @@
 """`lb backup` and `lb restore`. They reach past the client, for the formats on disk."""
 
+import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -90,7 +91,7 @@ def restore(
     else:
         aborted = counted(restored.aborted_transactions, "open transaction")
         say(f"Restored {_contents(facts)}, and aborted {aborted}.")
-        say(f"Start it with `lb serve --data-dir {data_dir}`.")
+        say(f"Start it with `lb serve --data-dir {shlex.quote(str(data_dir))}`.")
 
 
 def _facts(manifest: "Manifest") -> dict[str, Any]:

@@ -69,12 +69,16 @@ class Copier:
             raise BackupError(f"{cause}, which end at offset {copy.end_offset - 1}", NEW_FOLDER)
         start = max(copy.start_offset, edge.start_offset)
         pieces = tuple(piece for piece in copy.pieces if piece.stop_offset > start)
+        if pieces and edge.repaired_ms != copy.repaired_ms:
+            cause = f"{self._title} has lost records in a repair, and {self._destination.path} may have them"
+            raise BackupError(cause, NEW_FOLDER)
         copy = self._copy = replace(
             copy,
             start_offset=start,
             pieces=pieces,
             blank_offsets=edge.blank_offsets if start == edge.start_offset else copy.blank_offsets,
             dropped_records=edge.dropped_records,
+            repaired_ms=edge.repaired_ms,
         )
         # Going on from inside what is compacted could miss a tombstone or a marker for what the copy has.
         is_overtaken = copy.end_offset < max(start, edge.compacted_offset)

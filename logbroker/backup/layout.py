@@ -54,6 +54,7 @@ class Copy(msgspec.Struct, frozen=True, omit_defaults=True):
     tip: Tip | None = None
     blank_offsets: int = 0
     dropped_records: int = 0
+    repaired_ms: int | None = None
 
     @property
     def partition(self) -> PartitionId:

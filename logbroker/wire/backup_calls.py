@@ -50,6 +50,8 @@ class Edge(msgspec.Struct, array_like=True, gc=False):
     size: int = 0
     blank_offsets: int = 0
     dropped_records: int = 0
+    repaired_ms: int | None = None
+    """When it last lost records in a repair."""
 
 
 class CutLogs(OwnCall[list[Edge]]):

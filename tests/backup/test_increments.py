@@ -11,6 +11,7 @@ from logbroker.backup.checking import check_backup
 from logbroker.backup.layout import BackupError
 from logbroker.partition.compaction import compact
 from logbroker.server.admin import cuts
+from logbroker.verify.folder import Verification
 from logbroker.wire.backup_calls import BeginCut, CutLogs, ReadCut
 from tests.backup.steps import back_up, contents, log_of, read, restored, serving, values, write
 from tests.queues.steps import ask
@@ -201,3 +202,21 @@ async def test_other_histories_are_refused_and_change_nothing(tmp_path):
         await refused(lb, "topic t, partition 0 no longer has the records that .* end at offset 1")
         await write(lb, "t", "another at that offset", "and more", each_alone=True)
         await refused(lb, "topic t, partition 0 no longer has the records")
+
+
+async def test_what_a_repair_lost_is_not_dropped_from_the_backup(tmp_path):
+    async with serving(tmp_path / "data") as lb:
+        await write(lb, "t", b"first", b"rots", b"last", each_alone=True)
+        await back_up(lb, tmp_path / "backup")
+        (segment,) = log_of(lb, "t").folder.glob("*.log")
+    segment.write_bytes(segment.read_bytes().replace(b"rots", b"ROTS"))
+    assert any(finding.loss for finding in list(Verification(tmp_path / "data", True, lambda: 1).run()))
+
+    async with serving(tmp_path / "data") as lb:
+        with pytest.raises(BackupError, match="topic t, partition 0 has lost records in a repair"):
+            await back_up(lb, tmp_path / "backup")
+        for _ in range(2):
+            await back_up(lb, tmp_path / "new")
+    for name, expected in [("backup", [b"first", b"rots", b"last"]), ("new", [b"first", b"last"])]:
+        async with restored(tmp_path / name, f"from-{name}") as lb:
+            assert await values(lb, "t") == expected

@@ -188,6 +188,7 @@ def _hold(cut: _Cut, topic: Topic, leader: Leader) -> Edge:
         log.size,
         log.blank_offsets,
         log.dropped_records,
+        log.cleaning.repair.time_ms if log.cleaning.repair else None,
     )
 
 
