@@ -69,4 +69,11 @@ async def _alter(cluster: Cluster, name: str, request: Alter) -> None:
         for result in (await cluster.call(cluster.controller, request)).results:
             check(result.error_code, f"user {name}", result.error_message)
 
-    await cluster.retry(attempt)
+    try:
+        await cluster.retry(attempt)
+    except BrokerError as error:
+        singly = [*(Alter([each]) for each in request.deletions), *(Alter([], [each]) for each in request.upsertions)]
+        if error.code != ErrorCode.DUPLICATE_RESOURCE or len(singly) < 2:
+            raise
+        for each in singly:  # Kafka changes one mechanism at a time.
+            await _alter(cluster, name, each)

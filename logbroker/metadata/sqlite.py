@@ -3,6 +3,7 @@
 import sqlite3
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import xor
 from pathlib import Path
@@ -192,6 +193,8 @@ class SqliteStore:
             raise StoreError(f"{self._path.name}: {error}") from error
 
     def _open(self) -> sqlite3.Connection:
+        with suppress(OSError):  # It exists, or SQLite will say what is wrong.
+            self._path.touch(0o600, exist_ok=False)  # It holds the cluster's secret and the users' keys.
         database = self._database = sqlite3.connect(self._path, check_same_thread=False)
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > SCHEMA_VERSION:

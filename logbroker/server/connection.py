@@ -285,7 +285,9 @@ class Connection:
     def _report(self, error: Exception) -> None:
         host = self._link.peer_host
         facts = {"host": host, "client": self._client_id and self._client_id[:255]}
-        if isinstance(error, Disconnect | MalformedMessage):
+        if isinstance(error, Disconnect | MalformedMessage) and self._login.is_stranger:
+            self._login.note_failure(str(error))  # Within a bound, or anybody could fill the log.
+        elif isinstance(error, Disconnect | MalformedMessage):
             logger.warning("closing the connection from %s: %s", host, error, extra=facts)
         elif isinstance(error, trio.BrokenResourceError | ConnectionError | FileNotFoundError):
             logger.debug("lost the connection from %s: %r", host, error, extra=facts)

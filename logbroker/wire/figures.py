@@ -79,6 +79,7 @@ class BrokerFigures(msgspec.Struct):
     disk_bytes: int | None
     disk_free_bytes: int | None
     reaches_store: bool
+    failed_logins: int = 0
 
 
 class MeasureBroker(OwnCall[BrokerFigures]):

@@ -13,6 +13,7 @@ from logbroker.server.login.session import LOGIN_TIMEOUT_S, MAX_BYTES_BEFORE_LOG
 from logbroker.wire import scram
 from logbroker.wire.admin_calls import Status
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.figures import MeasureBroker
 from logbroker.wire.frames import SIZE
 from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
 from logbroker.wire.messages.logins import AlterUserScramCredentialsRequest as Alter
@@ -138,6 +139,14 @@ async def test_failures_are_logged_within_a_bound_and_with_no_secret(broker, cap
     assert "hunter2" not in repr([vars(record) for record in caplog.records])
 
 
+async def test_a_stranger_cannot_fill_the_log(broker, admin, caplog):
+    for _ in range(10):
+        async with connect(broker) as wire:
+            assert not await is_served(wire)
+    assert len([each for each in caplog.records if each.levelno >= logging.WARNING]) == service.MAX_LINES // 4
+    assert MeasureBroker().result(await admin.call(MeasureBroker().request())).failed_logins == 10
+
+
 async def test_keys_are_derived_off_the_loop_one_at_a_time_and_sources_take_turns(broker, monkeypatch):
     real, go_on, begun = scram.Mechanism.salted, threading.Event(), []
 
@@ -236,5 +245,6 @@ async def test_neither_a_password_nor_its_equal_is_stored_or_shown(broker, admin
     await admin.call(request := Alter(upsertions=[change]))
     stored = b"".join(path.read_bytes() for path in (tmp_path / "data").glob("metadata.sqlite3*"))
     assert change.salt in stored
+    assert {path.stat().st_mode & 0o077 for path in (tmp_path / "data").glob("metadata.sqlite3*")} == {0}
     assert not [each for each in (change.salted_password, b"hunter2", ADMIN_PASSWORD.encode()) if each in stored]
     assert "b'" not in repr([request, Authenticate(b"\0bob\0hunter2"), broker.cluster.users]).replace("'bob'", "")

@@ -27,6 +27,7 @@ STOCK_JVM = (
 
 # The class behind each `kafka-NAME.sh` script.
 TOOLS = {
+    "acls": "org.apache.kafka.tools.AclCommand",
     "broker-api-versions": "org.apache.kafka.tools.BrokerApiVersionsCommand",
     "cluster": "org.apache.kafka.tools.ClusterTool",
     "configs": "org.apache.kafka.tools.ConfigCommand",

@@ -140,6 +140,7 @@ SECTIONS: dict[str, list[Metric]] = {
         _metric("info", ("node", "version"), "Always 1", lambda s: [((str(s.broker.node_id), _VERSION), 1)]),
         _by("requests_total", "api", "Requests by Kafka's name; our own calls are all Own", lambda b: b.requests),
         _of_broker("connections", "On the Kafka port, from clients and other brokers", lambda b: b.connections),
+        _of_broker("failed_logins_total", "On both ports", lambda b: b.failed_logins),
         _histogram("produce_duration_seconds", "From reading a Produce until its reply is ready", lambda b: b.produce),
         _histogram("sync_duration_seconds", "A round of syncs that replies wait for", lambda b: b.sync),
         _of_broker("disk_size_bytes", "The data folder's file system", lambda b: b.disk_bytes),

@@ -56,6 +56,7 @@ async def _figures(call: Call) -> BrokerFigures:
         partitions=_partition_counts(call, status, speaks),
         requests={api.__name__.removesuffix("Request"): meters.requests[api.api.key] for api in apis},
         connections=meters.connections,
+        failed_logins=call.logins.failures,
         load=convert(call.traffic.figures()._asdict(), Load),
         produce=meters.produce,
         sync=storage.syncer.latencies,

@@ -114,6 +114,9 @@ class Login:
             self._logins.watch(guest.user, self.on_revoked)
         self.host = guest.host
 
+    def note_failure(self, cause: str) -> None:
+        self._logins.note_failure(self._link.peer_host, cause)
+
     def close(self) -> None:
         if self.user != ANONYMOUS:
             self._logins.unwatch(self.user, self.on_revoked)
@@ -132,5 +135,5 @@ class Login:
 
     def _fail(self, code: ErrorCode, cause: str) -> NoReturn:
         self.has_failed = self.is_guarded = True
-        self._logins.note_failure(self._link.peer_host, cause)
+        self.note_failure(cause)
         raise KafkaError(code, cause) from None

@@ -2,6 +2,9 @@
 
 from msgspec.structs import replace
 
+import logbroker
+from logbroker.client import users
+from logbroker.client.client import cluster_of
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.cluster import ApiVersionsRequest
 from logbroker.wire.messages.logins import AlterUserScramCredentialsRequest as Alter
@@ -10,6 +13,7 @@ from logbroker.wire.messages.logins import SaslAuthenticateRequest, SaslHandshak
 from logbroker.wire.scram import SHA_256, SHA_512
 from tests.interop.differential.harness import Deliberate, every_version
 from tests.support.logins import upsertion
+from tests.support.waiting import wait_until
 
 UNACCEPTABLE, NOT_FOUND = ErrorCode.UNACCEPTABLE_CREDENTIAL, ErrorCode.RESOURCE_NOT_FOUND
 
@@ -68,6 +72,13 @@ def test_both_passwords_change_at_once(both):
     assert codes(both, *changes, differs=Deliberate("both-at-once", error_code=(ErrorCode.DUPLICATE_RESOURCE, 0))) == [
         0
     ]
+
+
+async def test_lb_user_changes_them_one_by_one_for_kafka(both, kafka):
+    async with logbroker.connect(kafka.bootstrap) as lb:
+        await users.add(cluster_of(lb), ann := both.name("ann"), b"pw")
+    request = Describe([Describe.User(ann)])
+    wait_until(lambda: len(both.kafka.call(request).results[0].credential_infos) == 2, "both passwords")
 
 
 def test_our_limits(both):
