@@ -8,9 +8,11 @@ from logbroker.server.table import ROUTES
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import SIZE, write_request
 from logbroker.wire.messages.cluster import ApiVersionsRequest, DescribeClusterRequest, MetadataRequest
+from logbroker.wire.messages.transactions import AddPartitionsToTxnRequest
 from tests.interop.differential.harness import CLOSED, Deliberate
 
 NO_TOPICS = MetadataRequest([], False)
+BETWEEN_KAFKAS_BROKERS = {AddPartitionsToTxnRequest: 5}  # The difference `clients-versions`.
 
 
 def frame(key, version, rest=b"", client_id=b"\x00\x01t"):
@@ -84,7 +86,8 @@ def test_api_versions_in_a_negative_version_closes_the_connection(both):
 @pytest.mark.parametrize("request_type", [route.request_type for route in ROUTES], ids=lambda kind: kind.__name__)
 def test_a_version_outside_the_range_closes_the_connection(both, request_type):
     api = request_type.api
-    too_new = [] if request_type is ApiVersionsRequest else [api.newest + 1]  # That one has a reply.
+    newest = BETWEEN_KAFKAS_BROKERS.get(request_type, api.newest)
+    too_new = [] if request_type is ApiVersionsRequest else [newest + 1]  # That one has a reply.
     for version in [*range(api.oldest), *too_new]:
         assert both.connect().call(request_type(), version) is CLOSED
     assert both.call(NO_TOPICS).controller_id == 1

@@ -29,6 +29,13 @@ from tests.interop.differential.transacting import STRANGER, Transactor, read_ma
 EXACT_ABORTS = Deliberate(
     "exact-aborts", aborted_transactions=(lambda theirs: theirs[0].first_offset == 6, lambda mine: len(mine) < 2)
 )
+ABORTS_BY_START = Deliberate(
+    "aborts-by-start",
+    aborted_transactions=(
+        lambda theirs: [each.first_offset for each in theirs] == [6, 3],
+        lambda mine: [each.first_offset for each in mine] == [3, 6],
+    ),
+)
 both_flows = pytest.mark.parametrize("bumps", [False, True], ids=["older", "bumping"])
 
 
@@ -266,7 +273,7 @@ def test_a_committed_read_stops_at_the_oldest_open_transaction_and_names_the_abo
     first.end(commits=False)
     assert first.write(topic) == 11
     first.end(commits=True)
-    assert gist(read_marked(both, topic)) == (15, [0, 3, 6, 9, 10, 11, 14], [6, 3])
+    assert gist(read_marked(both, topic, differs=ABORTS_BY_START)) == (15, [0, 3, 6, 9, 10, 11, 14], [3, 6])
     assert gist(read_marked(both, topic, 10)) == (15, [10, 11, 14], [3])
     assert gist(read_marked(both, topic, 11)) == (15, [11, 14], [])
     assert gist(read_marked(both, topic, 15)) == (15, [], [])
