@@ -56,7 +56,9 @@ class Inventory:
             try:
                 stored = read_sealed(self._disk, self._path, Listed, FORMAT_VERSION) or Listed({})
             except ValueError as error:
-                logger.error("%s is damaged (%s), and will list what is found", self._path, error)
+                logger.error(
+                    "%s is damaged (%s), and will list what is found; `lb verify` checks the rest", self._path, error
+                )
                 stored = Listed({})
             self._listed = stored.as_set()
         return self._listed

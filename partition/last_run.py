@@ -28,7 +28,9 @@ def read_last_run(disk: Disk, folder: DataFolder) -> LastRun:
     try:
         return read_sealed(disk, folder.path / "last-run", LastRun, FORMAT_VERSION) or LastRun()
     except ValueError as error:
-        logger.error("%s is damaged (%s); assuming a power cut", folder.path / "last-run", error)
+        logger.error(
+            "%s is damaged (%s); assuming a power cut. `lb verify` checks the rest", folder.path / "last-run", error
+        )
         return LastRun(relaxed_topics=None)
 
 

@@ -286,6 +286,7 @@ class Log(GrowingLog):
         )
         changed = self._segments[self._segment_number(self._checkpoint_offset - 1) :]
         indexes = [segment.index_path for segment in changed if segment.size]
+        has_new_index = any(s.size and s.base_offset >= max(1, self._checkpoint_offset) for s in changed)
         self._checkpoint_time, self._bytes_since_checkpoint = trio.current_time(), 0
         await self.flush()
         if self._index_error:
@@ -298,6 +299,8 @@ class Log(GrowingLog):
             for path in indexes:
                 with self._files.lease(path) as index_file:
                     index_file.sync()
+            if has_new_index:  # Or a power cut could keep the checkpoint's name and lose the index's.
+                self._files.disk.sync_folder(self.folder)
             write_checkpoint(self._files.disk, self.folder, checkpoint)
             if removes_shelves:
                 aborts.remove_other_shelves(self._files.disk, self.folder, checkpoint.transactions.shelves)

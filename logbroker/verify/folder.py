@@ -43,7 +43,7 @@ class Verification:
             if UNFINISHED_RESTORE in disk.names(root):
                 raise CannotVerify(f"{root} holds only part of a backup", "Empty it, and run `lb restore` again.")
             try:
-                yield from self._run()
+                yield from self.check_and_repair()
                 self.is_finished = True
             except NewerFormat as error:
                 raise CannotVerify(f"cannot check {root}: {error}", "Upgrade logbroker.") from None
@@ -70,7 +70,8 @@ class Verification:
             advice = "Stop the broker first. To check one that must keep running, check a backup of it."
             raise CannotVerify(f"a broker or another `lb verify` has {root} open", advice) from None
 
-    def _run(self) -> Iterator[Finding]:
+    def check_and_repair(self) -> Iterator[Finding]:
+        """As `run`, for a caller who knows that nobody has the folder open."""
         disk, root = self._disk, self._root
         if plan := swapping.waiting_plan(disk, root):
             if not self._repairs:

@@ -116,7 +116,7 @@ class Surveyor:
         """Those that count, and those that an index or the checkpoint shows to be missing."""
         checkpoint, (listing, orphans) = self._survey.checkpoint, sort_out(self._folder, self._names)
         segments = listing.segments
-        start = checkpoint.log_start_offset if checkpoint else segments[0].base_offset if segments else 0
+        start = checkpoint.log_start_offset if checkpoint else 0
         for orphan in (orphan for orphan, is_explained in orphans if not is_explained):
             if (mark := self._mark_slot(orphan).point) and mark.offset > start:
                 segments.append(orphan)

@@ -1,6 +1,7 @@
 """The files at the top of a data folder: its identity, inventory, last run and metadata."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -81,7 +82,7 @@ class TopFiles:
             return self._read("last-run", LastRun) or LastRun()
         except ValueError:
             self._note("last-run")
-            self._new["last-run"] = run = LastRun(relaxed_topics=None)
+            self._new["last-run"] = run = self._mended("last-run", LastRun) or LastRun(relaxed_topics=None)
             return run
 
     def _check_inventory(self, present: set[PartitionId]) -> set[PartitionId]:
@@ -107,15 +108,17 @@ class TopFiles:
                 return identity
             return Identity(b"")  # A first start was cut short.
         except ValueError:
-            with opened(self._disk, self._root / "identity") as file:
-                data = file.read(0, 2 * MAX_GUESSED_BYTES) if file else b""
-        try:
-            if mended := mend_byte(data[:-4], data[-4:]):
-                self._new["identity"] = identity = cbor.unpack(mended[0], Identity, FORMAT_VERSION)
+            if mended := self._mended("identity", Identity):
                 self._note("identity")
-                return identity
-        except (ValueError, cbor.NewerFormat):
-            pass
+                self._new["identity"] = mended
+            return mended
+
+    def _mended(self, name: str, kind: type[T]) -> T | None:
+        with opened(self._disk, self._root / name) as file:
+            data = file.read(0, 2 * MAX_GUESSED_BYTES) if file else b""
+        with suppress(ValueError, cbor.NewerFormat):
+            if mended := mend_byte(data[:-4], data[-4:]):
+                return cbor.unpack(mended[0], kind, FORMAT_VERSION)
         return None
 
     def _new_identity(self, is_shared: bool) -> Identity:
