@@ -1,5 +1,6 @@
 """Builds a broker from its parts, and runs them in one nursery."""
 
+import importlib
 import ipaddress
 import logging
 import resource
@@ -61,6 +62,7 @@ _REPLIES_GRACE_S = 1
 _STORE_GRACE_S = 2
 _STORE_RETRY_S = 0.5
 _SPARE_DESCRIPTORS = 64
+_LOAD_PATTERNS_AFTER_S = 1
 
 
 def descriptor_limit() -> int:
@@ -180,6 +182,15 @@ def reachable(listening: Address) -> Address:
     return Address(socket.gethostname(), listening.port) if listening.host in _LOOPBACK_FOR else listening
 
 
+async def _load_patterns() -> None:
+    """Not at the start, which it would slow; nor at the first pattern, when there may be no descriptor to read it."""
+    while True:
+        await trio.sleep(_LOAD_PATTERNS_AFTER_S)
+        with suppress(ImportError, OSError):
+            importlib.import_module("re2")
+            return
+
+
 class _Parts:
     def __init__(self, config: Config, seams: Seams, bound: Bound, folder: DataFolder, store: Store) -> None:
         self._config, self._seams, self._bound, self._folder = config, seams, bound, folder
@@ -242,6 +253,7 @@ class _Parts:
         await nursery.start(self._services.backlogs.run)
         await nursery.start(self._services.cuts.run)
         nursery.start_soon(self._lag.run)
+        nursery.start_soon(_load_patterns)
         nursery.start_soon(self._services.producer_ids.run)
         nursery.start_soon(self._services.traffic.run)
         nursery.start_soon(self._server.run, [*self._bound.listeners, *filter(None, [self._inside])])

@@ -85,14 +85,14 @@ class OpenFiles:
                 self._drop(lease)
 
     def _open_file(self, path: Path, create: bool) -> File:
-        """If the process has run out of descriptors, idle files give up theirs."""
-        while True:
-            try:
-                return self.disk.open(path, create)
-            except OSError as error:
-                if error.errno not in (errno.EMFILE, errno.ENFILE) or not self._idle:
-                    raise
-            self._drop(next(iter(self._idle)))
+        """If the process has run out of descriptors, an idle file gives up its own."""
+        try:
+            return self.disk.open(path, create)
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE) or not self._idle:
+                raise
+        self._drop(next(iter(self._idle)))
+        return self.disk.open(path, create)
 
     def _drop(self, lease: Lease) -> None:
         del self._open[lease.path]

@@ -50,7 +50,7 @@ class Bystander(threading.Thread):
 
     def end(self):
         self._ending.set()
-        self.join()
+        self.join(30)
 
     def _note(self, error, message):
         (self.failures if error else self.acknowledged).append(error or message.value())
@@ -84,9 +84,6 @@ class Trial:
     def memory_bytes(self, field="VmRSS"):
         return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{self.broker.pid}/status").read_text())[1]) * 1024
 
-    def descriptors(self):
-        return len(list(Path(f"/proc/{self.broker.pid}/fd").iterdir()))
-
 
 _BIND_ADDRESS_NO_PORT = 24
 
@@ -97,6 +94,17 @@ def is_closed(opened):
         return opened.recv(1) == b""
     except ConnectionError:
         return True
+
+
+@contextmanager
+def no_descriptors(process):
+    """Those that it has open stay so."""
+    _, hard = before = resource.prlimit(process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (3, hard))
+    try:
+        yield
+    finally:
+        resource.prlimit(process.pid, resource.RLIMIT_NOFILE, before)
 
 
 def patient(bootstrap):

@@ -1,12 +1,12 @@
 """Each limit at its real default, tried just past it, on a broker capped at 1 GiB that has a normal client too."""
 
 import itertools
-import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import cbor2
 import httpx
@@ -39,9 +39,17 @@ from logbroker.wire.messages.transaction_admin import ListTransactionsRequest
 from logbroker.wire.own import OwnRequest
 from logbroker.wire.python_kernel import MAX_ITEMS
 from logbroker.wire.queue_calls import ReviveJobs
-from tests.limits.capped import CAP_BYTES, OPEN_FILES, UNDER_THE_CAP, capped, is_closed
+from tests.limits.capped import CAP_BYTES, OPEN_FILES, UNDER_THE_CAP, capped, is_closed, no_descriptors
 from tests.server.test_bad_input import forged
-from tests.support.local import ADMIN_PASSWORD, BY_NAME, batch_of, fetch_request, produce_request, values_in
+from tests.support.local import (
+    ADMIN_PASSWORD,
+    BY_NAME,
+    batch_of,
+    create_request,
+    fetch_request,
+    produce_request,
+    values_in,
+)
 from tests.support.logins import WITH_AUTH, raw_as
 from tests.support.waiting import wait_until
 
@@ -330,7 +338,6 @@ def test_running_out_of_descriptors(tmp_path):
     with capped(tmp_path, expects_errors=True) as trial:
         broker, connection = trial.broker, trial.connect()
         trial.create("t", settings={"segment.ms": 1})
-        trial.create("cold", 3)
         stored = []
 
         def write(topic="t"):
@@ -340,18 +347,15 @@ def test_running_out_of_descriptors(tmp_path):
             return answer
 
         assert write().error_code == 0
-        resource.prlimit(broker.pid, resource.RLIMIT_NOFILE, (3, OPEN_FILES))  # Those that are open stay so.
-        waiting, web = trial.socket(), trial.socket(port=broker.http_port)
-        trial.logs("refusing new connections: Too many open files")
-        refused(write(), ErrorCode.KAFKA_STORAGE_ERROR, "Too many open files")  # It needs a new segment.
-        new = CreateTopicsRequest([CreateTopicsRequest.Topic("new", 1, 1)])
-        assert connection.call(new).topics[0].error_code == 0
-        assert write("new").error_code == ErrorCode.KAFKA_STORAGE_ERROR
-        pattern = connection.call(beat("g", "m", "t.*"))  # The first pattern loads a library.
-        assert pattern.error_code == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
-        trial.logs("upkeep failed, and will be tried again")
-
-        resource.prlimit(broker.pid, resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
+        wait_until(lambda: "re2" in Path(f"/proc/{broker.pid}/maps").read_text(), "the broker to settle")
+        with no_descriptors(broker):
+            waiting, web = trial.socket(), trial.socket(port=broker.http_port)
+            trial.logs("refusing new connections: Too many open files")
+            refused(write(), ErrorCode.KAFKA_STORAGE_ERROR, "Too many open files")  # It needs a new segment.
+            assert connection.call(create_request("new")).topics[0].error_code == 0
+            assert write("new").error_code == ErrorCode.KAFKA_STORAGE_ERROR
+            refused(connection.call(beat("g", "m", "(")), ErrorCode.INVALID_REGULAR_EXPRESSION, "missing )")
+            trial.logs("upkeep failed, and will be tried again")
         assert is_served(waiting)
         web.close()
         assert httpx.get(f"{broker.http}/readyz", timeout=60).status_code == 200

@@ -1,0 +1,166 @@
+"""What requests and replies may hold, and what a broker that is short of memory still does."""
+
+import pytest
+import trio
+
+from logbroker.metadata import topics
+from logbroker.partition import producers
+from logbroker.replication.admission import FEW_PRODUCERS
+from logbroker.server import incoming
+from logbroker.server.admission import memory, pending
+from logbroker.wire.errors import ErrorCode
+from logbroker.wire.frames import SIZE, write_request
+from logbroker.wire.messages.cluster import MetadataRequest
+from logbroker.wire.messages.consumer_groups import ConsumerGroupHeartbeatRequest
+from logbroker.wire.messages.groups import FindCoordinatorRequest
+from logbroker.wire.messages.offsets import OffsetCommitRequest
+from logbroker.wire.messages.produce import InitProducerIdRequest
+from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest
+from logbroker.wire.messages.topics import DeleteTopicsRequest
+from tests.limits.swollen import every_array, swollen
+from tests.support.local import batch_of, connect, create_request, eventually, fetch_request, local_broker
+
+
+def first_of(producer_id):
+    return batch_of(b"", timestamp=1, producer_id=producer_id, producer_epoch=0, base_sequence=0)
+
+
+def wide_fetch(**options):
+    request = fetch_request("t", {0: 0}, **options)
+    request.topics[0].partitions *= 1000
+    return request
+
+
+async def with_coordinators(wire):
+    topic_id = (await wire.create("t", 2)).topic_id
+    for key_type in (0, 1):
+        await wire.call(FindCoordinatorRequest(key_type=key_type, coordinator_keys=["t"]))
+    return topic_id
+
+
+@pytest.mark.lengthy
+async def test_no_array_of_any_request_makes_a_reply_larger_than_it_is_charged(tmp_path, caplog):
+    async with local_broker(tmp_path) as broker, connect(broker) as wire:
+        topic_id, count = await with_coordinators(wire), 300
+        for request_type, version, path in sorted(every_array(), key=lambda each: each[0] is DeleteTopicsRequest):
+            for text, distinct in (("t", False), ("t", True), ("x" * 5000, True)):
+                frame = write_request(
+                    swollen(request_type, version, path, count, text, topic_id, distinct), version, 1, ""
+                )
+                await wire.stream.send_all(frame)
+                size = len(await wire._exactly(SIZE.unpack(await wire._exactly(SIZE.size))[0]))
+                charge = pending._DEARER.get(request_type, pending.ELEMENT_BYTES)
+                assert size < len(frame) + count * charge, (request_type, path, len(text))
+        await eventually(lambda: broker.traffic.pending.budget.used == 0)
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+@pytest.mark.parametrize("ends", ["holder", "waiter"])
+async def test_heavy_requests_wait_for_memory_and_light_ones_do_not(tmp_path, monkeypatch, caplog, ends):
+    async with local_broker(tmp_path) as broker, connect(broker) as light, connect(broker) as holder:
+        await light.create("t", 2)
+        budget = broker.traffic.pending.budget
+        monkeypatch.setattr(budget, "resize", lambda _: None)
+        monkeypatch.setattr(pending, "MAX_WAIT_S", 0.2 if ends == "waiter" else 60)
+        budget.total = 100_000
+        await holder.send(wide_fetch(max_wait_ms=100_000))
+        await eventually(lambda: budget.used > budget.total)
+        async with connect(broker) as waiter:
+            waiting = await waiter.send(wide_fetch())
+            await eventually(lambda: budget.is_wanted)
+            assert (await light.produce("t", batch_of(bytes(100_000)), partition=1)).error_code == 0
+            if ends == "waiter":
+                assert await waiter.is_hung_up()
+                assert "for the memory that unanswered requests hold" in caplog.text
+            else:
+                monkeypatch.setattr(pending, "PENDING_PATIENCE_S", 0)
+                broker.traffic.pending.close_overdue()
+                assert await holder.is_hung_up()
+                assert (await waiter.receive(waiting)).responses
+        await holder.stream.aclose()
+        await eventually(lambda: budget.used == 0)
+
+
+async def test_at_the_ceiling_the_oldest_unread_reply_goes_at_once():
+    replies, closed, size = memory.UnreadReplies(), [], memory.UNREAD_CEILING_BYTES // 2
+    with replies.holding(size, lambda: closed.append(1)), replies.holding(size, lambda: closed.append(2)):
+        assert closed == []
+        with replies.holding(1, lambda: closed.append(3)):
+            assert (closed, replies.bytes) == ([1], size + 1)
+    assert replies.bytes == 0
+
+
+async def test_replies_copied_in_small_steps_are_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "UNREAD_BUDGET_BYTES", -1)
+    async with local_broker(tmp_path) as broker, connect(broker) as wire:
+        await wire.create("t", 600)
+        await wire.produce("t", batch_of(value := bytes(range(250)) * 100))
+        assert await wire.values("t") == [value]
+        assert len((await wire.call(MetadataRequest(None))).topics[0].partitions) == 600
+
+
+async def test_a_small_request_that_trickles_is_dropped_and_an_idle_connection_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(incoming, "STALL_TIMEOUT_S", 0.1)
+    async with local_broker(tmp_path) as broker, connect(broker) as idle, connect(broker) as slow:
+        await slow.stream.send_all(SIZE.pack(10_000))
+        with pytest.raises(trio.BrokenResourceError):  # noqa: PT012 - it fails at whichever byte comes after the end.
+            for _ in range(5000):
+                await slow.stream.send_all(b"x")
+                await trio.sleep(0.01)
+        assert (await idle.call(MetadataRequest([]))).brokers
+
+
+async def test_when_memory_is_short_newcomers_are_refused_and_the_rest_carry_on(tmp_path):
+    resident = [0]
+    async with local_broker(tmp_path, resident_bytes=lambda: resident[0]) as broker, connect(broker) as wire:
+        await with_coordinators(wire)
+
+        async def codes(name, producer_id):
+            offsets = [OffsetCommitRequest.Topic("t", partitions=[OffsetCommitRequest.Partition()])]
+            member = ConsumerGroupHeartbeatRequest("g", name, 0, None, None, 1000, ["t"], topic_partitions=[])
+            return [
+                (await wire.call(OffsetCommitRequest(name, topics=offsets), 8)).topics[0].partitions[0].error_code,
+                (await wire.call(member)).error_code,
+                (await wire.call(ShareGroupHeartbeatRequest("q", name, 0, None, ["t"]))).error_code,
+                (await wire.call(InitProducerIdRequest(name, 1000))).error_code,
+                (await wire.produce("t", first_of(producer_id))).error_code,
+            ]
+
+        for producer_id in range(FEW_PRODUCERS):
+            await wire.produce("t", first_of(producer_id))
+        assert await codes("old", 0) == [0] * 5
+        resident[0] = 0.81 * 2**30
+        assert await codes("old", 0) == [0] * 5
+        assert await codes("new", 99) == [ErrorCode.COORDINATOR_LOAD_IN_PROGRESS] * 4 + [ErrorCode.NOT_ENOUGH_REPLICAS]
+        (answer,) = (await wire.call(create_request("new"))).topics
+        assert (answer.error_code, "lb.memory.budget.bytes" in answer.error_message) == (
+            ErrorCode.POLICY_VIOLATION,
+            True,
+        )
+        assert (await wire.produce("t", first_of(99), partition=1)).error_code == 0
+        resident[0] = 0
+        assert await codes("new", 99) == [0] * 5
+
+
+async def test_a_full_partition_keeps_its_producers_until_they_have_been_silent(tmp_path, monkeypatch):
+    monkeypatch.setattr(producers, "MAX_PRODUCERS", 2)
+    now_ms = [10**12]
+    async with local_broker(tmp_path, wall_clock=lambda: now_ms[0]) as broker, connect(broker) as wire:
+        await wire.create("t")
+        answers = [await wire.produce("t", first_of(each)) for each in (1, 2, 3, 1)]
+        assert [answer.base_offset for answer in answers] == [0, 1, -1, 0]
+        now_ms[0] += producers.PROTECTED_MS
+        assert (await wire.produce("t", first_of(3))).base_offset == 2
+
+
+@pytest.mark.parametrize("limit", ["MAX_TOPICS", "MAX_CLUSTER_PARTITIONS"])
+async def test_a_cluster_past_a_limit_opens_and_serves_but_does_not_grow(tmp_path, monkeypatch, limit):
+    async with local_broker(tmp_path) as broker, connect(broker) as wire:
+        for name in "abc":
+            await wire.create(name)
+    monkeypatch.setattr(topics, limit, 2)
+    async with local_broker(tmp_path) as broker, connect(broker) as wire:
+        assert (await wire.produce("c", batch_of(b"v"))).error_code == 0
+        (answer,) = (await wire.call(create_request("d"))).topics
+        assert (answer.error_code, "limited to 2" in answer.error_message) == (ErrorCode.POLICY_VIOLATION, True)
+        assert (await wire.call(FindCoordinatorRequest(coordinator_keys=["g"]))).coordinators[0].error_code == 0
