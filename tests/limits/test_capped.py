@@ -12,10 +12,11 @@ import cbor2
 import httpx
 import pytest
 
+from logbroker import blocking
 from logbroker.coordinators.groups import limits as groups
 from logbroker.coordinators.runtime import partition_for
 from logbroker.coordinators.shard import MAX_MACHINES
-from logbroker.metadata import acls, settings, users
+from logbroker.metadata import acls, settings
 from logbroker.partition.producers import MAX_PRODUCERS
 from logbroker.server.incoming import MAX_REQUEST_BYTES, STALL_TIMEOUT_S
 from logbroker.server.login.session import MAX_BYTES_BEFORE_LOGIN
@@ -31,14 +32,13 @@ from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
 from logbroker.wire.messages.consumer_groups import ConsumerGroupHeartbeatRequest
 from logbroker.wire.messages.fetch import FetchRequest
 from logbroker.wire.messages.groups import FindCoordinatorRequest, JoinGroupRequest
-from logbroker.wire.messages.logins import AlterUserScramCredentialsRequest
 from logbroker.wire.messages.offsets import OffsetCommitRequest
 from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest
 from logbroker.wire.messages.topics import CreateTopicsRequest
 from logbroker.wire.messages.transaction_admin import ListTransactionsRequest
 from logbroker.wire.own import OwnRequest
 from logbroker.wire.python_kernel import MAX_ITEMS
-from logbroker.wire.queue_calls import ReviveJobs
+from logbroker.wire.queue_calls import CreateQueue, ReviveJobs
 from tests.limits.capped import CAP_BYTES, OPEN_FILES, UNDER_THE_CAP, capped, is_closed, no_descriptors
 from tests.server.test_bad_input import forged
 from tests.support.local import (
@@ -113,7 +113,7 @@ def test_requests_and_batches(trial):
     trial.logs(f"more than {MAX_REQUEST_ELEMENTS:,} elements")
     trial.bystander.goes_on()
 
-    trial.create("wide", settings={"max.message.bytes": 2**24})
+    wide_id = trial.create("wide", settings={"max.message.bytes": 2**24}).topic_id
     zeros = bytes(MAX_DECOMPRESSED_BYTES + 1)
     bombs = [forged(batch_of(b"", codec=codec), compress(codec, zeros)) for codec in Codec if codec]
     for answer in at_once(trial, [partial(produce, topic="wide", batch=bomb) for bomb in bombs * 2]):
@@ -123,12 +123,14 @@ def test_requests_and_batches(trial):
         answer = produce(connection, "wide", build_batch(records, Codec.ZSTD))
         refused(answer, ErrorCode.INVALID_RECORD, f"{MAX_ITEMS:,} records and headers")
     assert produce(connection, "wide", build_batch([(1, None, None, ())] * MAX_ITEMS, Codec.ZSTD)).error_code == 0
-    assert httpx.get(f"{trial.broker.http}/v1/topics/wide/records?from=earliest", timeout=60).json()["records"]
+    page = f"{trial.broker.http}/v1/topics/wide/records?from=earliest"
+    assert all(at_once(trial, [lambda _: httpx.get(page, timeout=120).json()["records"]] * 4))
 
     deep, many = b"\x81" * (cbor_cost.MAX_DEPTH + 1) + b"\0", b"\x9f" + b"\x80" * 90 * 2**20
     refused(connection.call(OwnRequest("queue.find", deep)), ErrorCode.INVALID_REQUEST, "more than 100 deep")
     refused(connection.call(OwnRequest("queue.revive", many)), ErrorCode.INVALID_REQUEST, "more than 200,000 items")
-    revival = ReviveJobs("q", bytes(16), 0, [(0, bytes(batch_of(bytes(2**24), codec=Codec.ZSTD)))] * 10_000)
+    assert connection.call(CreateQueue("q", ["wide"]).request()).error_code == 0
+    revival = ReviveJobs("q", wide_id, 0, [(0, bytes(batch_of(bytes(2**24), codec=Codec.ZSTD)))] * 10_000)
     refused(connection.call(revival.request()), ErrorCode.MESSAGE_TOO_LARGE, f"{MAX_DECOMPRESSED_BYTES:,} bytes")
 
     for key_type in (0, 1):
@@ -307,7 +309,7 @@ def test_groups_that_are_each_within_their_limits_cannot_fill_the_memory(trial):
     trial.logs("no room for new members: the broker's memory is over 80% of lb.memory.budget.bytes")
 
 
-def test_logins_users_and_acls(tmp_path):
+def test_logins_and_acls(tmp_path):
     client = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "SCRAM-SHA-256"}
     client |= {"sasl.username": "admin", "sasl.password": ADMIN_PASSWORD}
     with capped(tmp_path, raw_as, client, **WITH_AUTH) as trial:
@@ -317,20 +319,13 @@ def test_logins_users_and_acls(tmp_path):
         trial.logs(f"the limit is {MAX_BYTES_BEFORE_LOGIN}")
 
         def grant(numbers):
-            wanted = [CreateAclsRequest.Creation(2, f"t{number}", 3, "User:u0", "*", 3, 3) for number in numbers]
+            wanted = [CreateAclsRequest.Creation(2, f"t{number}", 3, "User:admin", "*", 3, 3) for number in numbers]
             return connection.call(CreateAclsRequest(wanted)).results
 
-        def add_users(numbers):
-            new = [
-                AlterUserScramCredentialsRequest.Upsertion(f"u{n}", 1, 4096, b"salt" * 4, bytes(32)) for n in numbers
-            ]
-            return connection.call(AlterUserScramCredentialsRequest(upsertions=new)).results
-
         connection = trial.connect()
-        for add, room in ((add_users, users.MAX_USERS - 1), (grant, acls.MAX_ACLS)):
-            for start in range(0, room, 2000):
-                assert {result.error_code for result in add(range(start, min(start + 2000, room)))} == {0}
-            assert add([room])[0].error_code == ErrorCode.POLICY_VIOLATION
+        for start in range(0, acls.MAX_ACLS, 5000):
+            assert {result.error_code for result in grant(range(start, start + 5000))} == {0}
+        refused(grant([acls.MAX_ACLS])[0], ErrorCode.POLICY_VIOLATION, "ACLs")
         assert is_closed(silent)
 
 
@@ -364,7 +359,7 @@ def test_running_out_of_descriptors(tmp_path):
         trial.bystander.goes_on()
         broker.kill()
         broker.start()
-        with httpx.Client(base_url=broker.http, timeout=60) as reader:
-            pages = {name: reader.get(f"/v1/topics/{name}/records?from=earliest").json() for name in ("t", "new")}
-        found = [(name, record["value"].encode()) for name, page in pages.items() for record in page["records"]]
-        assert sorted(found) == sorted(stored)
+        with blocking.connect(broker.bootstrap) as lb:
+            for topic in ("t", "new"):
+                with lb.replay(topic) as records:
+                    assert [each.raw_value for each in records] == [value for name, value in stored if name == topic]

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from logbroker.metadata import topics
+from logbroker.metadata import queues, quotas, topics
 from logbroker.partition import producers
 from logbroker.replication.admission import FEW_PRODUCERS
 from logbroker.server import incoming
@@ -15,8 +15,11 @@ from logbroker.wire.messages.consumer_groups import ConsumerGroupHeartbeatReques
 from logbroker.wire.messages.groups import FindCoordinatorRequest
 from logbroker.wire.messages.offsets import OffsetCommitRequest
 from logbroker.wire.messages.produce import InitProducerIdRequest
+from logbroker.wire.messages.quotas import AlterClientQuotasRequest as Quotas
+from logbroker.wire.messages.quotas import EntityPart
 from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest
 from logbroker.wire.messages.topics import DeleteTopicsRequest
+from logbroker.wire.queue_calls import CreateQueue
 from tests.limits.swollen import every_array, swollen
 from tests.support.local import batch_of, connect, create_request, eventually, fetch_request, local_broker
 
@@ -164,3 +167,13 @@ async def test_a_cluster_past_a_limit_opens_and_serves_but_does_not_grow(tmp_pat
         (answer,) = (await wire.call(create_request("d"))).topics
         assert (answer.error_code, "limited to 2" in answer.error_message) == (ErrorCode.POLICY_VIOLATION, True)
         assert (await wire.call(FindCoordinatorRequest(coordinator_keys=["g"]))).coordinators[0].error_code == 0
+
+
+async def test_queues_and_quotas_are_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(queues, "MAX_QUEUES", 1)
+    monkeypatch.setattr(quotas, "MAX_QUOTAS", 1)
+    async with local_broker(tmp_path) as broker, connect(broker) as wire:
+        for name, code in (("a", 0), ("b", ErrorCode.POLICY_VIOLATION)):
+            assert (await wire.call(CreateQueue(name).request())).error_code == code
+            entry = Quotas.Entry([EntityPart("client-id", name)], [Quotas.Op("producer_byte_rate", 1000)])
+            assert (await wire.call(Quotas([entry]))).entries[0].error_code == code

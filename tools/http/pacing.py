@@ -28,6 +28,17 @@ class Pacer:
 
 _lane = trio.lowlevel.RunVar[trio.CapacityLimiter]("heavy_lane")
 
+_turn = trio.lowlevel.RunVar[trio.Lock]("heavy_turn")
+
+
+def heavy_turn() -> trio.Lock:
+    """For as long as a large batch is held as records, which can take hundreds of times its stored size."""
+    try:
+        return _turn.get()
+    except LookupError:
+        _turn.set(turn := trio.Lock())
+        return turn
+
 
 def heavy_lane() -> trio.CapacityLimiter:
     """One thread: more would only compete with the loop for the GIL, and with the broker's syncs for trio's threads."""

@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -19,7 +20,7 @@ from logbroker.client.times import Place
 from logbroker.tools.http import limits
 from logbroker.tools.http.callers import Caller
 from logbroker.tools.http.errors import HttpError, bad_request
-from logbroker.tools.http.pacing import Pacer, heavy_lane
+from logbroker.tools.http.pacing import Pacer, heavy_lane, heavy_turn
 from logbroker.tools.http.tokens import Cursor
 from logbroker.tools.http.watching import Watch, fetch_request
 from logbroker.wire.batch import BatchHeader, records_bytes, split_batches
@@ -181,17 +182,18 @@ class Pager:
         is_heavy = not _are_light(batches)
         chunks = read_chunks(partition, batches, answer.aborted_transactions or [], start, NO_END)
         more = partial(next, chunks, None)
-        while chunk := (await trio.to_thread.run_sync(more, limiter=heavy_lane()) if is_heavy else more()):
-            for record in chunk.records:
-                if self.key is not None and record.raw_key != self.key:
-                    await pacer.breathe()
-                    continue
-                page.records.append(rendered := await pacer.render(record))
-                page.size_bytes += len(rendered)
-                moved[index] = record.offset + 1
-                if self._is_full(page):
-                    return
-            moved[index] = chunk.next_offset
+        async with heavy_turn() if is_heavy else nullcontext():
+            while chunk := (await trio.to_thread.run_sync(more, limiter=heavy_lane()) if is_heavy else more()):
+                for record in chunk.records:
+                    if self.key is not None and record.raw_key != self.key:
+                        await pacer.breathe()
+                        continue
+                    page.records.append(rendered := await pacer.render(record))
+                    page.size_bytes += len(rendered)
+                    moved[index] = record.offset + 1
+                    if self._is_full(page):
+                        return
+                moved[index] = chunk.next_offset
 
     async def _step_over_gap(self, partition: TopicPartition, page: Page, moved: dict[int, int]) -> None:
         cluster, offset = self.caller.cluster, moved[partition.partition]
