@@ -44,6 +44,7 @@ BROKER_DIFFERENCES = {
     "log.roll.jitter.ms": (Deliberate("broker-settings", value=(None, "0")), OWN_SYNONYM),
     "auto.create.topics.enable": CHANGEABLE,
     "num.partitions": CHANGEABLE,
+    "connections.max.reauth.ms": CHANGEABLE,
     "default.replication.factor": CHANGEABLE,
     "auto.leader.rebalance.enable": CHANGEABLE,
     "lb.memory.budget.bytes": Deliberate("memory-budget", configs=([], bool)),
