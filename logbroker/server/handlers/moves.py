@@ -27,13 +27,16 @@ async def alter_reassignments(
     may_resize = request.allow_replication_factor_change
     asked = [((topic.name, p.partition_index), p.replicas) for topic in request.topics for p in topic.partitions]
     changes = {name: partial(moves.reassign, call.cluster, target, may_resize) for name, target in asked}
-    errors = await partitions.change(call.cluster, changes)
+    denial = call.denial(Operation.ALTER, Resource.CLUSTER, CLUSTER_NAME)
+    errors = dict.fromkeys(changes, denial) if denial else await partitions.change(call.cluster, changes)
     for (name, index), target in dict(asked).items():
         if (name, index) not in errors:
             what = "cancelled the move of" if target is None else f"moved to brokers {target}"
             call.audit(f"{what} partition {index} of topic {name!r}")
     response = AlterPartitionReassignmentsResponse(allow_replication_factor_change=may_resize)
     response.error_message = None if request.topics else ""  # As Kafka has it.
+    if denial:
+        response.error_code, response.error_message = denial.code, denial.message
     for topic in request.topics:
         outcomes = [_outcome(errors, (topic.name, partition.partition_index)) for partition in topic.partitions]
         response.responses.append(response.Topic(topic.name, [response.Partition(*each) for each in outcomes]))
@@ -105,6 +108,6 @@ def _outcome(errors: Errors, name: Name) -> tuple[int, int, str | None]:
 
 ROUTES = [
     Route(ElectLeadersRequest, elect_leaders, rules.IN_HANDLER),
-    Route(AlterPartitionReassignmentsRequest, alter_reassignments, rules.cluster(Operation.ALTER)),
+    Route(AlterPartitionReassignmentsRequest, alter_reassignments, rules.IN_HANDLER),
     Route(ListPartitionReassignmentsRequest, list_reassignments, rules.cluster(Operation.DESCRIBE)),
 ]

@@ -12,7 +12,7 @@ from logbroker.metadata.model import NOBODY, PartitionState, Topic
 from logbroker.metadata.setting import Layers, check_all
 from logbroker.replication.rules import minimum_in_sync
 from logbroker.server.access import rules
-from logbroker.server.access.topics import may_describe, require_creation, topic_named, topic_with_id
+from logbroker.server.access.topics import require_creation, topic_named, topic_with_id
 from logbroker.server.admission import growth
 from logbroker.server.call import Call, Route
 from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
@@ -175,8 +175,8 @@ def _deletable(call: Call, answer: DeleteTopicsResponse.Topic) -> Topic:
         return call.cluster.topic_by_id(answer.topic_id) if answer.name is None else call.cluster.topic(answer.name)
     if answer.name is None:
         answer.name = topic_with_id(call, Operation.DESCRIBE, answer.topic_id).name
-    elif may_describe(call, answer.name):
-        call.cluster.topic(answer.name)
+    else:
+        topic_named(call, Operation.DESCRIBE, answer.name)
     return topic_named(call, Operation.DELETE, answer.name)
 
 

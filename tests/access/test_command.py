@@ -1,0 +1,78 @@
+"""`lb acl` on a cluster: a change is in force on every broker when the command returns."""
+
+import json
+import sys
+
+import pytest
+
+from logbroker.tools import cli
+from logbroker.wire.errors import ErrorCode
+from logbroker.wire.messages.cluster import MetadataRequest
+from tests.support.cluster import ClusterProcess
+from tests.support.local import ADMIN_PASSWORD
+from tests.support.logins import WITH_AUTH, raw_as, user_request
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, etcd):
+    with ClusterProcess(tmp_path_factory.mktemp("access"), 2, etcd=etcd, **WITH_AUTH) as running:
+        yield running
+
+
+@pytest.fixture
+def lb(cluster, capfd, monkeypatch):
+    def run(line, status=0, user="admin"):
+        for name, value in {"BOOTSTRAP": cluster.bootstrap, "USER": user, "PASSWORD": ADMIN_PASSWORD}.items():
+            monkeypatch.setenv(f"LB_{name}", value)
+        monkeypatch.setattr(sys, "argv", ["lb", *line.split()])
+        with pytest.raises(SystemExit) as end:
+            cli.main()
+        printed = "".join(capfd.readouterr())
+        assert (end.value.code or 0) == status, printed
+        return printed
+
+    return run
+
+
+@pytest.mark.lengthy
+def test_granting_and_revoking(cluster, lb):
+    def codes():
+        return {
+            raw.call(MetadataRequest([MetadataRequest.Topic(name="a.b")], False)).topics[0].error_code for raw in ann
+        }
+
+    with raw_as(cluster.brokers[1].bootstrap) as raw:
+        raw.call(user_request("ann", ADMIN_PASSWORD))
+    lb("topic create a.b")
+    lb("acl grant bob --monitor")  # Once this has reached both brokers, so have the user and the topic.
+    with raw_as(cluster.brokers[1].bootstrap, "ann") as first, raw_as(cluster.brokers[2].bootstrap, "ann") as second:
+        ann = first, second
+        for _ in range(5):
+            assert lb("acl grant ann --topic a.* --consume").split()[-6:] == [
+                "ann",
+                "allow",
+                "read",
+                "topic",
+                "a.*",
+                "*",
+            ]
+            assert codes() == {0}
+            assert "a.*" in lb("acl revoke ann --topic a.* --consume")
+            assert codes() == {ErrorCode.TOPIC_AUTHORIZATION_FAILED}
+    lb("acl grant ann --operation create")
+    assert json.loads(lb("acl list ann --json")) == [
+        {
+            "user": "ann", "permission": "allow", "operation": "create", "resource": "cluster", "name": "kafka-cluster",
+            "is_prefix": False, "host": "*",
+        }
+    ]  # fmt: skip
+    assert lb("acl list", 1, user="ann").startswith("error: user 'ann' lacks describe on the cluster\nAn admin can")
+    assert "has no such ACLs" in lb("acl revoke ann --topic a.b --consume", 1)
+    assert "name a right" in lb("acl grant ann --topic t", 2)
+    assert "no meaning for the group" in lb("acl grant ann --topic t --group g --produce", 2)
+    assert "no other right" in lb("acl revoke ann --all --topic t", 2)
+    lb("acl revoke ann --all")
+    assert "ann" not in lb("acl list")
+    line = "user 'admin' at 127.0.0.1 removed the ACL: allow 'User:ann' to create cluster"
+    wait_until(lambda: any(line in broker.log for broker in cluster.brokers.values()), "the audit line")
