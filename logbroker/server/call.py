@@ -100,12 +100,12 @@ class Call:
 
     def require(self, operation: Operation, resource: Resource, name: str | None) -> None:
         """Raises KafkaError, and logs it, unless the caller may."""
-        if not self.authorizer.allows(self.user, self.client_host, operation, resource, name):
+        if self.authorizer.enforces and not self.may(operation, resource, name):
             raise self.authorizer.denial(self.user, self.client_host, operation, resource, name)
 
     def denial(self, operation: Operation, resource: Resource, name: str | None) -> KafkaError | None:
         """What `require` would raise."""
-        if self.authorizer.allows(self.user, self.client_host, operation, resource, name):
+        if not self.authorizer.enforces or self.may(operation, resource, name):
             return None
         return self.authorizer.denial(self.user, self.client_host, operation, resource, name)
 

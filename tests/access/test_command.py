@@ -49,14 +49,7 @@ def test_granting_and_revoking(cluster, lb):
     with raw_as(cluster.brokers[1].bootstrap, "ann") as first, raw_as(cluster.brokers[2].bootstrap, "ann") as second:
         ann = first, second
         for _ in range(5):
-            assert lb("acl grant ann --topic a.* --consume").split()[-6:] == [
-                "ann",
-                "allow",
-                "read",
-                "topic",
-                "a.*",
-                "*",
-            ]
+            assert " ".join(lb("acl grant ann --topic a.* --consume").split()).endswith("ann allow read topic a.* *")
             assert codes() == {0}
             assert "a.*" in lb("acl revoke ann --topic a.* --consume")
             assert codes() == {ErrorCode.TOPIC_AUTHORIZATION_FAILED}

@@ -6,7 +6,7 @@ import trio
 
 logger = logging.getLogger("logbroker.audit")
 
-MAX_LINE_CHARS = 2000
+MAX_LINE_CHARS = 32_000
 MAX_DENIALS_LOGGED = 50
 DENIALS_WINDOW_S = 10
 RESETS_WINDOW_S = 60
@@ -15,7 +15,8 @@ _MAX_REMEMBERED_COMMITTERS = 10_000
 
 def note_change(user: str, host: str, what: str) -> None:
     """`what` must quote any text of a client's with `repr`, so that it cannot pass for more of the line."""
-    logger.info("user %r at %s %s", user, host, what[:MAX_LINE_CHARS], extra={"user": user, "host": host})
+    shown = what if len(what) <= MAX_LINE_CHARS else f"{what[:MAX_LINE_CHARS]}... ({len(what)} characters in all)"
+    logger.info("user %r at %s %s", user, host, shown, extra={"user": user, "host": host})
 
 
 class Denials:

@@ -82,9 +82,11 @@ def _require(call: Call, operation: Operation, resource_type: int, name: str) ->
 def _audit(call: Call, resource_type: int, name: str, old: Mapping[str, str]) -> None:
     with suppress(KafkaError):  # It has been deleted since, which has its own line.
         new = _resource(call, resource_type, name).own
-        if changes := {key: new.get(key) for key in sorted({*old, *new}) if old.get(key) != new.get(key)}:
-            what = {_TOPIC: "topic", _GROUP: "queue"}.get(resource_type, "broker")
-            call.audit(f"changed the settings of {f'{what} {name!r}' if name else 'all brokers'}: {changes!r}")
+        kind = {_TOPIC: "topic", _GROUP: "queue"}.get(resource_type, "broker")
+        whose = f"{kind} {name!r}" if name else "all brokers"
+        for key in sorted({*old, *new}):  # A line each, so that a long value cannot push another off the end.
+            if old.get(key) != new.get(key):
+                call.audit(f"set {key} of {whose} to {new[key]!r}" if key in new else f"reset {key} of {whose}")
 
 
 async def describe_configs(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
