@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 import trio
 
@@ -158,4 +158,17 @@ class LocalDisk:
         return usage.total, usage.free
 
     async def offload(self, work: Callable[[], T]) -> T:
-        return await trio.to_thread.run_sync(work, limiter=self._threads)
+        # An error that trio carries over ends up in a cycle, which keeps the work's buffers until a collection.
+        errors: list[Exception] = []
+
+        def attempt() -> T | None:
+            try:
+                return work()
+            except Exception as error:
+                errors.append(error)
+                return None
+
+        result = await trio.to_thread.run_sync(attempt, limiter=self._threads)
+        if errors:
+            raise errors.pop()
+        return cast(T, result)

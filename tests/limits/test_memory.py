@@ -1,5 +1,9 @@
 """What requests and replies may hold, and what a broker that is short of memory still does."""
 
+import gc
+import random
+import tracemalloc
+
 import pytest
 import trio
 
@@ -8,6 +12,7 @@ from logbroker.partition import producers
 from logbroker.replication.admission import FEW_PRODUCERS
 from logbroker.server import incoming
 from logbroker.server.admission import memory, pending
+from logbroker.wire.compression import Codec, compress
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import SIZE, write_request
 from logbroker.wire.messages.cluster import MetadataRequest
@@ -21,6 +26,7 @@ from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest
 from logbroker.wire.messages.topics import DeleteTopicsRequest
 from logbroker.wire.queue_calls import CreateQueue
 from tests.limits.swollen import every_array, swollen
+from tests.server.test_bad_input import forged
 from tests.support.local import batch_of, connect, create_request, eventually, fetch_request, local_broker
 
 
@@ -177,3 +183,24 @@ async def test_queues_and_quotas_are_counted(tmp_path, monkeypatch):
             assert (await wire.call(CreateQueue(name).request())).error_code == code
             entry = Quotas.Entry([EntityPart("client-id", name)], [Quotas.Op("producer_byte_rate", 1000)])
             assert (await wire.call(Quotas([entry]))).entries[0].error_code == code
+
+
+@pytest.mark.parametrize("fault", ["too large", "bomb", "broken", "bad records", "no topic"])
+async def test_a_refused_batch_is_freed_at_once_and_not_by_the_collector(tmp_path, fault):
+    noise, zeros = random.Random(0).randbytes(2**20), bytes(9 * 2**20)
+    squeezed = compress(Codec.GZIP, noise + (zeros if fault == "bomb" else zeros[: 2**22]))
+    batch = forged(batch_of(b"", codec=Codec.GZIP), squeezed[:-1] if fault == "broken" else squeezed)
+    settings = {"max.decompressed.message.bytes": 2**23, "max.message.bytes": 1000 if fault == "too large" else 2**21}
+    async with local_broker(tmp_path) as broker, connect(broker) as wire:
+        await wire.create("t", settings=settings)
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for _ in range(5):
+                assert (await wire.produce("u" if fault == "no topic" else "t", batch)).error_code
+            await wire.call(MetadataRequest([]))
+            held_bytes, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert held_bytes < 2 * len(batch)

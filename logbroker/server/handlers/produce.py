@@ -60,7 +60,8 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
             try:
                 replica, next_offset = await _append(call, request, topic, partition, answer, enlistment)
             except KafkaError as error:
-                _refuse(answer, refusal := error)
+                refusal = error.message  # The error itself would tie the request into a cycle, until a collection.
+                _refuse(answer, error)
                 _count_refusal(call, topic, partition.index, error)
                 _hint(call, topic, answer, response)
             else:
