@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from logbroker.client.asking import first_answer, prompt_answers, unless_replaced
 from logbroker.client.connection import Address, Dial
-from logbroker.client.errors import MISSING_TOPIC, BrokerError, check, refusal
+from logbroker.client.errors import MISSING_TOPIC, BrokerError, DeniedError, check, refusal
 from logbroker.client.login import Credentials
 from logbroker.client.pool import Pool
 from logbroker.client.retry import retry
@@ -180,7 +180,9 @@ class Cluster:
         """As last refreshed. Raises the topic's error, if it had one."""
         if (topic := self._topics.get(name)) is None:
             raise refusal(ErrorCode.LEADER_NOT_AVAILABLE, f"topic {name}")
-        check(topic.error_code, f"topic {name}", needs="all rights (or just create, if it is new)")
+        if topic.error_code == ErrorCode.TOPIC_AUTHORIZATION_FAILED:
+            raise DeniedError(topic.error_code, f"this user lacks describe on topic {name}, or create if it is new")
+        check(topic.error_code, f"topic {name}")
         return topic
 
     def topic_ids(self, topics: Iterable[str]) -> dict[str, Uuid]:

@@ -81,8 +81,8 @@ async def test_each_denial_is_prompt_typed_and_names_the_right(world):
     user = await world.user("describe", topic=["t", "q*", "new"], group=["g", "q"])
     async with world.client(user) as lb:
         attempts = {
-            "topic hidden: this user lacks all rights": lambda: read(lb.replay("hidden")),
-            r"topic new: .*create, if it is new": lambda: put(lb, "new", 1),
+            "lacks describe on topic hidden": lambda: read(lb.replay("hidden")),
+            "topic new, or create if it is new": lambda: put(lb, "new", 1),
             "partition 0: this user lacks read on the topic": lambda: read(lb.replay("t")),
             "lacks read on (the group|group 'g')": lambda: read(lb.consumer("t", group="g")),
             "group g: this user lacks read": lambda: read(lb.consumer("t", group="g", protocol="classic")),

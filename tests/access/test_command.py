@@ -69,3 +69,44 @@ def test_granting_and_revoking(cluster, lb):
     assert "ann" not in lb("acl list")
     line = "user 'admin' at 127.0.0.1 removed the ACL: allow 'User:ann' to create cluster"
     wait_until(lambda: any(line in broker.log for broker in cluster.brokers.values()), "the audit line")
+
+
+@pytest.mark.lengthy
+def test_the_commands_of_each_job_need_only_its_right(cluster, lb, tmp_path):
+    (rows := tmp_path / "rows.jsonl").write_text('{"n": 1}\n')
+    lb("topic create old")
+    lb("queue create jobs")
+    jobs = {
+        "writer": (
+            "--topic old --topic new --queue jobs --produce",
+            f"produce old {rows}",
+            f"produce new {rows}",
+            f"queue put jobs {rows}",
+            "queue position jobs jobs:0:0",
+        ),
+        "reader": (
+            "--topic old --group g --consume",
+            "consume old --group g",
+            "consume old --key k",
+            f"export old {tmp_path}/out.csv",
+            "lag",
+            "group describe g",
+            "group reset g --to earliest --yes",
+        ),
+        "worker": ("--queue jobs --consume", "work jobs --until-empty -- true", "queue describe jobs"),
+        "watcher": (
+            "--monitor",
+            "lag",
+            "topic describe old",
+            "group list",
+            "queue list",
+            "quota list",
+            "cluster status",
+        ),
+    }
+    for user, (rights, *commands) in jobs.items():
+        with raw_as(cluster.brokers[1].bootstrap) as raw:
+            raw.call(user_request(user, ADMIN_PASSWORD))
+        lb(f"acl grant {user} {rights}")
+        for command in commands:
+            lb(command, user=user)

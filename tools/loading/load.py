@@ -6,7 +6,7 @@ from pathlib import Path
 import trio
 
 from logbroker.client import values
-from logbroker.client.client import Client
+from logbroker.client.client import Client, cluster_of
 from logbroker.client.errors import MISSING_TOPIC, BrokerError, DeliveryError, LogbrokerError
 from logbroker.client.outbox import Receipt
 from logbroker.client.producer import Producer
@@ -78,7 +78,7 @@ async def _store_run(producer: Producer, topic: str, run: list[Entry]) -> None:
 
 async def _create_if_missing(client: Client, topic: str) -> None:
     try:
-        await client.describe_topic(topic)
+        await cluster_of(client).partitions([topic])  # To describe it would take a right that producers lack.
     except BrokerError as error:
         if error.code not in MISSING_TOPIC:
             raise
