@@ -94,8 +94,8 @@ class HotReader:
                 position, offset = positions[intact], self.offsets[intact]
                 stop = bisect_left(positions, position + CHUNK_BYTES, intact + 1, count)
                 epoch, epoch_end = self.epochs.at(offset)
-                chunk = file.read(position, positions[stop] - position)
-                size, _ = kernel.walk_batches(chunk, offset, epoch_end, epoch)
+                # Not kept in a variable: each chunk then reuses the memory of the last, with no page faults.
+                size, _ = kernel.walk_batches(file.read(position, positions[stop] - position), offset, epoch_end, epoch)
                 if not size:
                     break
                 intact = bisect_left(positions, position + size, intact + 1, stop)

@@ -88,6 +88,9 @@ class Surveyor:
             self._history.checkpoint_offset = checkpoint.point.offset
             self._check_shelves(checkpoint)
         if segments := self._segments():
+            # Only a trim or compaction takes the first segment away, and each stores a checkpoint.
+            if "checkpoint" not in self._names and (segments[0].base_offset or segments[0].generation):
+                self._note(self._folder / "checkpoint", "is missing", loss=_CHECKPOINT_LOSS)
             self._check_segments(segments)
         elif must_exist:
             loss = "all of its records; it will go on from an offset far beyond any that it can have used"

@@ -236,6 +236,14 @@ async def test_a_repair_keeps_arrival_times_and_the_logs_start():
         assert list(await stored_values(host)) == [1, 2, 4]
 
 
+async def test_a_checkpoint_that_must_have_been_there_is_missed():
+    async with hosting(disk := SimulatedDisk()) as host:
+        await host.replica.trim(await host.store(batch_of(b"a")) + 1)
+    disk.remove(FOLDER / "checkpoint")
+    assert [finding.problem for finding in repair(disk)] == ["is missing"]
+    assert damage_in(disk) == []
+
+
 def test_one_wrong_byte_is_put_right_and_two_are_not():
     whole = (body := Random(0).randbytes(60)) + (crc := crc32c(body).to_bytes(4, "big"))
     for at in range(len(whole)):
