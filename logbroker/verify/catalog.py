@@ -52,6 +52,8 @@ class Catalog:
         values: dict[str, Value] = {model.settings_key(None): BrokerSettings({"log.retention.ms": "-1"})}
         if identity.cluster_id:
             values[model.CLUSTER_KEY] = ClusterIdentity(identity.cluster_id, os.urandom(32))
+        if any(key.startswith("users/") for key in self._rows):  # It then takes --no-auth to open the node to all.
+            values[model.LOGINS_KEY] = model.LoginsRequired()
         topics = dict(self.topics)
         for topic_id, number in sorted(p for p in partitions if p.topic_id not in topics and not self.is_deleted(p)):
             topic = topics[topic_id] = Topic(

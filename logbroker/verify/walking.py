@@ -175,12 +175,21 @@ class Walk:
         return None
 
     def _leads_to(self, position: int, offset: int, stop_position: int, stop_offset: int | None) -> bool:
+        """Or far enough; or, from outside the damaged batch, to the header of one that is damaged in its turn."""
         size = 0
         for count, (header, _) in enumerate(self._batches(position, offset, stop_position)):
             size, offset = size + header.size, header.next_offset
             if count and size >= _CONVINCING_BYTES and (stop_offset is None or offset < stop_offset):
                 return True
-        return position + size == stop_position and stop_offset in (None, offset)
+        if position + size == stop_position:
+            return stop_offset in (None, offset)
+        damaged, following = self._header(self.position, self.offset), self._header(position + size, offset)
+        is_outside = damaged is not None and HEADER_BYTES <= damaged.size <= position - self.position
+        return bool(size and is_outside and following) and (stop_offset is None or offset < stop_offset)
+
+    def _header(self, position: int, offset: int) -> BatchHeader | None:
+        data = self._read(position, HEADER_BYTES)
+        return header if len(data) == HEADER_BYTES and (header := read_header(data)).base_offset == offset else None
 
     def _is_batch(self, position: int, offset: int) -> bool:
         return next(self._batches(position, offset, self._extent.size), None) is not None

@@ -8,10 +8,11 @@ import sqlite3
 import sys
 from contextlib import closing
 
+import confluent_kafka
 import pytest
 import trio
 
-import logbroker
+import logbroker.blocking
 from logbroker.backup.layout import PIECES
 from logbroker.metadata.sqlite import TABLES
 from logbroker.metadata.store import CannotServe
@@ -19,6 +20,7 @@ from logbroker.tools import cli
 from logbroker.verify.folder import Verification
 from logbroker.verify.media import PatientDisk
 from tests.support.local import local_broker
+from tests.support.process import BrokerProcess
 from tests.verify.folders import files_in, now_ms, serve, verify
 
 
@@ -184,3 +186,35 @@ async def test_a_repair_of_the_metadata_that_is_cut_short_keeps_brokers_out_unti
     assert [each.file for each in await verify(folder)] == ["repair-plan"]
     assert [(each.state, each.file) for each in await verify(folder, True)] == [("repaired", "metadata.sqlite3")]
     assert (await serve(folder)).metadata == sample.served.metadata
+
+
+@pytest.mark.lengthy
+def test_clients_queues_and_backups_go_on_over_a_repaired_log(lb, tmp_path):
+    with logbroker.blocking.embedded(folder := tmp_path / "data") as client:
+        client.create_queue("jobs")
+        with client.producer(transactional_id="teller", compression="none") as producer:
+            for value in (b"first", b"spoilt", b"third", b"lost with the end"):
+                with producer.transaction():
+                    producer.send("jobs", value, key="k" if value == b"first" else "other")
+    (path,) = (path for path in folder.glob("partitions/*/*.log") if b"spoilt" in path.read_bytes())
+    overwrite(path, path.read_bytes().index(b"spoilt"), bytes(60))  # Its marker too.
+    os.truncate(path, path.read_bytes().index(b"lost with the end"))
+    path.with_suffix(".index").unlink()
+    assert "the next offset will be" in lb("verify", folder, "--repair", status=3)
+    with BrokerProcess(folder) as broker, logbroker.blocking.connect(broker.bootstrap) as client:
+        with client.producer() as producer:
+            assert producer.send("jobs", b"new").wait().offset > 2**31
+        expected = [b"first", b"third", b"new"]
+        client.create_queue("late", topics="jobs")
+        client.create_queue("picky", topics="jobs", match="k")
+        assert [row.depth for name in ("late", "picky") for row in client.lag(name)] == [3, 1]
+        consumer = confluent_kafka.Consumer({"bootstrap.servers": broker.bootstrap, "group.id": "g"})
+        with closing(consumer):
+            consumer.assign([confluent_kafka.TopicPartition("jobs", 0, 0)])
+            assert [message.value() for message in consumer.consume(3, timeout=30)] == expected
+        done = []
+        client.queue("jobs").work(lambda job: done.append(job.value), workers=1, until_empty=True)
+        assert done == expected
+        lb("backup", tmp_path / "backup", "-b", broker.bootstrap)
+    lb("restore", tmp_path / "backup", "--data-dir", tmp_path / "restored")
+    assert "no damage" in lb("verify", tmp_path / "restored")

@@ -64,6 +64,9 @@ class Census:
         self._blocks[source] = policy.match, blocks
         total, chunk, stable_offset = 0, Chunk(0, 0), source.leader.stable_offset
         while first < stop:
+            if chunk.first <= first < chunk.stop:  # Blocks with no record are passed over.
+                reached = min(stop - 1, chunk.next_record(first))
+                first = max(first, reached - reached % _BLOCK_OFFSETS)
             start, end = first, min(stop, first - first % _BLOCK_OFFSETS + _BLOCK_OFFSETS)
             is_whole, count = end - start == _BLOCK_OFFSETS, 0
             if is_whole and start in blocks:

@@ -52,6 +52,11 @@ class Chunk:
             bisect_left(self.records, first, key=_offset) : bisect_right(self.records, last, key=_offset)
         ]
 
+    def next_record(self, offset: int) -> int:
+        """The offset of the first record from there on, or `stop`. A repair can leave a gap of billions."""
+        at = bisect_left(self.records, offset, key=_offset)
+        return self.records[at][0] if at < len(self.records) else self.stop
+
     def reach(self, first: int, max_bytes: int, max_records: int) -> int:
         """The last offset of the gapless records from `first` on that fit, which is at least one if it is there."""
         at = bisect_left(self.records, first, key=_offset)

@@ -199,7 +199,7 @@ class Source:
         """Takes note of the next stretch of the log."""
         jobs = self.current()
         if (chunk := await self.fetch(jobs, first := jobs.next_offset, READ_AHEAD_BYTES)) and first == jobs.next_offset:
-            stop = min(chunk.stop, first + _SCAN_OFFSETS)
+            stop = min(chunk.stop, chunk.next_record(first) + _SCAN_OFFSETS)
             jobs.admit(sorting.arrivals_in(chunk, first, stop - 1, jobs.policy), stop, now_ms)
             self._read_until_ms = next((ms for at, ms in reversed(chunk.arrivals) if at < stop), self._read_until_ms)
             self._on_change()
