@@ -116,8 +116,8 @@ class Walk:
             if is_here:
                 for patch in self._undecided:
                     patch.may_have_held_markers = point.vacant != self._vacant
-                self._behind, self._vacant, self._undecided = point, point.vacant, []
-            self._ahead = next(self._points, None)
+                self._vacant, self._undecided = point.vacant, []
+            self._behind, self._ahead = point, next(self._points, None)
 
     def _epoch_for(self, claimed: int) -> int:
         """That of the batch here, as far as anything can gainsay its own word."""
@@ -160,7 +160,7 @@ class Walk:
                 return point.position, None if extent.may_have_gone_on else point.offset
             if self._is_batch(point.position, point.offset):
                 return point.position, point.offset
-            searched, self._ahead = point.position + 1, next(self._points, None)
+            searched, self._behind, self._ahead = point.position + 1, point, next(self._points, None)
         return self._search(searched, extent.size, extent.stop_offset) or (extent.size, extent.stop_offset)
 
     def _search(self, position: int, stop_position: int, stop_offset: int | None) -> tuple[int, int] | None:

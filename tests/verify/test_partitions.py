@@ -145,6 +145,21 @@ async def test_every_flip_outside_a_batchs_crc_is_refused_by_a_broker_and_mended
         assert disk.entries[path].cached == whole
 
 
+@pytest.mark.parametrize("has_index", [True, False])
+async def test_long_stretches_of_damage_cost_only_the_batches_that_they_touch(has_index):
+    async with hosting(disk := SimulatedDisk()) as host:
+        for _ in range(60):
+            await host.store(batch := batch_of(b"v" * 5000))
+        await host.log.checkpoint()
+    ((path, inode),) = disk.files(".log").items()
+    for first, last in ((3, 22), (40, 40)):
+        inode.cached[first * len(batch) + 100 : last * len(batch) + 200] = bytes((last - first) * len(batch) + 100)
+    if not has_index:
+        disk.remove(path.with_suffix(".index"))
+    lost = [(finding.first_offset, finding.last_offset) for finding in repair(disk)]
+    assert lost == [(3, 22), (40, 40)] + [(None, None)] * (not has_index)
+
+
 async def test_a_value_that_looks_like_a_batch_is_not_taken_for_one():
     async with hosting(SimulatedDisk()) as host:
         await host.store(batch_of(b"first"))
