@@ -11,6 +11,7 @@ import trio
 
 from logbroker.replication.peer_session import PeerSession
 from logbroker.server import outgoing, table
+from logbroker.server.admission import memory
 from logbroker.server.admission.connections import PROOF_TIMEOUT_S
 from logbroker.server.admission.flow import Flow
 from logbroker.server.admission.listings import is_listing
@@ -208,15 +209,16 @@ class Connection:
             self._unanswered_bytes += len(frame)
             self._reply_queued.unpark()
         else:
-            self._account.refund(reply.cost_bytes)
+            self._account.refund(reply.cost_bytes, self._active_at)
 
     async def _handle(self, reply: _Reply, header: RequestHeader, frame: memoryview) -> None:
-        route, account = reply.route, self._account
+        route, account, pending, now = reply.route, self._account, self._traffic.pending, reply.read_at
         # A peer never waits, since the replies that hold the memory may be waiting for it.
-        may_wait = account.is_crowded and not self._peer.is_proved
-        if may_wait and not await account.wait_for_room(route.request_type, header, frame):
-            raise Disconnect(f"its request waited {MAX_WAIT_S} s for the memory that unanswered requests hold")
-        request, reply.cost_bytes = account.read(route.request_type, header, frame)
+        if (pending.waiting or pending.budget.used > pending.budget.total) and not self._peer.is_proved:
+            if not await account.wait_for_room(route.request_type, header, frame):
+                raise Disconnect(f"its request waited {MAX_WAIT_S} s for the memory that unanswered requests hold")
+            now = trio.current_time()
+        request, reply.cost_bytes = account.read(route.request_type, header, frame, now)
         if not (route.overlaps or route.metered) and is_listing(request, self._traffic.cluster):
             reply.turn = await self._traffic.listings.turn()
         self._in_handler = True
@@ -224,7 +226,7 @@ class Connection:
             reply.outcome = await table.serve(route, self._new_call(header.client_id, header.version), request)
         except KafkaError as error:
             reply.outcome = table.refusal(route, error)
-        if isinstance(reply.outcome, OwnResponse):
+        if type(reply.outcome) is OwnResponse:
             reply.cost_bytes += account.charge(len(reply.outcome.body))
 
     def _has_room(self, route: Route) -> bool:
@@ -240,21 +242,19 @@ class Connection:
                         await self._reply_queued.park()
                         continue
                     await self._send(self._replies[0])
-                    self._retire(self._replies.popleft())
+                    reply = self._replies.popleft()
+                    self._unanswered_bytes -= reply.request_bytes
+                    self._account.refund(reply.cost_bytes, self._active_at)
                     self._reply_sent.unpark()
         except Exception as error:
             self._report(error)
         self.stop_reading()
 
-    def _retire(self, reply: _Reply) -> None:
-        self._unanswered_bytes -= reply.request_bytes
-        self._account.refund(reply.cost_bytes)
-
     async def _send(self, reply: _Reply) -> None:
         parts, unread = await self._encoded(reply), self._traffic.replies
         if reply.turn is not None:
             reply.turn.set()
-        copy_bytes = outgoing.CROWDED_COPY_BYTES if unread.is_crowded else outgoing.COPY_BYTES
+        copy_bytes = outgoing.CROWDED_COPY_BYTES if unread.bytes > memory.UNREAD_BUDGET_BYTES else outgoing.COPY_BYTES
         if (size := outgoing.held_bytes(parts, copy_bytes)) < _COUNT_REPLIES_FROM_BYTES:
             return await outgoing.send_parts(self._link, parts, copy_bytes)
         with unread.holding(size, self._drop_unread):

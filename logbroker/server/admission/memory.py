@@ -77,10 +77,6 @@ class UnreadReplies:
         self._held: dict[Callable[[], None], tuple[int, float]] = {}
         """By what closes its connection: the size, and since when. The oldest comes first."""
 
-    @property
-    def is_crowded(self) -> bool:
-        return self.bytes > UNREAD_BUDGET_BYTES
-
     @contextmanager
     def holding(self, size: int, close: Callable[[], None]) -> Iterator[None]:
         self._held[close] = size, trio.current_time()

@@ -33,11 +33,12 @@ class PendingRequests:
 
     def __init__(self) -> None:
         self.budget = ByteBudget(PENDING_BUDGET_BYTES)
+        self.waiting = 0
         self.accounts: dict[Account, None] = {}
 
     def close_overdue(self) -> None:
         """A long wait is welcome until others wait for its memory. Then the largest go first."""
-        if not self.budget.is_wanted:
+        if not self.waiting:
             return
         excess, began_by = self.budget.used - self.budget.total, trio.current_time() - PENDING_PATIENCE_S
         overdue = [account for account in self.accounts if account.bytes and account.since <= began_by]
@@ -60,56 +61,56 @@ class Account:
         self._pending, self._budget = pending, pending.budget
         pending.accounts[self] = None
 
-    @property
-    def is_crowded(self) -> bool:
-        return self._budget.used > self._budget.total or self._budget.is_wanted
-
     async def wait_for_room(self, request_type: type[Request[Any]], header: RequestHeader, frame: memoryview) -> bool:
         """False if there was none in time. Meanwhile the frame holds memory that others may need."""
         if self._is_light(request_type, header, frame):
             return True
-        with trio.move_on_after(MAX_WAIT_S):
-            await self._budget.take(0)
-            return True
-        return False
+        self._pending.waiting += 1
+        with trio.move_on_after(MAX_WAIT_S) as patience:
+            try:
+                await self._budget.take(0)
+            finally:
+                self._pending.waiting -= 1
+        return not patience.cancelled_caught
 
     def read(
-        self, request_type: type[Request[Any]], header: RequestHeader, frame: memoryview
+        self, request_type: type[Request[Any]], header: RequestHeader, frame: memoryview, now: float
     ) -> tuple[Request[Any], int]:
         """The request, and what it was charged."""
         request, elements = read_counted_request(request_type, header, frame, MAX_REQUEST_ELEMENTS)
-        size = _copied_bytes(request_type, frame) + elements * _DEARER.get(request_type, ELEMENT_BYTES)
-        if isinstance(request, OwnRequest):
-            size += min(len(request.body), MAX_ITEMS) * _CBOR_GROWTH
-        return request, self.charge(size)
+        if request_type is ProduceRequest:  # Batches stay in their frame, which has a budget of its own.
+            size = elements * ELEMENT_BYTES
+        else:
+            size = len(frame) + elements * _DEARER.get(request_type, ELEMENT_BYTES)
+            size += min(len(frame), MAX_ITEMS) * _CBOR_GROWTH if request_type is OwnRequest else 0
+        if not self.bytes and now > self.since:
+            self.since = now
+        self.bytes += size
+        self._budget.used += size
+        return request, size
 
     def charge(self, size: int) -> int:
-        if not self.bytes:
-            self.since = trio.current_time()
         self.bytes += size
         self._budget.used += size
         return size
 
-    def refund(self, size: int) -> None:
+    def refund(self, size: int, now: float) -> None:
         self.bytes -= size
-        self._budget.give_back(size)
-        if self.bytes:
-            self.since = trio.current_time()
+        self.since = now
+        if self._pending.waiting:
+            self._budget.give_back(size)
+        else:
+            self._budget.used -= size
 
     def close(self) -> None:
-        self.refund(self.bytes)
+        self.refund(self.bytes, self.since)
         del self._pending.accounts[self]
 
     def _is_light(self, request_type: type[Request[Any]], header: RequestHeader, frame: memoryview) -> bool:
-        if max(_copied_bytes(request_type, frame), self.bytes) > LIGHT_BYTES:
+        if self.bytes > LIGHT_BYTES or (len(frame) > LIGHT_BYTES and request_type is not ProduceRequest):
             return False
         try:
             read_counted_request(request_type, header, frame, LIGHT_ELEMENTS)
         except MalformedMessage:
             return False
         return True
-
-
-def _copied_bytes(request_type: type[Request[Any]], frame: memoryview) -> int:
-    """Batches stay in their frame, which has a budget of its own."""
-    return 0 if request_type is ProduceRequest else len(frame)
