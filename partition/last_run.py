@@ -19,7 +19,7 @@ class LastRun(msgspec.Struct, frozen=True):
     stamp: int = 0
     """This node's entry in the metadata store has had this stamp."""
     revision: int = 0
-    """The store had got this far when the broker last had to stop because of it."""
+    """Topics, partitions and nodes had got this far in the store when the broker last had to stop because of it."""
     repaired: tuple[PartitionId, ...] = ()
     """Those that have lost records in a repair, of which the cluster has yet to be told."""
 

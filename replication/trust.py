@@ -24,6 +24,8 @@ from logbroker.wire.schema import Uuid
 logger = logging.getLogger(__name__)
 
 _STAMP_EVERY_S = 5
+# The store's own revision shows nothing: lapsing leases and its other users raise it again after a restore.
+_PLACES = ("topics/", "partitions/", "deleted/", "nodes/")
 
 
 class Trust:
@@ -39,7 +41,7 @@ class Trust:
     async def check_store(self) -> None:
         """Raises CannotServe if the metadata is older than what this broker has acted on."""
         self._run = await self._disk.offload(partial(read_last_run, self._disk, self._folder))
-        if self._node().stamp < self._run.stamp or self._cluster.revision < self._run.revision:
+        if self._node().stamp < self._run.stamp or self._cluster.newest_revision(_PLACES) < self._run.revision:
             advice = "It was restored from a snapshot, and its leader epochs are stale; see docs/cluster.md."
             raise CannotServe("etcd has gone back to an earlier revision than this broker has acted on", advice)
 
@@ -85,7 +87,7 @@ class Trust:
     async def note_revision(self) -> None:
         """For a broker that must stop: a store that went back a moment ago is too recent for the stamp to show it."""
         if self._observe in self._cluster.observers and self._folder.identity.shared_store:
-            await self._store(lambda run: replace(run, revision=self._cluster.revision))
+            await self._store(lambda run: replace(run, revision=self._cluster.newest_revision(_PLACES)))
 
     async def note_relaxed(self, topic_id: Uuid) -> None:
         """Must return before that topic acknowledges an unsynced record. Raises OSError."""

@@ -63,6 +63,9 @@ class Cluster:
     def revision_of(self, key: str) -> int:
         return self._values.get(key, (None, 0))[1]
 
+    def newest_revision(self, prefixes: tuple[str, ...]) -> int:
+        return max((revision for key, (_, revision) in self._values.items() if key.startswith(prefixes)), default=0)
+
     def entries(self) -> dict[str, Value]:
         return {key: value for key, (value, _) in self._values.items()}
 

@@ -149,6 +149,8 @@ def test_an_etcd_restored_from_a_snapshot_stops_a_broker_and_keeps_it_stopped(tm
             cluster.etcd.restore()
             assert exit_status(broker) == 1
             assert "restored from a snapshot" in error_in(broker.log)
+            for _ in range(20):  # A lease that lapses raises etcd's revision too, as does any other user of it.
+                cluster.etcd.call("kv/put", key="b3RoZXI=")
             assert "restored from a snapshot" in refusal(broker.data_dir, *cluster.flags(1))
 
 
