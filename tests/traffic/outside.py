@@ -1,5 +1,6 @@
 """A story for Kafka's own clients."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from logbroker import blocking
@@ -10,6 +11,7 @@ from tests.support.waiting import wait_until
 
 VALUES = [b"%d" % number * 300_000 for number in range(8)]
 _BROKERS = 4
+_UNTIL_ALL_ARE_SHED_S = 4  # At first only the heaviest is. By then one value is over the bar, even beside all eight.
 
 
 def shed_and_recover(broker, *producers):
@@ -31,6 +33,7 @@ def shed_and_recover(broker, *producers):
         set_budget(2**20)
         try:
             wait_until(lambda: "this broker is shedding" in broker.log, "the broker to shed")
+            time.sleep(_UNTIL_ALL_ARE_SHED_S)
             sending = [threads.submit(send, topic) for send, topic in zip(producers, topics, strict=True)]
             wait_until(lambda: all(f"for {topic}-0" in broker.log for topic in topics), "each to be refused", 60)
             assert not any(map(stored, topics))
