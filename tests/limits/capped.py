@@ -41,6 +41,7 @@ class Bystander(threading.Thread):
                 pass
             for message in self._consumer.consume(100, 0.01):
                 (self.failures if message.error() else self.consumed).append(message.error() or message.value())
+        self._producer.flush(20)  # The last may have been consumed already.
         self._consumer.close()
 
     def goes_on(self):
