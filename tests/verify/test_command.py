@@ -78,6 +78,7 @@ def test_a_torn_tail_is_no_damage(lb, sample, folder):
     assert files_in(folder) == before
 
 
+@pytest.mark.lengthy
 def test_a_folder_in_use_or_of_another_kind_is_refused(lb, broker_process, tmp_path):
     for flags in ([], ["--repair"]):
         assert "Stop the broker first" in lb("verify", tmp_path / "data", *flags, status=1)

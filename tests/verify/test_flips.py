@@ -66,6 +66,7 @@ async def test_a_flip_while_the_broker_is_stopped(sample, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS + UNREAD)
+@pytest.mark.lengthy
 async def test_a_flip_under_a_running_broker(sample, tmp_path, kind):
     for seed in range(FLIPS):
         folder = shutil.copytree(sample.stopped, tmp_path / "data")
