@@ -2,8 +2,10 @@
 
 import json
 import sys
+from contextlib import closing
 
 import pytest
+from confluent_kafka import Consumer, Producer
 
 from logbroker.tools import cli
 from logbroker.wire.errors import ErrorCode
@@ -110,3 +112,26 @@ def test_the_commands_of_each_job_need_only_its_right(cluster, lb, tmp_path):
         lb(f"acl grant {user} {rights}")
         for command in commands:
             lb(command, user=user)
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_librdkafka_works_with_the_same_grants_and_is_told_of_a_revocation(cluster, lb, protocol):
+    name = f"stock-{protocol}"
+    with raw_as(cluster.brokers[1].bootstrap) as raw:
+        raw.call(user_request(name, ADMIN_PASSWORD))
+    lb(f"acl grant {name} --topic {name} --group {name} --transactional-id {name} --produce --consume")
+    login = {"bootstrap.servers": cluster.bootstrap, "security.protocol": "SASL_PLAINTEXT"}
+    login |= {"sasl.mechanism": "SCRAM-SHA-256", "sasl.username": name, "sasl.password": ADMIN_PASSWORD}
+    with closing(Producer(login | {"transactional.id": name})) as producer:
+        producer.init_transactions(30)
+        producer.begin_transaction()
+        producer.produce(name, b"v")
+        producer.commit_transaction(30)
+    joining = {"group.id": name, "group.protocol": protocol, "auto.offset.reset": "earliest"}
+    with closing(Consumer(login | joining)) as consumer:
+        consumer.subscribe([name])
+        assert consumer.poll(30).value() == b"v"
+        consumer.commit(asynchronous=False)
+        lb(f"acl revoke {name} --topic {name} --consume")
+        assert consumer.poll(30).error().code() == ErrorCode.TOPIC_AUTHORIZATION_FAILED
