@@ -143,6 +143,8 @@ async def test_every_flip_outside_a_batchs_crc_is_refused_by_a_broker_and_mended
                 await host.values()
         assert [finding.loss for finding in repair(disk)] == [None]
         assert disk.entries[path].cached == whole
+        if not checkpoints:
+            disk.remove(FOLDER / "checkpoint")  # The repair wrote one.
 
 
 @pytest.mark.parametrize("has_index", [True, False])
