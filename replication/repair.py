@@ -40,4 +40,5 @@ async def give_way(cluster: Cluster, replicas: Replicas, partition: PartitionId,
         place = await replicas.storage.set_aside(partition)
         logger.error("%s; the partition will be copied again, and its old files are in %s", cause, place)
         replicas.offline.pop(partition, None)
+        replicas.chores.pop(partition, None)  # The change of state has reported the same damage again.
         replicas.ask_for(partition)

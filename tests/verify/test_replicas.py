@@ -41,6 +41,7 @@ async def test_a_repaired_copy_waits_for_a_whole_one_and_copies_it(world, victim
         await world[node].start()
     await until_identical(world)
     assert await readable(world) == world[victim].values("t") == VALUES
+    assert len(world[victim].disk.names(Path("/data/set-aside"))) == 2  # One by the repair, and one by the broker.
 
 
 @simulated(seeds=1)
