@@ -10,7 +10,7 @@ from contextlib import suppress
 import trio
 
 from logbroker.client.background import log
-from logbroker.client.errors import DeliveryError, LogbrokerError, SpoolError, TurnedAwayError
+from logbroker.client.errors import DeliveryError, DeniedError, LogbrokerError, SpoolError, TurnedAwayError
 from logbroker.client.fallback.courier import Courier
 from logbroker.client.fallback.parts import Entry, Part
 from logbroker.client.fallback.spool import Spool
@@ -18,6 +18,7 @@ from logbroker.client.outbox import Stored
 from logbroker.client.retry import Backoff
 from logbroker.client.tally import Tally
 
+DENIED_REST_S = 5.0
 MAX_REST_S = 30.0
 """A retry-after is an estimate, and room may come long before it."""
 
@@ -69,10 +70,13 @@ class Drain:
             except LogbrokerError as error:
                 if isinstance(error, SpoolError) and not isinstance(self.trouble, SpoolError):
                     log.warning("%s; trying again", error)
+                if (is_denied := isinstance(error, DeniedError)) and str(error) != str(self.trouble):
+                    log.warning("records wait in the spool in %s for a grant: %s", self._spool.folder, error)
                 self.trouble = error
                 self._spool.changed.unpark_all()
                 said = error.refusal if isinstance(error, TurnedAwayError) else None
-                await trio.sleep(min((said and said.retry_after_s) or backoff.next_pause_s(), MAX_REST_S))
+                pause_s = DENIED_REST_S if is_denied else backoff.next_pause_s()
+                await trio.sleep(min((said and said.retry_after_s) or pause_s, MAX_REST_S))
                 if courier and not said:
                     await courier.until_reachable()
             else:
@@ -95,7 +99,8 @@ class Drain:
                         await self._save(rows, parts)
                     rows = _rows(parts)
         except LogbrokerError as error:
-            if not courier.is_final(error):
+            # A denial is no fault of the records, and whoever sent them can no longer be told.
+            if isinstance(error, DeniedError) or not courier.is_final(error):
                 raise
             if any(part.in_doubt for part in parts):
                 courier.retire_identity()

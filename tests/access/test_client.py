@@ -3,7 +3,11 @@
 import pytest
 import trio
 
-from logbroker import Acl, BrokerError, DeliveryError, DeniedError, TransactionAbortedError
+from logbroker import Acl, BrokerError, DeliveryError, DeniedError, TransactionAbortedError, connect
+from logbroker.client.fallback import drain
+from tests.access.conftest import PASSWORD
+from tests.support.local import eventually
+from tests.support.ports import free_ports
 
 
 async def put(lb, topic, *values):
@@ -120,6 +124,34 @@ async def test_a_spooling_producer_is_told_of_a_denial(world, tmp_path):
         with trio.fail_after(10), pytest.raises(DeliveryError, match="lacks write"):
             async with lb.producer(spool=tmp_path / "spool") as producer:
                 await producer.send("t", 2)
+
+
+async def test_spooled_records_keep_their_place_until_the_grant_comes(world, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(drain, "DENIED_REST_S", 0.01)
+    await put(world.admin, "t", 0)
+    user, (down,) = await world.user(), free_ports(1)
+    async with (
+        connect(f"127.0.0.1:{down}", user=user, password=PASSWORD, offline_ok=True) as lb,
+        lb.producer(spool=tmp_path / "spool", fall_back_after=0.05) as producer,
+    ):
+        await producer.send("t", 1)
+    async with world.client(user) as lb, lb.producer(spool=tmp_path / "spool") as producer:
+        for lacked, right, topic in [
+            ("describe on topic t", "describe", "t"),
+            ("write on every topic", "write", "another"),
+            ("write on topic 't'", "write", "t"),
+        ]:
+            await eventually(lambda lacked=lacked: any(f"lacks {lacked}" in each for each in warnings_of(caplog)))
+            assert (producer.spooled, producer.set_aside) == (1, 0)
+            if (right, topic) == ("write", "t"):
+                await (await producer.send("t", 2)).wait()
+            await world.admin.grant(user, right, topic=topic)
+        await producer.drain(20)
+    assert await read(world.admin.replay("t")) == [0, 1, 2]
+
+
+def warnings_of(caplog):
+    return [record.getMessage() for record in caplog.records if record.name == "logbroker.client"]
 
 
 async def test_revoking_undoes_granting_and_tells_what_still_applies(world, caplog):
