@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import trio
 
-from logbroker.client.errors import BrokerError, LoginError, UnavailableError, check
+from logbroker.client.errors import BrokerError, LoginError, UnavailableError, check, refusal
 from logbroker.client.login import Credentials
 from logbroker.client.tls import FAILED, explain
 from logbroker.wire import scram
@@ -162,6 +162,8 @@ class Connection:
 
         async def say(token: bytes) -> bytes:
             reply = await self.call(SaslAuthenticateRequest(token))
+            if reply.error_code and (error := refusal(reply.error_code, who, reply.error_message)).retriable:
+                raise UnavailableError(str(error))
             if reply.error_code:
                 raise _TryAnother(f"{who}: wrong user name or password", offered)
             lifetime_s = reply.session_lifetime_ms / 1000

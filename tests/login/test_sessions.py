@@ -6,19 +6,21 @@ import threading
 import pytest
 import trio
 
+from logbroker import UnavailableError
 from logbroker.metadata import users
 from logbroker.replication.peer_calls import NONCE_BYTES, Hello, Prove, proof
 from logbroker.server.login import service, slowing
 from logbroker.server.login.session import LOGIN_TIMEOUT_S, MAX_BYTES_BEFORE_LOGIN
 from logbroker.wire import scram
 from logbroker.wire.admin_calls import Status
-from logbroker.wire.errors import ErrorCode
+from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.figures import MeasureBroker
 from logbroker.wire.frames import SIZE
 from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
 from logbroker.wire.messages.logins import AlterUserScramCredentialsRequest as Alter
 from logbroker.wire.messages.logins import SaslAuthenticateRequest as Authenticate
 from logbroker.wire.messages.logins import SaslHandshakeRequest as Handshake
+from tests.support.gateway import open_web
 from tests.support.local import ADMIN_PASSWORD, batch_of, connect, eventually, fetch_request, produce_request
 from tests.support.logins import add_user, client_of, log_in, logged_in, set_session_lifetime, upsertion
 
@@ -123,6 +125,33 @@ async def test_failures_are_slowed_and_the_real_user_still_gets_in(broker, monke
             nursery.start_soon(attempt, user, "guess", FAILED)
         await eventually(lambda: broker.logins.failures >= 10)
         await attempt(*ANN, 0)
+
+
+async def test_a_source_with_too_many_failures_is_told_to_come_back_whatever_its_password(broker, monkeypatch, clock):
+    assert await broker.logins.check_password("ann", b"anns-password", "192.0.2.1")  # So it is quick to check.
+    monkeypatch.setattr(slowing, "FIRST_DELAY_S", 1000)
+    monkeypatch.setattr(slowing, "LONGEST_DELAY_S", 0)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(broker.logins.check_password, "ann", b"guess", "127.0.0.1")
+        await trio.lowlevel.checkpoint()
+        await trio.lowlevel.checkpoint()
+        with pytest.raises(KafkaError, match="too many logins"):
+            await broker.logins.check_password("ann", b"anns-password", "127.0.0.1")
+    for password in "guess", "anns-password":
+        async with connect(broker) as wire:
+            assert (await log_in(wire, "ann", password)).error_code == ErrorCode.THROTTLING_QUOTA_EXCEEDED
+            assert await wire.is_hung_up()
+    with pytest.raises(UnavailableError, match="as ann: too many logins from this address"):
+        async with client_of(broker, *ANN, timeout=0.3):
+            pass
+    async with open_web(broker) as web:
+        reply = await web.client().get("/v1/topics", auth=ANN)
+        assert (reply.status_code, reply.headers["retry-after"]) == (429, "1")
+    async with logged_in(broker) as regular:
+        assert await is_served(regular)
+    clock.jump(1000)
+    async with logged_in(broker, *ANN) as wire:
+        assert await is_served(wire)
 
 
 async def test_failures_are_logged_within_a_bound_and_with_no_secret(broker, caplog, as_if_encrypted):

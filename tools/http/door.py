@@ -40,7 +40,7 @@ class Visitor(Protocol):
 
 
 CheckPassword: TypeAlias = Callable[[str, bytes, str], Awaitable[Visitor | None]]
-"""Takes a name, a password and the caller's address. It slows and logs failures."""
+"""Takes a name, a password and the caller's address. It slows and logs failures, and may raise KafkaError."""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ import base64
 import ipaddress
 
 from logbroker.tools.http.door import CheckPassword, Visitor
-from logbroker.tools.http.errors import HttpError, unauthorized
+from logbroker.tools.http.errors import HttpError, refused, unauthorized
 from logbroker.tools.http.line import Line
+from logbroker.wire.errors import KafkaError
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz"})
 """Every other path needs a login, whether or not it has a route."""
@@ -35,7 +36,11 @@ def check_private(line: Line) -> None:
 
 async def log_in(check_password: CheckPassword, line: Line, header: str | None) -> Visitor:
     """Raises HttpError."""
-    if (visitor := await check_password(*read_basic(header), line.host)) is None:
+    try:
+        visitor = await check_password(*read_basic(header), line.host)
+    except KafkaError as error:
+        raise refused("quota", error.message) from None
+    if visitor is None:
         raise unauthorized("wrong user name or password")
     return visitor
 

@@ -4,6 +4,7 @@ import hmac
 import logging
 import math
 from collections.abc import Callable, Hashable, Iterable
+from typing import NoReturn
 from weakref import WeakValueDictionary
 
 import trio
@@ -11,8 +12,10 @@ import trio
 from logbroker.metadata import settings
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import USERS_PREFIX, user_key
+from logbroker.server.login import slowing
 from logbroker.server.login.slowing import Slowing, source_of
 from logbroker.wire import scram
+from logbroker.wire.errors import ErrorCode, KafkaError
 
 logger = logging.getLogger(__name__)
 
@@ -65,24 +68,39 @@ class Logins:
         return bool(now) and all(each in now for each in keys)
 
     async def check_password(self, name: str, password: bytes, host: str) -> bool:
-        """For PLAIN and HTTP Basic. It slows and logs as `judge` does, and is cheap for a password that has passed."""
-        started, keys = trio.current_time(), self.keys_for(name, None)
+        """For PLAIN and HTTP Basic. It slows, logs and raises as `judge` does."""
+        started = trio.current_time()
+        # One at a time for each source, so that its flood delays nobody else. A password that is quick to check
+        # queues too, or the right one of many guesses would overtake those that are about to fill the line.
+        async with self._turns.setdefault(source_of(host), trio.Lock()):
+            keys = self.keys_for(name, None)
+            has_room = self._slowing.has_room(host, name, trio.current_time())
+            is_right = has_room and await self._matches(name, password, keys)
+        if not has_room:
+            await self._turn_away(host, started)
+        return await self.judge(name, keys, is_right, host, started)
+
+    async def _matches(self, name: str, password: bytes, keys: scram.Keys) -> bool:
+        """It is cheap for a password that has passed."""
         digest = hmac.digest(self._pepper, keys.stored_key + password, "sha256")
         if name in self._cluster.users and hmac.compare_digest(self._checked.get(user_key(name), b""), digest):
-            return await self.judge(name, keys, True, host, started)
+            return True
         mechanism = scram.BY_CODE[keys.mechanism]
-        # Each source has one place in the queue, so that its flood delays nobody else.
-        async with self._turns.setdefault(source_of(host), trio.Lock()):
-            salted = await trio.to_thread.run_sync(
-                mechanism.salted, password, keys.salt, keys.iterations, limiter=self._deriving
-            )
+        salted = await trio.to_thread.run_sync(
+            mechanism.salted, password, keys.salt, keys.iterations, limiter=self._deriving
+        )
         is_right = hmac.compare_digest(mechanism.keys(salted, keys.salt, keys.iterations).stored_key, keys.stored_key)
         if is_right and self.holds(name, [keys]):
             self._checked[user_key(name)] = digest
-        return await self.judge(name, keys, is_right, host, started)
+        return is_right
 
     async def judge(self, name: str, keys: scram.Keys, is_right: bool, host: str, started: float) -> bool:
-        """Waits as long as the failures from there have earned, and says whether the user is in as of now."""
+        """Waits as long as the failures from there have earned, and says whether the user is in as of now.
+
+        Raises a retriable KafkaError, whether or not the password is right, if too many are waiting.
+        """
+        if not self._slowing.has_room(host, name, trio.current_time()):
+            await self._turn_away(host, started)
         if is_right:
             if delay_s := self._slowing.succeeded(host, name, trio.current_time()):
                 await trio.sleep_until(started + delay_s)
@@ -96,6 +114,11 @@ class Logins:
             self.note_failure(host, f"user {name!r} has no password for {scram.BY_CODE[keys.mechanism].name}", name)
         await trio.sleep_until(started + self._slowing.failed(host, name, trio.current_time(), is_detour))
         return False
+
+    async def _turn_away(self, host: str, started: float) -> NoReturn:
+        self.note_failure(host, "it was not judged, as too many from there have just failed")
+        await trio.sleep_until(started + slowing.LONGEST_DELAY_S)
+        raise KafkaError(ErrorCode.THROTTLING_QUOTA_EXCEEDED, "too many logins from this address have just failed")
 
     def note_failure(self, host: str, cause: str, user: str | None = None) -> None:
         self.failures += 1

@@ -82,6 +82,13 @@ class Login:
         """The answer to the client's token."""
         if not self._logins.required:
             raise KafkaError(ErrorCode.ILLEGAL_SASL_STATE, _NO_LOGINS)
+        try:
+            return await self._answer(token)
+        except KafkaError:
+            self.has_failed = True
+            raise
+
+    async def _answer(self, token: bytes) -> bytes:
         if not (self._is_exchanging and self._mechanism):
             self._fail(ErrorCode.ILLEGAL_SASL_STATE, "a token came with no handshake before it")
         logins, host, self.lifetime_ms = self._logins, self._link.peer_host, 0
@@ -123,7 +130,6 @@ class Login:
 
     def _conclude(self, user: str, is_in: bool) -> None:
         if not is_in:
-            self.has_failed = True
             raise KafkaError(ErrorCode.SASL_AUTHENTICATION_FAILED, WRONG)
         if self.user not in (ANONYMOUS, user):
             self._fail(ErrorCode.SASL_AUTHENTICATION_FAILED, "a connection cannot change its user")
