@@ -57,6 +57,8 @@ class Address(NamedTuple):
 
 def parse_addresses(text: str) -> list[Address]:
     """Reads `host:port,host:port`. The port may be left out, and an IPv6 host goes in brackets."""
+    if "@" in text:  # It is not quoted, and is looked at whole as a password may hold a comma.
+        raise ValueError("a broker's address has no user or password in it; those are settings of their own")
     addresses = []
     for item in map(str.strip, text.split(",")):
         host, colon, port = item.rpartition(":")

@@ -115,3 +115,11 @@ def test_the_public_names_all_exist_and_load_only_when_used():
     assert not hasattr(logbroker, "Cluster")
     script = "import sys, logbroker.tools.cli; print(*{'trio', 'msgspec', 'rich', 'logbroker.client'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
+
+
+@pytest.mark.parametrize("address", ["ann:hunter2@host:9092", "kafka://ann:hunter2@host", "ann:hunter2,x@host"])
+async def test_a_password_in_an_address_is_refused_and_not_quoted(address):
+    with pytest.raises(ValueError, match="no user or password") as caught:
+        async with logbroker.connect(address):
+            pass
+    assert "hunter2" not in str(caught.value)
