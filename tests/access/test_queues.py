@@ -87,7 +87,8 @@ async def test_a_share_consumer_makes_a_queue_only_if_it_may_write_the_dead_lett
     user, join = await world.user("consume", topic="t", group="q"), ShareGroupHeartbeatRequest("q", "m", 0, None, ["t"])
     async with world.raw(user) as wire:
         await world.admin.reset_group("any", "latest", topic="t")  # This starts the coordinator.
-        assert (await wire.call(join)).error_message == f"user {user!r} lacks write on topic 'q.dead'"
+        words = f"user {user!r} lacks write on topic 'q.dead', where queue 'q' is to put its failed jobs"
+        assert (await wire.call(join)).error_message == words
         await world.admin.create_queue("q", topics="t")
         assert (await wire.call(join)).error_code == 0
 

@@ -12,6 +12,7 @@ from logbroker.server.access.topics import may_describe, require_creation
 from logbroker.server.admission.backlog.limits import max_waiting
 from logbroker.server.call import Call
 from logbroker.wire.acls import Operation, Resource
+from logbroker.wire.errors import KafkaError
 
 
 def check_change(call: Call, old: Queue | None, new: Queue, makes_topics: bool = False) -> None:
@@ -21,8 +22,8 @@ def check_change(call: Call, old: Queue | None, new: Queue, makes_topics: bool =
     added = [topic for topic in new.topics if old is None or topic not in old.topics]
     for topic in new.topics if is_redirected else added:
         call.require(Operation.READ, Resource.TOPIC, topic)
-    if added or is_redirected:
-        call.require(Operation.WRITE, Resource.TOPIC, dead)
+    if (added or is_redirected) and (denial := call.denial(Operation.WRITE, Resource.TOPIC, dead)):
+        raise KafkaError(denial.code, f"{denial.message}, where queue {new.name[:255]!r} is to put its failed jobs")
     if limit := max_waiting(new):  # It turns away the topics' writers, as a backlog limit of their own would.
         for topic in added if old and max_waiting(old) == limit else new.topics:
             call.require(Operation.ALTER_CONFIGS, Resource.TOPIC, topic)
