@@ -8,10 +8,11 @@ from logbroker.partition.cleaning import Cleaning
 from logbroker.partition.disk import Disk
 from logbroker.partition.epochs import EpochStart
 from logbroker.partition.folder import FORMAT_VERSION
-from logbroker.partition.index import Point
+from logbroker.partition.index import OFFSETS, Point
 from logbroker.partition.producers import ProducerState
 from logbroker.partition.sealed import read_sealed, write_sealed
 from logbroker.partition.transactions import TransactionState
+from logbroker.wire.batch import HEADER_BYTES
 
 _NAME = "checkpoint"
 
@@ -38,7 +39,25 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 
 def read_checkpoint(disk: Disk, folder: Path) -> Checkpoint | None:
-    return read_sealed(disk, folder / _NAME, Checkpoint, FORMAT_VERSION)
+    """As `read_sealed`. One whose numbers no log could have counts as damaged."""
+    checkpoint = read_sealed(disk, folder / _NAME, Checkpoint, FORMAT_VERSION)
+    if checkpoint and not _is_sound(checkpoint):
+        raise ValueError("its numbers are impossible")
+    return checkpoint
+
+
+def _is_sound(checkpoint: Checkpoint) -> bool:
+    point, cleaning = checkpoint.point, checkpoint.cleaning
+    offsets = [checkpoint.log_start_offset, cleaning.compacted_offset]
+    offsets += [cleaning.clean_offset, *(each.first_offset for each in checkpoint.transactions.open.values())]
+    return (
+        point.is_sound
+        and 0 <= checkpoint.segment <= point.offset
+        and 0 <= checkpoint.committed_offset <= point.offset
+        and 0 <= checkpoint.index_entries <= point.position // HEADER_BYTES
+        and all(offset in OFFSETS for offset in offsets)
+        and all(0 <= epoch < 2**31 and offset in OFFSETS for epoch, offset in checkpoint.epochs)
+    )
 
 
 def write_checkpoint(disk: Disk, folder: Path, checkpoint: Checkpoint) -> None:

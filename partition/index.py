@@ -16,6 +16,8 @@ from logbroker.partition.epochs import NO_EPOCH
 _FIELDS = struct.Struct(">qIqqqiI")
 SLOT_BYTES = _FIELDS.size + 4
 BEFORE_ALL_TIMESTAMPS = -(2**63)
+OFFSETS = range(2**62)
+"""All that a log can reach, with room to add to them in 64 bits."""
 
 
 class Point(NamedTuple):
@@ -33,6 +35,18 @@ class Point(NamedTuple):
     epoch_position: int = 0
     """The batches from there to this point have that leader epoch, which their own CRCs leave out."""
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether a log could have such a point. A checksum shows only that it was written so."""
+        return (
+            self.offset in OFFSETS
+            and 0 <= self.vacant <= self.offset
+            and 0 <= self.epoch_position <= self.position < 2**32
+            and BEFORE_ALL_TIMESTAMPS <= self.max_timestamp < 2**63
+            and abs(self.arrival_ms) < 2**62
+            and NO_EPOCH <= self.epoch < 2**31
+        )
+
     def disputes(self, position: int, epoch: int) -> bool:
         """Whether the batch at an earlier `position` cannot be of that epoch."""
         return epoch != self.epoch if position >= self.epoch_position else epoch >= self.epoch
@@ -47,7 +61,7 @@ def unpack(slot: bytes) -> Point | None:
     if len(slot) < SLOT_BYTES:
         return None
     point = Point(*_FIELDS.unpack_from(slot))
-    return point if _pack(point) == slot else None
+    return point if _pack(point) == slot and point.is_sound else None
 
 
 def read_mark(index: File) -> Point | None:

@@ -148,9 +148,9 @@ class _Recovery:
             self._load(segment)
             kept.append(segment)
         last, torn = kept[-1], segments[len(kept) :]
-        if last.end.offset < self._checkpoint.point.offset or any(
-            not self._may_cut or mark_of(self._files, s) for s in torn
-        ):
+        reached = [self._checkpoint.point.offset, self.state.log_start_offset, self.state.cleaning.compacted_offset]
+        reached += (segment.compacted_offset for segment in kept)
+        if last.end.offset < max(reached) or any(not self._may_cut or mark_of(self._files, s) for s in torn):
             raise Damage(last.path, last.end.offset, "is damaged, or the next segment is missing,")
         if kept[0].base_offset > self.state.log_start_offset:
             self.state.log_start_offset, self.state.blank_offsets = kept[0].base_offset, 0

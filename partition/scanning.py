@@ -2,11 +2,13 @@
 
 import errno
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from logbroker.partition.disk import File
 from logbroker.wire import kernel
 from logbroker.wire.batch import HEADER_BYTES, MAX_BATCH_BYTES, BatchHeader, read_header
+from logbroker.wire.compression import OutputTooLarge
 from logbroker.wire.errors import ErrorCode, KafkaError
 
 CHUNK_BYTES = 256 * 1024
@@ -25,6 +27,15 @@ class Damage(Exception):
 def is_damage(error: Exception) -> bool:
     """Whether stored bytes are gone for good. A bad sector shows as an I/O error."""
     return isinstance(error, Damage) or (isinstance(error, OSError) and error.errno == errno.EIO)
+
+
+@contextmanager
+def parsing(path: Path, header: BatchHeader) -> Iterator[None]:
+    """For a block that looks inside a stored batch. A good CRC does not show that its records can be read."""
+    try:
+        yield
+    except (ValueError, OutputTooLarge):
+        raise Damage(path, header.base_offset) from None
 
 
 def header_at(file: File, position: int, end_position: int) -> BatchHeader | None:

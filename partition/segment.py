@@ -8,7 +8,7 @@ from pathlib import Path
 
 from logbroker.partition import index
 from logbroker.partition.files import OpenFiles
-from logbroker.partition.index import BEFORE_ALL_TIMESTAMPS, Point
+from logbroker.partition.index import BEFORE_ALL_TIMESTAMPS, OFFSETS, Point
 from logbroker.wire.batch import BatchHeader
 
 INDEX_EVERY_BYTES = 32 * 1024
@@ -75,7 +75,7 @@ class Segment:
 
 def segment_named(folder: Path, name: str) -> Segment | None:
     """The segment that has a file of this name, if any could."""
-    if (match := _NAME.fullmatch(name)) is None:
+    if (match := _NAME.fullmatch(name)) is None or max(int(match[1]), int(match[2] or 0)) not in OFFSETS:
         return None
     segment = Segment(folder, int(match[1]))
     if match[2]:

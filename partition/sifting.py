@@ -14,11 +14,10 @@ from logbroker.partition.files import OpenFiles
 from logbroker.partition.index import Point
 from logbroker.partition.log import Log
 from logbroker.partition.rebatching import Rebatcher, Survivors
-from logbroker.partition.scanning import Damage, intact_batches
+from logbroker.partition.scanning import Damage, intact_batches, parsing
 from logbroker.partition.segment import SegmentView
 from logbroker.wire import kernel
 from logbroker.wire.batch import CONTROL, TRANSACTIONAL, BatchHeader, records_bytes
-from logbroker.wire.compression import OutputTooLarge
 from logbroker.wire.schema import Buffer
 
 MAX_KEYS = 2**21 if kernel.COMPILED else 2**19
@@ -123,6 +122,8 @@ class Sifter:
             for header, batch in intact_batches(file, cursor.position, cursor.offset, segment.end.position):
                 if header.leader_epoch != self._epochs.at(header.base_offset)[0]:  # The CRC leaves it out.
                     break
+                if header.next_offset > segment.end.offset:  # Or the pass would take the rest for done.
+                    break
                 batches.append((header, batch))
                 if (size := size + header.size) >= STEP_BYTES or len(batches) == _MAX_STEP_BATCHES:
                     break
@@ -145,7 +146,5 @@ def _abort_of(header: BatchHeader, aborts: Sequence[Abort]) -> Abort | None:
 
 @contextmanager
 def _records(cursor: Cursor, header: BatchHeader, batch: memoryview) -> Iterator[Buffer]:
-    try:
+    with parsing(cursor.segment.path, header):
         yield records_bytes(header, batch)
-    except (ValueError, OutputTooLarge):
-        raise Damage(cursor.segment.path, header.base_offset) from None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from logbroker.partition.files import OpenFiles
 from logbroker.partition.index import BEFORE_ALL_TIMESTAMPS
-from logbroker.partition.scanning import Damage, intact_batches
+from logbroker.partition.scanning import Damage, intact_batches, parsing
 from logbroker.partition.segment import SegmentView
 from logbroker.wire import kernel
 from logbroker.wire.batch import LOG_APPEND_TIME, BatchHeader, records_bytes
@@ -23,8 +23,9 @@ def first_at_or_after(
     for segment in segments:
         if segment.end.max_timestamp >= timestamp:
             for header, batch in _candidates(files, segment, start_offset, timestamp):
-                if found := _find_in(header, batch, start_offset, timestamp):
-                    return found
+                with parsing(segment.path, header):
+                    if found := _find_in(header, batch, start_offset, timestamp):
+                        return found
     return None
 
 
@@ -39,7 +40,8 @@ def first_with_greatest(files: OpenFiles, segments: Sequence[SegmentView], start
         if header.base_offset >= start_offset:
             greatest = max(greatest, header.max_timestamp)
         else:
-            greatest = max(greatest, _greatest_in(header, batch, start_offset))
+            with parsing(segments[0].path, header):
+                greatest = max(greatest, _greatest_in(header, batch, start_offset))
     return first_at_or_after(files, segments, start_offset, greatest)
 
 

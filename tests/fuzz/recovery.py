@@ -141,7 +141,7 @@ async def _read_all(leader):
     while data := await leader.read(offset, 2**20):
         for header, batch in split_batches(data):
             assert crc_matches(header, batch)
-            assert header.base_offset <= offset < header.next_offset
+            assert header.base_offset <= offset < header.next_offset, (offset, header)
             offset = header.next_offset
 
 
@@ -212,7 +212,7 @@ def _varied_segment(segment, random, varier):
 
 def _varied_index(slots, random, varier):
     at = random.randrange(0, len(slots) + 1, index.SLOT_BYTES)
-    numbers = [(0, 8), (8, 4), (12, 8), (20, 8), (28, 8)]  # As in docs/storage-format.md.
+    numbers = [(0, 8), (8, 4), (12, 8), (20, 8), (28, 8), (36, 4), (40, 4)]  # As in docs/storage-format.md.
     start, size = random.choice(numbers)
     slot = bytearray(slots[at : at + index.SLOT_BYTES - 4].ljust(index.SLOT_BYTES - 4, b"\0"))
     number = varier.vary(int.from_bytes(slot[start : start + size], signed=True))
