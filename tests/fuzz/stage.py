@@ -169,6 +169,7 @@ class Stage:
                 patch("logbroker.coordinators.groups.coordinator.PARTITIONS", 1),
                 patch("logbroker.coordinators.queues.home.PARTITIONS", 1),
                 patch("logbroker.coordinators.transactions.service.PARTITIONS", 1),
+                patch("logbroker.metadata.topics.MAX_TOPIC_PARTITIONS", 20),  # The simulated disk is slow with many.
                 patch("time.time_ns", lambda: START_MS * 10**6),
                 patch("os.urandom", Random(0).randbytes),
                 patch("hashlib.pbkdf2_hmac", _remembered_pbkdf2),
