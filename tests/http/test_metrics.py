@@ -167,8 +167,13 @@ def test_the_manual_lists_every_metric():
         rows = [f"| `{m.name}` | {m.kind} | {', '.join(m.labels)} | {m.meaning} |".replace("  ", " ") for m in metrics]
         table = "\n".join([f"### {title}\n", "| Metric | Type | Labels | Is |", "|---|---|---|---|", *rows, "\n"])
         assert table in manual, f"docs/monitoring.md should have:\n{table}"
-    alerts = re.findall(r"- alert: (\w+)", (ROOT / "monitoring/alerts.yml").read_text())
-    assert re.findall(r"^\| `(Logbroker\w+)`", manual, re.MULTILINE) == alerts
+
+
+def test_the_manual_says_what_to_do_for_every_alert():
+    rules, manual = ((ROOT / path).read_text() for path in ("monitoring/alerts.yml", "docs/operations.md"))
+    alerts = re.findall(r"- alert: (\w+).*?severity: (\w+)", rules, re.DOTALL)
+    assert len(alerts) == rules.count("- alert:") > 10
+    assert re.findall(r"^\| `(Logbroker\w+)` \| (\w+) \| [^|]+ \| [^|]{20,} \|$", manual, re.MULTILINE) == alerts
 
 
 @pytest.mark.parametrize("path", ["monitoring/alerts.yml", "monitoring/dashboard.json", "docs/monitoring.md"])
