@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help run cluster test check soak fuzz interop chaos bench bytecode docs lock clean
+.PHONY: help run cluster test check soak fuzz interop chaos bench bytecode docs surface golden lock clean
 
 help:
 	@echo "make run      start a broker on 127.0.0.1:9092, with its data in ./data"
@@ -15,6 +15,8 @@ help:
 	@echo "make chaos    cut a real cluster's network; needs root, iproute2 and nftables"
 	@echo "make bench    the benchmark against Apache Kafka"
 	@echo "make docs     write docs/settings.md again from the declarations"
+	@echo "make surface  add the new public names to tests/surface/names.txt"
+	@echo "make golden   write this version's stored data into tests/golden"
 	@echo "make lock     pin the dependencies again"
 
 run: .venv/.run
@@ -63,6 +65,12 @@ bytecode: .venv/.test
 
 docs: .venv/.test
 	$(BIN)/python -m tests.support.reference > docs/settings.md
+
+surface: .venv/.test
+	$(BIN)/python -m tests.surface $(ARGS)
+
+golden: .venv/.test
+	$(BIN)/python -m tests.golden
 
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 lock: $(BIN)/python

@@ -1,0 +1,74 @@
+"""The public surface as it is now, one name to a line."""
+
+import inspect
+import re
+from pathlib import Path
+
+import typer
+
+import logbroker
+from logbroker import blocking
+from logbroker.metadata.queue_settings import QUEUE_SETTINGS
+from logbroker.metadata.settings import BROKER_SETTINGS, TOPIC_SETTINGS
+from logbroker.server import table
+from logbroker.server.handlers.own import OWN_ROUTES
+from logbroker.tools import cli, pytest_plugin
+from logbroker.tools.http.app import MODULES
+from logbroker.tools.http.metric_table import METRICS
+from logbroker.verify.findings import Finding
+
+SNAPSHOT = Path(__file__).with_name("names.txt")
+ROOT = Path(__file__).parents[2]
+
+
+def kept():
+    return set(SNAPSHOT.read_text().splitlines())
+
+
+def current():
+    names = {*_commands("lb", typer.main.get_command(cli.app))}
+    for module in (logbroker, blocking):
+        for name in module.__all__:
+            names.update(_python(f"python {module.__name__}.{name}", getattr(module, name)))
+    names.update(_python(f"fixture {pytest_plugin.lb_broker.__name__}", pytest_plugin.RunningBroker))
+    names.update(_python("json lb verify", Finding))
+    for path in (ROOT / "tools").rglob("*.py"):
+        names.update(f"variable {name}" for name in re.findall(r'"(LB_[A-Z_]*[A-Z])"', path.read_text()))
+    for route in (route for module in MODULES for route in module.ROUTES):
+        names.update(f"http {method} {route.path}" for method in getattr(route, "methods", None) or ["WEBSOCKET"])
+    for kind, settings in {"topic": TOPIC_SETTINGS, "broker": BROKER_SETTINGS, "queue": QUEUE_SETTINGS}.items():
+        names.update(f"setting {kind} {name}" for name in settings)
+    for metric in METRICS:
+        names.update(f"metric {metric.name} {part}" for part in (metric.kind, *(f"label {x}" for x in metric.labels)))
+    for kind in (route.request_type for route in table.ROUTES):
+        names.update(f"kafka {kind.__name__} {kind.api.key} v{v}" for v in range(kind.api.oldest, kind.api.newest + 1))
+    for name, route in OWN_ROUTES.items():
+        names.update([f"call {name}", *(f"call {name} {field}" for field in route.call_type.__struct_fields__)])
+    return names
+
+
+def _commands(path, command):
+    yield f"command {path}"
+    for number, parameter in enumerate(each for each in command.params if each.param_type_name == "argument"):
+        yield f"command {path} argument {number} {parameter.name}"
+    for parameter in (each for each in command.params if each.param_type_name == "option"):
+        yield from (f"command {path} {flag}" for flag in (*parameter.opts, *parameter.secondary_opts))
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from _commands(f"{path} {name}", subcommand)
+
+
+def _python(path, value):
+    yield path
+    if inspect.isclass(value):
+        ours = [each for each in value.__mro__ if each.__module__.startswith("logbroker")]
+        for name in {name for each in ours for name in (*vars(each), *vars(each).get("__annotations__", ()))}:
+            if not name.startswith("_"):
+                yield from _python(f"{path}.{name}", inspect.getattr_static(value, name, None))
+    elif inspect.isfunction(value):
+        for number, parameter in enumerate(inspect.signature(value).parameters.values()):
+            if parameter.name != "self":
+                yield f"{path}({parameter.name})"
+                if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                    yield f"{path}({parameter.name}) at {number}"
+                if parameter.default is not parameter.empty:
+                    yield f"{path}({parameter.name}) is optional"
