@@ -3,11 +3,13 @@
 import inspect
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import typer
 
 import logbroker
 from logbroker import blocking
+from logbroker.client.queues.job import TARGET
 from logbroker.metadata.queue_settings import QUEUE_SETTINGS
 from logbroker.metadata.settings import BROKER_SETTINGS, TOPIC_SETTINGS
 from logbroker.server import table
@@ -15,6 +17,7 @@ from logbroker.server.handlers.own import OWN_ROUTES
 from logbroker.tools import cli, pytest_plugin
 from logbroker.tools.http.app import MODULES
 from logbroker.tools.http.metric_table import METRICS
+from logbroker.tools.working.command import _variables
 from logbroker.verify.findings import Finding
 
 SNAPSHOT = Path(__file__).with_name("names.txt")
@@ -34,6 +37,8 @@ def current():
     names.update(_python("json lb verify", Finding))
     for path in (ROOT / "tools").rglob("*.py"):
         names.update(f"variable {name}" for name in re.findall(r'"(LB_[A-Z_]*[A-Z])"', path.read_text()))
+    job = Mock(topic="t", partition=0, offset=0, raw_key=b"key", headers=[(TARGET, b"target")])
+    names.update(f"variable {name}" for name in _variables(job, "queue"))
     for route in (route for module in MODULES for route in module.ROUTES):
         names.update(f"http {method} {route.path}" for method in getattr(route, "methods", None) or ["WEBSOCKET"])
     for kind, settings in {"topic": TOPIC_SETTINGS, "broker": BROKER_SETTINGS, "queue": QUEUE_SETTINGS}.items():
