@@ -34,7 +34,7 @@ def parsing(path: Path, header: BatchHeader) -> Iterator[None]:
     """For a block that looks inside a stored batch. A good CRC does not show that its records can be read."""
     try:
         yield
-    except (ValueError, OutputTooLarge):
+    except (ValueError, OverflowError, OutputTooLarge):
         raise Damage(path, header.base_offset) from None
 
 

@@ -75,7 +75,9 @@ async def test_an_impossible_slot_or_name_is_passed_over():
     assert segment_named(folder, f"{2**63:020}.log") is None
 
 
-@pytest.mark.parametrize("forgery", [{"first_byte": 0x7E}, {"attributes": 1}, {"attributes": 7}], ids=str)
+@pytest.mark.parametrize(
+    "forgery", [{"first_byte": 0x7E}, {"attributes": 1}, {"attributes": 7}, {"base_timestamp": -(2**63)}], ids=str
+)
 async def test_a_search_by_time_calls_unreadable_records_damaged(forgery):
     disk, _ = await a_segment_each()
     forge_first_batch(disk, **forgery)
