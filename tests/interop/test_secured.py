@@ -3,6 +3,7 @@
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import httpx
 import pytest
@@ -10,10 +11,12 @@ from confluent_kafka import Producer
 
 from logbroker.blocking import connect
 from tests.chaos.trial import on_trial
+from tests.http.talk import events
 from tests.support import peers
 from tests.support.cluster import ClusterProcess
 from tests.support.kafka import run_tool
 from tests.support.local import ADMIN_PASSWORD
+from tests.support.logins import user_request
 from tests.support.process import BrokerProcess
 from tests.support.secured import Secured
 from tests.support.waiting import wait_until
@@ -102,4 +105,21 @@ def test_a_cluster_fails_over_and_loses_nothing_acknowledged(secured, tmp_path):
         for topic, stored in acknowledged.items():
             with lb.replay(topic) as records:
                 assert stored.items() <= {(each.partition, each.offset): each.value for each in records}.items()
+        check_that_a_stream_ends_with_its_password(secured, cluster, lb, trial)
     assert ADMIN_PASSWORD not in cluster.log
+
+
+def check_that_a_stream_ends_with_its_password(secured, cluster, lb, trial):
+    """Through a broker other than the leader, which hears of the change by itself."""
+    trial.ask(1, user_request("reader", "first"))
+    lb.grant("reader", "read", topic="http")
+    other = next(
+        each for node, each in cluster.brokers.items() if node != lb.describe_topic("http").partitions[0].leader
+    )
+    options = {"verify": secured.context, "auth": ("reader", "first"), "timeout": 60, "trust_env": False}
+    with httpx.Client(base_url=other.http, params={"partition": 0, "from": "latest"}, **options) as web:
+        wait_until(lambda: web.get("/v1/topics/http/records").status_code == 200, "the grant to arrive")
+        with web.stream("GET", "/v1/topics/http/stream") as reply:
+            next(pages := events(reply))
+            trial.ask(1, user_request("reader", "second"))
+            assert [page["error"] for page in islice(pages, 4) if "error" in page] == ["unauthorized"]

@@ -2,6 +2,7 @@
 
 import os
 import random
+import socket
 import ssl
 import tracemalloc
 from datetime import UTC, datetime, timedelta
@@ -122,6 +123,21 @@ async def test_damage_after_the_handshake_costs_only_that_connection(ca, secure_
         assert "unexpected" not in caplog.text
         await trio.aclose_forcefully(damaged.stream)
         await sound.stream.aclose()
+
+
+async def test_damage_right_behind_a_sound_record_is_noticed_too(ca, secure_broker):
+    async with secure_broker() as (broker, _):
+
+        def connect():
+            plain = socket.create_connection(broker.listening, timeout=20)
+            return ca.context().wrap_socket(plain, server_hostname="127.0.0.1")
+
+        with await trio.to_thread.run_sync(connect) as secure:
+            secure.sendall(b"\0")  # The broker cannot run between these two.
+            os.write(secure.fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))
+            with trio.fail_after(10):
+                while await trio.to_thread.run_sync(socket.socket.recv, secure, 100, abandon_on_cancel=True):
+                    pass
 
 
 async def test_a_standby_is_reached_with_the_same_tls(ca, secure_broker, tmp_path):

@@ -47,7 +47,7 @@ class TlsStream(trio.abc.Stream):
         self._porter = porter
         self._to_plain = to_plain
         self._handshake_ends: float | None = trio.current_time() + HANDSHAKE_S
-        self._has_begun = self._has_failed = False
+        self._has_begun = self._has_failed = self._is_drained = False
         self._writable = trio.Lock()  # TLS may have to write in order to read.
 
     async def receive_into(self, target: memoryview) -> int:
@@ -55,16 +55,16 @@ class TlsStream(trio.abc.Stream):
         if self._handshake_ends is not None and not await self._shake_hands(self._handshake_ends):
             return 0
         try:
-            if self._open().pending():
-                await trio.lowlevel.checkpoint()
-            else:
-                await trio.lowlevel.wait_readable(self.socket)
+            await (trio.lowlevel.wait_readable(self._open()) if self._is_drained else trio.lowlevel.checkpoint())
+            self._is_drained = False
             filled = await self._retrying(lambda: self.socket.recv_into(target))
         except OSError:
             return 0
-        with suppress(OSError):  # One record comes at a time, and more may be there.
+        try:  # One record comes at a time, and more may be there.
             while 0 < filled < min(len(target), _TURN_BYTES) and (more := self.socket.recv_into(target[filled:])):
                 filled += more
+        except OSError as error:  # Any other comes again with the next call.
+            self._is_drained = isinstance(error, ssl.SSLWantReadError)
         return filled
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
