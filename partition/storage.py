@@ -51,6 +51,7 @@ class Storage:
         self.syncer = Syncer(self.files)
         self.space = FreeSpace(disk, folder.path)
         self.headroom = Headroom()
+        self.removed_logs = 0
         self._inventory = Inventory(disk, folder)
         self._logs: dict[PartitionId, Log] = {}
         self._reads = trio.CapacityLimiter(_READ_THREADS)
@@ -81,6 +82,7 @@ class Storage:
         """Deletes the partitions' folders. Raises OSError."""
         for partition in partitions:
             await self.close_log(partition)
+            self.removed_logs += 1
             await self.disk.offload(partial(self._remove_folder, partition))
         if partitions:
             await self.disk.offload(partial(self._inventory.discard, partitions))

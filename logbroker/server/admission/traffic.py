@@ -17,6 +17,7 @@ from logbroker.server.admission.listings import Listings
 from logbroker.server.admission.memory import RequestMemory, UnreadReplies
 from logbroker.server.admission.pending import PENDING_BUDGET_BYTES, PendingRequests
 from logbroker.server.admission.pressure import Gauge, Level, LoopDelay, Pressure
+from logbroker.server.admission.reclaiming import Reclaimer
 from logbroker.server.admission.sharing import Sharing
 from logbroker.server.admission.turns import Turns
 from logbroker.server.admission.weights import Scale
@@ -58,7 +59,8 @@ class Traffic:
         self.sharing = Sharing(cluster, switchboard)
         self.throttled_s = 0.0
         self.shed_batches = 0
-        self._space = storage.space
+        self._storage = storage
+        self._reclaimer = Reclaimer()
         self._resident_bytes = resident_bytes
         storage.headroom.used_share = self._memory_share
         self._loop_delay, self._loop_delay_s = LoopDelay(), 0.0
@@ -115,8 +117,10 @@ class Traffic:
             (disk := pressure.RESERVE_PER_FREE_BYTE): 0,
         }
         with suppress(OSError):  # The next write reports it.
-            readings[disk] = self._space.reserve_per_free_byte()
+            readings[disk] = self._storage.space.reserve_per_free_byte()
         levels = {signal: signal.level(reading) for signal, reading in readings.items()}
+        if levels[pressure.MEMORY_SHARE]:
+            self._reclaimer.reclaim(self._storage.removed_logs, now)
         before = self._alone.pressure.level
         self._alone.observe(levels, now)
         # A replica whose disk fills up leaves the in-sync set, and the others go on. Shedding would put that off.
