@@ -11,7 +11,6 @@ import trio
 
 from logbroker.replication.peer_session import PeerSession
 from logbroker.server import outgoing, table
-from logbroker.server.admission import memory
 from logbroker.server.admission.connections import PROOF_TIMEOUT_S
 from logbroker.server.admission.flow import Flow
 from logbroker.server.admission.listings import is_listing
@@ -70,7 +69,7 @@ class Connection:
     ) -> None:
         self.reading_ended = trio.Event()
         self._link = link
-        self._frames = FrameReader(link, traffic.requests, flow.unmuted)
+        self._frames = FrameReader(link, traffic.requests, flow.unmuted, peer)
         self._traffic = traffic
         self._account = Account(traffic.pending, self._drop_pending)
         self._peer = peer
@@ -254,8 +253,8 @@ class Connection:
         parts, unread = await self._encoded(reply), self._traffic.replies
         if reply.turn is not None:
             reply.turn.set()
-        copy_bytes = outgoing.CROWDED_COPY_BYTES if unread.bytes > memory.UNREAD_BUDGET_BYTES else outgoing.COPY_BYTES
-        if (size := outgoing.held_bytes(parts, copy_bytes)) < _COUNT_REPLIES_FROM_BYTES:
+        copy_bytes = outgoing.CROWDED_COPY_BYTES if unread.is_crowded else outgoing.COPY_BYTES
+        if (size := outgoing.held_bytes(parts, copy_bytes)) < _COUNT_REPLIES_FROM_BYTES or self._peer.is_proved:
             return await outgoing.send_parts(self._link, parts, copy_bytes)
         with unread.holding(size, self._drop_unread):
             return await outgoing.send_parts(self._link, parts, copy_bytes)

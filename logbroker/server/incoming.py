@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
+from logbroker.replication.peer_session import PeerSession
 from logbroker.server.admission.memory import USUAL_BYTES, RequestMemory
 from logbroker.server.call import Disconnect
 from logbroker.server.link import Link
@@ -23,11 +24,14 @@ SMALL_BYTES = 16 * 1024
 class FrameReader:
     """A frame is writable, and valid only until the next is asked for."""
 
-    def __init__(self, link: Link, memory: RequestMemory, unmuted: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, link: Link, memory: RequestMemory, unmuted: Callable[[], Awaitable[None]], peer: PeerSession
+    ) -> None:
         self.max_bytes = MAX_REQUEST_BYTES
         self._link = link
         self._memory = memory
         self._unmuted = unmuted
+        self._peer = peer
         self._buffer = memoryview(bytearray(SMALL_BYTES))
         self._start = self._end = 0
         self._taken_bytes = 0
@@ -78,8 +82,10 @@ class FrameReader:
     async def _large_frame(self, size: int) -> memoryview | None:
         await self._unmuted()  # Before it holds any memory.
         budget = self._memory.budget_for(size)
-        await budget.take(size)
-        self._taken_bytes = size
+        # A peer takes none: the requests that hold it may be waiting for replication.
+        if not self._peer.is_proved:
+            await budget.take(size)
+            self._taken_bytes = size
         # Mapped memory costs nothing until the bytes really come.
         frame = memoryview(bytearray(size) if size <= USUAL_BYTES else mmap.mmap(-1, size, mmap.MAP_PRIVATE))
         filled = self._end - self._start - SIZE.size
@@ -97,7 +103,8 @@ class FrameReader:
             if filled > before:
                 progress_at = trio.current_time()
             # A slow sender is welcome until others wait for the memory that it holds.
-            in_the_way = budget.is_wanted and filled - before < LEAST_BYTES_PER_S * _LOOK_EVERY_S
+            is_wanted = self._taken_bytes and budget.is_wanted
+            in_the_way = is_wanted and filled - before < LEAST_BYTES_PER_S * _LOOK_EVERY_S
             if in_the_way or trio.current_time() - progress_at >= STALL_TIMEOUT_S:
                 wanted = f"{LEAST_BYTES_PER_S} bytes a second while others wait"
                 limit = f"it must bring {wanted}" if in_the_way else f"the limit is {STALL_TIMEOUT_S} s of silence"

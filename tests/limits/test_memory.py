@@ -3,15 +3,20 @@
 import gc
 import random
 import tracemalloc
+import weakref
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 import trio
+import trio.testing
 
 from logbroker.metadata import queues, quotas, topics
 from logbroker.partition import producers
 from logbroker.replication.admission import FEW_PRODUCERS
-from logbroker.server import incoming
-from logbroker.server.admission import memory, pending
+from logbroker.server import incoming, outgoing
+from logbroker.server.admission import growth, memory, pending, reclaiming
+from logbroker.server.link import Link
 from logbroker.wire.compression import Codec, compress
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import SIZE, write_request
@@ -119,6 +124,65 @@ async def test_a_small_request_that_trickles_is_dropped_and_an_idle_connection_i
         assert (await idle.call(MetadataRequest([]))).brokers
 
 
+@pytest.mark.parametrize("is_peer", [False, True])
+async def test_only_a_peer_is_read_while_clients_hold_all_the_memory_for_requests(autojump_clock, is_peer):
+    requests, (ours, theirs) = memory.RequestMemory(), trio.testing.memory_stream_pair()
+    for budget in requests.budgets:
+        await budget.take(budget.total)
+    frames = incoming.FrameReader(Link(ours), requests, trio.lowlevel.checkpoint, SimpleNamespace(is_proved=is_peer))
+    await theirs.send_all(SIZE.pack(100_000) + bytes(100_000))
+    with trio.move_on_after(60) as patience:
+        assert await frames.next_frame() == bytes(100_000)
+    frames.release()
+    assert (patience.cancelled_caught, requests.demand) == (not is_peer, 1)
+
+
+async def test_a_long_wait_is_not_blamed_for_the_memory_that_quick_requests_hold(autojump_clock):
+    requests, closed = pending.PendingRequests(), []
+    joiner, poller = (pending.Account(requests, lambda _, name=name: closed.append(name)) for name in "jp")
+    joiner.charge(2000)
+    await trio.sleep(pending.PENDING_PATIENCE_S)
+    poller.refund(0, trio.current_time())
+    poller.charge(requests.budget.total + 1)
+    requests.waiting = 1
+    requests.close_overdue()
+    assert closed == []
+    await trio.sleep(pending.PENDING_PATIENCE_S)
+    requests.close_overdue()
+    assert closed == ["p"]
+
+
+async def test_a_thousand_readers_of_long_replies_stay_within_the_budget():
+    replies = memory.UnreadReplies()
+    with ExitStack() as stack:
+        for _ in range(1000):
+            size = outgoing.CROWDED_COPY_BYTES if replies.is_crowded else outgoing.COPY_BYTES
+            stack.enter_context(replies.holding(size, lambda: None))
+        assert 1000 * outgoing.CROWDED_COPY_BYTES < replies.bytes < memory.UNREAD_BUDGET_BYTES
+
+
+async def test_when_memory_is_short_a_consumer_can_still_restart(tmp_path, monkeypatch):
+    monkeypatch.setattr(growth, "FEW_MEMBERS", 2)
+    resident = [0]
+    async with local_broker(tmp_path, resident_bytes=lambda: resident[0]) as broker, connect(broker) as wire:
+        await with_coordinators(wire)
+
+        async def join(member, instance=None, epoch=0):
+            beat = ConsumerGroupHeartbeatRequest("g", member, epoch, instance, None, 1000, ["t"], topic_partitions=[])
+            return (await wire.call(beat)).error_code
+
+        async def work(member):
+            return (await wire.call(ShareGroupHeartbeatRequest("q", member, 0, None, ["t"]))).error_code
+
+        offsets = [OffsetCommitRequest.Topic("t", partitions=[OffsetCommitRequest.Partition()])]
+        await wire.call(OffsetCommitRequest("g", topics=offsets), 8)
+        assert [await join("a", "static"), await work("a")] == [0, 0]
+        resident[0] = 0.81 * 2**30
+        later = ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
+        assert [await join("b"), await work("b"), await join("c"), await work("c")] == [0, 0, later, later]
+        assert [await join("a", "static", epoch=-2), await join("a2", "static")] == [0, 0]
+
+
 async def test_when_memory_is_short_newcomers_are_refused_and_the_rest_carry_on(tmp_path):
     resident = [0]
     async with local_broker(tmp_path, resident_bytes=lambda: resident[0]) as broker, connect(broker) as wire:
@@ -130,7 +194,7 @@ async def test_when_memory_is_short_newcomers_are_refused_and_the_rest_carry_on(
             return [
                 (await wire.call(OffsetCommitRequest(name, topics=offsets), 8)).topics[0].partitions[0].error_code,
                 (await wire.call(member)).error_code,
-                (await wire.call(ShareGroupHeartbeatRequest("q", name, 0, None, ["t"]))).error_code,
+                (await wire.call(ShareGroupHeartbeatRequest(f"q-{name}", name, 0, None, ["t"]))).error_code,
                 (await wire.call(InitProducerIdRequest(name, 1000))).error_code,
                 (await wire.produce("t", first_of(producer_id))).error_code,
             ]
@@ -149,6 +213,22 @@ async def test_when_memory_is_short_newcomers_are_refused_and_the_rest_carry_on(
         assert (await wire.produce("t", first_of(99), partition=1)).error_code == 0
         resident[0] = 0
         assert await codes("new", 99) == [0] * 5
+
+
+async def test_deleted_partitions_are_freed_when_memory_is_short_even_those_opened_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(reclaiming, "EVERY_S", 0)
+    resident = [0]
+    async with local_broker(tmp_path, resident_bytes=lambda: resident[0]) as broker, connect(broker) as wire:
+        await wire.create("t")
+        await wire.produce("t", batch_of(b"v"))
+        log = weakref.ref(broker.replicas.leader(broker.cluster.topic("t"), 0).log)
+        gc.freeze()
+        try:
+            resident[0] = 0.81 * 2**30
+            await wire.call(DeleteTopicsRequest(topic_names=["t"]), 5)
+            await eventually(lambda: log() is None)
+        finally:
+            gc.unfreeze()
 
 
 async def test_a_full_partition_keeps_its_producers_until_they_have_been_silent(tmp_path, monkeypatch):

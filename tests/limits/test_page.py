@@ -14,7 +14,7 @@ from logbroker.partition import headroom, producers
 from logbroker.replication import admission
 from logbroker.server import connection, incoming
 from logbroker.server.admin import cuts
-from logbroker.server.admission import connections, memory, pending
+from logbroker.server.admission import connections, growth, memory, pending
 from logbroker.server.handlers import acls as acl_handlers
 from logbroker.server.handlers import fetch, metadata, share_sessions, share_verdicts
 from logbroker.server.login import session
@@ -137,6 +137,7 @@ def test_each_row_has_the_values_of_the_code():
         assert numbers_in(limit) == [int(each.default) if each in changeable else each for each in ROWS[what]], what
         assert all(f"`{each.name}`" in limit for each in changeable)
     assert f"knows {admission.FEW_PRODUCERS} or more" in PAGE
+    assert f"has fewer than {growth.FEW_MEMBERS}," in PAGE
 
 
 def test_each_error_that_it_names_exists():

@@ -77,6 +77,11 @@ class UnreadReplies:
         self._held: dict[Callable[[], None], tuple[int, float]] = {}
         """By what closes its connection: the size, and since when. The oldest comes first."""
 
+    @property
+    def is_crowded(self) -> bool:
+        """Then new replies should be small. It is well before the budget, so that steady readers stay within that."""
+        return self.bytes > UNREAD_BUDGET_BYTES // 2
+
     @contextmanager
     def holding(self, size: int, close: Callable[[], None]) -> Iterator[None]:
         self._held[close] = size, trio.current_time()

@@ -40,8 +40,11 @@ class PendingRequests:
         """A long wait is welcome until others wait for its memory. Then the largest go first."""
         if not self.waiting:
             return
-        excess, began_by = self.budget.used - self.budget.total, trio.current_time() - PENDING_PATIENCE_S
+        began_by = trio.current_time() - PENDING_PATIENCE_S
         overdue = [account for account in self.accounts if account.bytes and account.since <= began_by]
+        # While half is left to those who are answered in time, the queue moves, and closing the rest would not help.
+        overdue_bytes, total = sum(account.bytes for account in overdue), self.budget.total
+        excess = min(self.budget.used - total, overdue_bytes - total // 2)
         for account in sorted(overdue, key=lambda account: -account.bytes):
             if excess <= 0:
                 return

@@ -31,7 +31,7 @@ async def heartbeat(call: Call, request: ConsumerGroupHeartbeatRequest) -> Later
     def take_beat(group: Group, turn: Turn) -> ConsumerGroupHeartbeatResponse:
         check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.GROUP_ID_NOT_FOUND)
         if beat.epoch == JOIN_EPOCH:
-            growth.check_member(call, group, beat.member_id)
+            growth.check_member(call, group, beat.member_id, beat.instance_id)
         return group.beat(turn, beat)
 
     return call.groups.runtime.submit(request.group_id, take_beat).result

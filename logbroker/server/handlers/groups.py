@@ -79,7 +79,7 @@ async def join_group(call: Call, request: JoinGroupRequest) -> JoinGroupResponse
 
     def enter(group: Group, turn: Turn) -> JoinGroupResponse | Ticket[JoinGroupResponse]:
         check_open_to_consumers(call.cluster, request.group_id, group, ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
-        growth.check_member(call, group, request.member_id)
+        growth.check_member(call, group, request.member_id, request.group_instance_id)
         return group.join(turn, join)
 
     try:

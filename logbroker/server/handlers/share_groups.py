@@ -39,7 +39,7 @@ async def heartbeat(call: Call, request: ShareGroupHeartbeatRequest) -> Later[Sh
         if beat.epoch != JOIN_EPOCH:
             check_share_group(call.cluster, name, group)
         elif beat.member_id not in group.share.members:
-            growth.check_member(call, group, beat.member_id)
+            growth.check_worker(call, group, name)
         group.must_not_be_consumer_group()
         return group.share.admit(beat)
 
