@@ -7,14 +7,18 @@ from uuid import UUID
 
 import cbor2
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from logbroker.wire import cbor
 from logbroker.wire.cbor_cost import MAX_BIGNUM_BYTES, MAX_DEPTH, MAX_ITEMS, count_items
 
 KEYS = st.integers(-(2**63), 2**63) | st.text(max_size=30) | st.binary(max_size=300)
-VALUES = st.recursive(KEYS | st.floats() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
+VALUES = st.recursive(
+    KEYS | st.floats() | st.none(),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=4),
+    max_leaves=12,
+)
 
 
 def items_in(value):
@@ -23,6 +27,7 @@ def items_in(value):
 
 
 @given(VALUES, st.booleans())
+@example([[0] * 300, dict.fromkeys(range(30))], False)
 def test_items_are_counted_as_the_library_would_build_them(value, indefinite):
     assert count_items(cbor2.dumps(value, indefinite_containers=indefinite)) == items_in(value)
 
