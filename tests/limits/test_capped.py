@@ -224,16 +224,18 @@ def test_clients_that_do_not_read(trial):
 def test_small_requests_that_take_much_memory(trial):
     refused(trial.create("t", settings.MAX_TOPIC_PARTITIONS + 1), ErrorCode.POLICY_VIOLATION, "10000 partitions")
     assert trial.create("t", settings.MAX_TOPIC_PARTITIONS).error_code == 0
-    crowd = [trial.socket(window=4096) for _ in range(300)]
+    crowd, before = [trial.socket(window=4096) for _ in range(50)], trial.memory_bytes("VmHWM")
     for opened in crowd:  # Each reply is megabytes of objects.
         opened.sendall(write_request(MetadataRequest(None), 12, 1, ""))
     trial.bystander.goes_on()
     assert all(opened.recv(1) for opened in crowd)
+    print(f"the crowd took {(grown := trial.memory_bytes('VmHWM') - before) / 2**20:.0f} MiB")
+    assert grown < len(crowd) * 2**20
 
     parked = fetch_request("t", {0: 0}, max_wait_ms=300_000)
     parked.topics[0].partitions *= MAX_REQUEST_ELEMENTS - 1
     frame = write_request(parked, 4, 1, "")
-    for _ in range(40):
+    for _ in range(5):  # Two fill the budget.
         trial.socket().sendall(frame)
     trial.bystander.goes_on()
     trial.logs("and others wait for that memory")
