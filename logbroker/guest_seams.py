@@ -22,7 +22,7 @@ def durable() -> Seams:
 
 def throwaway() -> Seams:
     """For data that ends with its broker, so that nothing need wait for the disk."""
-    return Seams(_UnsyncedDisk(), _Network(), open_store=lambda _: SqliteStore(Path(":memory:")))
+    return Seams(_UnsyncedDisk(), _Network(), open_store=lambda _: SqliteStore(None))
 
 
 class _Lock(LocalFile):

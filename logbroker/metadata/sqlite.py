@@ -102,8 +102,9 @@ class SqliteStore:
 
     is_reachable = True
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path | None) -> None:
+        """With no path, nothing is stored."""
+        self._path = path and path.absolute()  # SQLite takes a name that begins with "file:" for a URI.
         self._database: sqlite3.Connection | None = None
         self._turn = trio.Lock()
         self._revision = 0
@@ -190,12 +191,13 @@ class SqliteStore:
         try:
             return await trio.to_thread.run_sync(lambda: work(self._database or self._open()))
         except (sqlite3.Error, UnicodeError, NewerFormat) as error:
-            raise StoreError(f"{self._path.name}: {error}") from error
+            raise StoreError(f"{self._path.name if self._path else 'metadata'}: {error}") from error
 
     def _open(self) -> sqlite3.Connection:
-        with suppress(OSError):  # It exists, or SQLite will say what is wrong.
-            self._path.touch(0o600, exist_ok=False)  # It holds the cluster's secret and the users' keys.
-        database = self._database = sqlite3.connect(self._path, check_same_thread=False)
+        if self._path:
+            with suppress(OSError):  # It exists, or SQLite will say what is wrong.
+                self._path.touch(0o600, exist_ok=False)  # It holds the cluster's secret and the users' keys.
+        database = self._database = sqlite3.connect(self._path or ":memory:", check_same_thread=False)
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > SCHEMA_VERSION:
             raise NewerFormat(version, SCHEMA_VERSION)

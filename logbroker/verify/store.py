@@ -52,7 +52,7 @@ def examine(disk: Disk, root: Path) -> Contents:
 
 def write(path: Path, rows: Iterable[Row], revision: int) -> None:
     """Durable on return, but for the file's name."""
-    with closing(sqlite3.connect(path)) as database:
+    with closing(sqlite3.connect(path.absolute())) as database:  # SQLite takes "file:..." for a URI.
         path.chmod(0o600)
         database.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;")
         sqlite.create(database, rows, revision)

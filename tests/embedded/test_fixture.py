@@ -13,6 +13,7 @@ def run_suite(folder, source, before_pytest=""):
     env = os.environ | {"TMPDIR": str(scratch)}
     result = subprocess.run([sys.executable, "-c", start], cwd=folder, env=env, capture_output=True, text=True)
     assert not list(scratch.glob("lb_broker*"))
+    assert [path.name for path in folder.iterdir() if path.is_file()] == ["test_user.py"]
     return result.stdout + result.stderr
 
 

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import aclosing, closing, suppress
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -24,6 +25,15 @@ async def test_revisions_go_on_rising_after_a_reopening(tmp_path, store):
     async with aclosing(SqliteStore(tmp_path / "store")) as reopened:
         await reopened.load()
         assert await swap(reopened, {"a": 0}, {"a": b"2"}) > deleted_at
+
+
+@pytest.mark.parametrize("name", [":memory:", "file:store", "file:store?mode=memory"])
+async def test_a_name_that_means_something_to_sqlite_is_only_a_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    async with aclosing(SqliteStore(Path(name))) as store:
+        await swap(store, {}, {"a": b"1"})
+    async with aclosing(SqliteStore(tmp_path / name)) as reopened:
+        assert (await reopened.load()).entries["a"].value == b"1"
 
 
 async def test_a_newer_schema_is_refused(tmp_path, store):
