@@ -55,7 +55,10 @@ class TlsStream(trio.abc.Stream):
         if self._handshake_ends is not None and not await self._shake_hands(self._handshake_ends):
             return 0
         try:
-            await (trio.lowlevel.wait_readable(self._open()) if self._is_drained else trio.lowlevel.checkpoint())
+            if self._is_drained:
+                await trio.lowlevel.wait_readable(self._open())
+            else:
+                await trio.lowlevel.checkpoint()
             self._is_drained = False
             filled = await self._retrying(lambda: self.socket.recv_into(target))
         except OSError:
