@@ -14,10 +14,10 @@ from logbroker.server import outgoing, table
 from logbroker.server.admission.connections import PROOF_TIMEOUT_S
 from logbroker.server.admission.flow import Flow
 from logbroker.server.admission.listings import is_listing
-from logbroker.server.admission.pending import MAX_WAIT_S, Account
+from logbroker.server.admission.pending import MAX_WAIT_S, PENDING_PATIENCE_S, Account
 from logbroker.server.admission.traffic import Traffic
 from logbroker.server.call import Call, Disconnect, Later, Route
-from logbroker.server.incoming import MAX_REQUEST_BYTES, FrameReader
+from logbroker.server.incoming import LOOK_EVERY_S, MAX_REQUEST_BYTES, FrameReader
 from logbroker.server.link import Link
 from logbroker.server.login.session import LOGIN_TIMEOUT_S, MAX_BYTES_BEFORE_LOGIN, Login
 from logbroker.server.meters import Meters
@@ -193,8 +193,8 @@ class Connection:
         self._client_id, read_at = header.client_id, trio.current_time()
         route = table.route_for(header)
         self._meters.requests[header.key] += 1
-        while not self._has_room(route):
-            await self._reply_sent.park()
+        if not self._has_room(route):
+            await self._wait_behind_replies(route)
         if self._flow.is_muted and route.metered:
             await self._flow.unmuted()
         reply = _Reply(route, header.version, header.correlation_id, len(frame), read_at)
@@ -227,6 +227,18 @@ class Connection:
             reply.outcome = table.refusal(route, error)
         if type(reply.outcome) is OwnResponse:
             reply.cost_bytes += account.charge(len(reply.outcome.body))
+
+    async def _wait_behind_replies(self, route: Route) -> None:
+        """The client decides how long that takes, by not reading or by a long poll, and the frame keeps its memory."""
+        due = trio.current_time() + PENDING_PATIENCE_S if self._frames.holds_memory else math.inf
+        while not self._has_room(route):
+            if (now := trio.current_time()) >= due:
+                if self._frames.is_memory_wanted:
+                    waited = f"{PENDING_PATIENCE_S} s behind its unanswered ones"
+                    raise Disconnect(f"a large request has waited over {waited}, and others wait for its memory")
+                due = now + LOOK_EVERY_S
+            with trio.move_on_at(due):
+                await self._reply_sent.park()
 
     def _has_room(self, route: Route) -> bool:
         if not route.overlaps:

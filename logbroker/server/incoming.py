@@ -15,7 +15,7 @@ from logbroker.wire.frames import SIZE
 
 MAX_REQUEST_BYTES = MAX_BATCH_BYTES
 STALL_TIMEOUT_S = 30
-_LOOK_EVERY_S = 1
+LOOK_EVERY_S = 1
 _TLS_HANDSHAKE = 0x1603
 LEAST_BYTES_PER_S = 2**20
 SMALL_BYTES = 16 * 1024
@@ -35,6 +35,14 @@ class FrameReader:
         self._buffer = memoryview(bytearray(SMALL_BYTES))
         self._start = self._end = 0
         self._taken_bytes = 0
+
+    @property
+    def holds_memory(self) -> bool:
+        return bool(self._taken_bytes)
+
+    @property
+    def is_memory_wanted(self) -> bool:
+        return self.holds_memory and self._memory.budget_for(self._taken_bytes).is_wanted
 
     def _buffered_frame(self) -> memoryview | None:
         if (size := self._next_size()) is None or self._start + SIZE.size + size > self._end:
@@ -94,7 +102,7 @@ class FrameReader:
         progress_at = trio.current_time()
         while True:
             before = filled
-            with trio.move_on_after(_LOOK_EVERY_S):
+            with trio.move_on_after(LOOK_EVERY_S):
                 while filled < size:
                     if not (received := await self._link.receive_into(frame[filled:])):
                         return None
@@ -103,8 +111,7 @@ class FrameReader:
             if filled > before:
                 progress_at = trio.current_time()
             # A slow sender is welcome until others wait for the memory that it holds.
-            is_wanted = self._taken_bytes and budget.is_wanted
-            in_the_way = is_wanted and filled - before < LEAST_BYTES_PER_S * _LOOK_EVERY_S
+            in_the_way = self.is_memory_wanted and filled - before < LEAST_BYTES_PER_S * LOOK_EVERY_S
             if in_the_way or trio.current_time() - progress_at >= STALL_TIMEOUT_S:
                 wanted = f"{LEAST_BYTES_PER_S} bytes a second while others wait"
                 limit = f"it must bring {wanted}" if in_the_way else f"the limit is {STALL_TIMEOUT_S} s of silence"

@@ -14,7 +14,7 @@ import trio.testing
 from logbroker.metadata import queues, quotas, topics
 from logbroker.partition import producers
 from logbroker.replication.admission import FEW_PRODUCERS
-from logbroker.server import incoming, outgoing
+from logbroker.server import connection, incoming, outgoing
 from logbroker.server.admission import growth, memory, pending, reclaiming
 from logbroker.server.link import Link
 from logbroker.wire.compression import Codec, compress
@@ -32,7 +32,15 @@ from logbroker.wire.messages.topics import DeleteTopicsRequest
 from logbroker.wire.queue_calls import CreateQueue
 from tests.limits.swollen import every_array, swollen
 from tests.server.test_bad_input import forged
-from tests.support.local import batch_of, connect, create_request, eventually, fetch_request, local_broker
+from tests.support.local import (
+    batch_of,
+    connect,
+    create_request,
+    eventually,
+    fetch_request,
+    local_broker,
+    produce_request,
+)
 
 
 def first_of(producer_id):
@@ -93,6 +101,28 @@ async def test_heavy_requests_wait_for_memory_and_light_ones_do_not(tmp_path, mo
                 assert (await waiter.receive(waiting)).responses
         await holder.stream.aclose()
         await eventually(lambda: budget.used == 0)
+
+
+@pytest.mark.parametrize("is_wanted", [False, True])
+async def test_a_request_behind_unanswered_ones_keeps_its_memory_until_wanted(tmp_path, monkeypatch, caplog, is_wanted):
+    monkeypatch.setattr(connection, "PENDING_PATIENCE_S", 0)
+    monkeypatch.setattr(connection, "MAX_UNANSWERED_REQUESTS", 1)
+    async with local_broker(tmp_path) as broker, connect(broker) as other, connect(broker) as holder:
+        await other.create("t", 2)
+        budget, large = broker.traffic.requests.budget_for(100_000), batch_of(bytes(100_000))
+        budget.total = 150_000
+        fetching = await holder.send(fetch_request("t", {0: 0}, max_wait_ms=300_000))
+        behind = await holder.send(produce_request("t", large, partition=1))
+        await eventually(lambda: budget.used)
+        with trio.fail_after(30):
+            assert (await other.produce("t", large if is_wanted else batch_of(b"small"))).error_code == 0
+        assert (await holder.receive(fetching)).responses
+        if is_wanted:
+            assert await holder.is_hung_up()
+            assert "behind its unanswered ones" in caplog.text
+        else:
+            assert (await holder.produced(behind)).error_code == 0
+        assert len(await other.values("t", 1)) == (not is_wanted)
 
 
 async def test_at_the_ceiling_the_oldest_unread_reply_goes_at_once():

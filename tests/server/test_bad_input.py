@@ -140,7 +140,7 @@ async def test_a_request_above_the_usual_size_is_served(producer):
 
 async def test_stalled_huge_requests_hold_up_nobody_and_are_dropped(simulated, producer, monkeypatch):
     monkeypatch.setattr(incoming, "STALL_TIMEOUT_S", 0.2)
-    monkeypatch.setattr(incoming, "_LOOK_EVERY_S", 0.1)
+    monkeypatch.setattr(incoming, "LOOK_EVERY_S", 0.1)
     async with connect(simulated) as first, connect(simulated) as second, connect(simulated) as third:
         for wire in (first, second, third):
             await wire.stream.send_all(SIZE.pack(incoming.MAX_REQUEST_BYTES))
@@ -179,7 +179,7 @@ async def test_a_handlers_bug_costs_one_connection(producer, consumer, replica, 
 
 
 async def test_senders_that_hold_the_memory_budget_give_way_to_one_that_waits(simulated, producer, monkeypatch):
-    monkeypatch.setattr(incoming, "_LOOK_EVERY_S", 0.1)
+    monkeypatch.setattr(incoming, "LOOK_EVERY_S", 0.1)
     monkeypatch.setattr(incoming, "STALL_TIMEOUT_S", 10**6)
     async with AsyncExitStack() as stack:
         for _ in range(64):
