@@ -7,6 +7,7 @@ import tarfile
 import tempfile
 import time
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -15,10 +16,42 @@ import trio
 import logbroker
 from logbroker.backup.taking import take_backup
 from logbroker.client.client import cluster_of
+from logbroker.partition.aborts import ABORTS_PER_SHELF
+from logbroker.verify.folder import Verification
 from logbroker.wire.compression import Codec
+from logbroker.wire.messages.configs import IncrementalAlterConfigsRequest as Alter
+from logbroker.wire.messages.groups import FindCoordinatorRequest
+from logbroker.wire.messages.produce import InitProducerIdRequest
+from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest
+from logbroker.wire.messages.transactions import TxnOffsetCommitRequest
 from tests.golden.contents import AWAY, PASSWORD, as_admin, idempotent_batch
 from tests.support.local import batch_of, eventually, local_broker
 from tests.support.logins import add_user, logged_in
+
+BROKER_RESOURCE, TRANSACTION_KEY = 4, 1
+
+
+def now_ms():
+    return time.time_ns() // 1_000_000
+
+
+async def write_repaired(data):
+    async with local_broker(data, auth=True) as broker, logged_in(broker) as wire:
+        topic_id = (await wire.create("repaired")).topic_id
+        for value in (b"before", b"damaged", b"after"):
+            assert not (await wire.produce("repaired", batch_of(value))).error_code
+    (segment,) = data.glob(f"partitions/{topic_id.hex()}-0/*.log")
+    segment.write_bytes(segment.read_bytes().replace(b"damaged", b"DAMAGED"))
+    assert list(Verification(data, True, now_ms).run())
+
+
+async def write_settings(wire, broker):
+    for node, config in (
+        ("", ("num.partitions", 0, "3")),
+        (str(broker.cluster.node_id), ("max.connections", 0, "900")),
+    ):
+        (answer,) = (await wire.call(Alter([Alter.Resource(BROKER_RESOURCE, node, [Alter.Config(*config)])]))).responses
+        assert not answer.error_code
 
 
 async def write_records(lb, wire, broker):
@@ -69,6 +102,53 @@ async def write_queue(lb):
     await queue.put("waiting")
 
 
+async def write_unsettled(lb, nursery):
+    """Jobs that only their ledgers have whole: one redriven after a trim, one combined, and one that a worker holds."""
+    await lb.create_queue("carried")
+    await (queue := lb.queue("carried")).put("redriven")
+
+    async def reject(job):
+        raise logbroker.Reject("not yet")
+
+    await queue.work(reject, until_empty=True)
+    while not [letter async for letter in queue.dead()]:  # noqa: ASYNC110 - only asking shows it.
+        await trio.sleep(0.1)
+    await lb.trim_topic("carried", 1)
+    assert await queue.redrive() == 1
+
+    taken = trio.Event()
+
+    async def hold(job):
+        taken.set()
+        await trio.sleep_forever()
+
+    await lb.create_queue("held", visibility="1h", combine="1d")
+    for value, key in (("old", "k"), ("new", "k"), ("running", None)):
+        await lb.queue("held").put(value, key=key)
+    nursery.start_soon(partial(lb.queue("held").work, hold, grace=0))
+    await taken.wait()
+
+
+async def write_aborts(lb):
+    await lb.create_topic("aborts")
+    async with lb.producer(transactional_id="doubter") as producer:
+        for _ in range(ABORTS_PER_SHELF + 1):
+            with suppress(ZeroDivisionError):
+                async with producer.transaction():
+                    await (await producer.send("aborts", b"")).wait()
+                    raise ZeroDivisionError
+        async with producer.transaction():
+            await producer.send("aborts", "committed")
+
+
+async def write_pending_offset(wire):
+    await wire.call(FindCoordinatorRequest(key_type=TRANSACTION_KEY, coordinator_keys=["copier"]))
+    holder = await wire.call(InitProducerIdRequest("copier", 900_000))
+    offsets = [TxnOffsetCommitRequest.Topic("codecs", partitions=[TxnOffsetCommitRequest.Partition(0, 7)])]
+    request = TxnOffsetCommitRequest("copier", "pending", holder.producer_id, holder.producer_epoch, topics=offsets)
+    assert not (await wire.call(request, 5)).topics[0].partitions[0].error_code
+
+
 async def write_transactions(lb, stack):
     await lb.create_topic("transactions")
     producer = await stack.enter_async_context(lb.producer(transactional_id="teller", transaction_timeout="15m"))
@@ -78,14 +158,15 @@ async def write_transactions(lb, stack):
         async with producer.transaction():
             await (await producer.send("transactions", "aborted")).wait()
             raise ZeroDivisionError
-    consumer = await stack.enter_async_context(lb.consumer("codecs", group="live", protocol="consumer"))
-    await anext(consumer)
+    for group, protocol in (("live", "consumer"), ("live-classic", "classic")):
+        await anext(await stack.enter_async_context(lb.consumer("codecs", group=group, protocol=protocol)))
     await stack.enter_async_context(producer.transaction())
     await (await producer.send("transactions", "open")).wait()
 
 
 async def write(folder):
-    """The broker stops under its clients, so that a member and a transaction are left."""
+    """The broker stops under its clients, so that members and transactions are left."""
+    await write_repaired(folder / "data")
     with trio.CancelScope() as scope:
         async with trio.open_nursery() as nursery, AsyncExitStack() as stack:
             stop, stopped = trio.Event(), trio.Event()
@@ -104,7 +185,13 @@ async def write(folder):
             await lb.set_quota(user="reader", consumer_byte_rate=1e6)
             await write_groups(lb)
             await write_queue(lb)
+            await write_aborts(lb)
+            await write_unsettled(lb, nursery)
             await write_transactions(lb, stack)
+            async with logged_in(broker) as wire:
+                assert not (await wire.call(ShareGroupHeartbeatRequest("held", "sharer", 0, None, ["held"]))).error_code
+                await write_pending_offset(wire)
+                await write_settings(wire, broker)
             await take_backup(cluster_of(lb), folder / "backup")
             stop.set()
             await stopped.wait()
@@ -115,7 +202,7 @@ async def write(folder):
     ):
         for value in AWAY:
             await producer.send("spooled", value, key="turbine-7")
-    (folder / "written-ms").write_text(str(time.time_ns() // 1_000_000))
+    (folder / "written-ms").write_text(str(now_ms()))
 
 
 def _anonymous(entry):

@@ -1,18 +1,29 @@
 """What each version stored, this one reads. `make golden` writes it, and `__main__.py` shows what is in it."""
 
+import sqlite3
 import tarfile
 import time
+from contextlib import closing
+from importlib import metadata
 from pathlib import Path
 
+import cbor2
 import pytest
+import trio
 
 import logbroker
 from logbroker.backup.checking import check_backup
 from logbroker.backup.restoring import restore
+from logbroker.coordinators.groups import stored as groups
+from logbroker.coordinators.queues import ledger
+from logbroker.coordinators.transactions import stored as transactions
+from logbroker.metadata import model
 from logbroker.verify.folder import Verification
-from logbroker.wire.batch import split_batches
+from logbroker.wire.batch import read_records, split_batches
 from logbroker.wire.compression import Codec
+from logbroker.wire.messages.share_groups import ShareGroupDescribeRequest
 from logbroker.wire.messages.transaction_admin import DescribeTransactionsRequest
+from logbroker.wire.messages.transactions import EndTxnRequest
 from tests.client.steps import replayed
 from tests.golden.contents import AWAY, PASSWORD, as_admin, idempotent_batch
 from tests.support.local import local_broker
@@ -42,8 +53,11 @@ async def values(lb, topic, **options):
 
 
 async def check_records(lb, wire):
-    names = ["codecs", "compacted", "idempotent", "jobs", "jobs.dead", "transactions"]
-    assert [topic.name for topic in await lb.list_topics()] == names
+    names = {"aborts", "carried", "codecs", "compacted", "held", "idempotent", "jobs", "repaired", "transactions"}
+    assert {topic.name.removesuffix(".dead") for topic in await lb.list_topics()} == names
+    assert [(each.offset, each.raw_value) for each in await replayed(lb, "repaired")] == [(0, b"before"), (2, b"after")]
+    assert await values(lb, "aborts") == ["committed"]
+    assert len(await values(lb, "aborts", uncommitted=True)) == 1026
     stored = [value for codec in Codec for value in (b"first", codec.name.encode())]
     assert [(record.offset, record.raw_value) for record in await replayed(lb, "codecs")] == [*enumerate(stored)][1:]
     for codec in Codec:
@@ -69,6 +83,14 @@ async def check_groups_and_queue(lb):
     assert letter.value == "dead"
     assert "hopeless" in letter.error
     assert (await lb.describe_queue("jobs")).attempts == 3
+    carried = []
+    await lb.queue("carried").work(lambda job: carried.append(job.value), until_empty=True)
+    assert carried == ["redriven"]
+
+
+def check_settings(broker):
+    assert broker.cluster.broker_settings(None) == {"num.partitions": "3"}
+    assert broker.cluster.broker_settings(broker.cluster.node_id) == {"max.connections": "900"}
 
 
 async def check_access(lb, broker):
@@ -81,6 +103,28 @@ async def check_access(lb, broker):
 
 def test_there_is_stored_data_to_open():
     assert ARCHIVES
+
+
+def test_this_version_has_stored_every_kind_of_state(tmp_path):
+    with tarfile.open(Path(__file__).with_name(f"{metadata.version('logbroker')}.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    data = tmp_path / "data"
+    for pattern in ("set-aside/*", "partitions/*/*.aborts", "partitions/*/*-*-*.log", "partitions/*/checkpoint"):
+        assert list(data.glob(pattern)), pattern
+    with closing(sqlite3.connect(data / "metadata.sqlite3")) as database:
+        entries = dict(database.execute("SELECT key, value FROM entries WHERE key != ''"))
+    passing = {"brokers", "deleted"}  # A node that has stopped cleanly has neither.
+    assert {key.partition("/")[0] for key in entries} | passing == set(model.KINDS)
+    for topic, kinds in {
+        model.GROUPS_TOPIC: groups.KINDS,
+        model.QUEUES_TOPIC: ledger.KINDS,
+        model.TRANSACTIONS_TOPIC: transactions.KINDS,
+    }.items():
+        topic_id = cbor2.loads(entries[model.topic_key(topic)])[1]["id"]
+        segments = sorted(data.glob(f"partitions/{topic_id.hex()}-*/*.log"))
+        batches = (batch for segment in segments for batch in split_batches(segment.read_bytes()))
+        latest = {bytes(record[2]): record[3] for batch in batches for record in read_records(*batch)}
+        assert {cbor2.loads(key)[1] for key, value in latest.items() if value} == set(kinds)
 
 
 async def test_a_data_folder_opens_whole(folder, clock):
@@ -96,9 +140,22 @@ async def test_a_data_folder_opens_whole(folder, clock):
         await check_records(lb, wire)
         await check_groups_and_queue(lb)
         await check_access(lb, broker)
-        assert len((await lb.describe_group("live")).members) == 1
-        (teller,) = (await wire.call(DescribeTransactionsRequest(["teller"]))).transaction_states
-        assert teller.transaction_state == "Ongoing"
+        check_settings(broker)
+        for group in ("live", "live-classic"):
+            assert len((await lb.describe_group(group)).members) == 1
+        states = [(await lb.queue("held").ticket(f"held:0:{offset}").position()).state for offset in range(3)]
+        assert states == ["settled", "delayed", "running"]
+        (sharing,) = (await wire.call(ShareGroupDescribeRequest(["held"]))).groups
+        assert "sharer" in [member.member_id for member in sharing.members]
+        teller, copier = (await wire.call(DescribeTransactionsRequest(["teller", "copier"]))).transaction_states
+        assert teller.transaction_state == copier.transaction_state == "Ongoing"
+        assert not (
+            await wire.call(EndTxnRequest("copier", copier.producer_id, copier.producer_epoch, True))
+        ).error_code
+        with trio.fail_after(30):
+            while not (offsets := (await lb.describe_group("pending")).offsets):  # noqa: ASYNC110 - only asking shows it.
+                await trio.sleep(0.01)
+        assert [each.committed for each in offsets] == [7]
         async with lb.producer(transactional_id="teller") as producer, producer.transaction():
             await producer.send("transactions", "next")
         assert await values(lb, "transactions") == ["committed", "next"]
@@ -115,6 +172,7 @@ async def test_a_backup_is_restored_whole(folder, clock):
         await check_records(lb, wire)
         await check_groups_and_queue(lb)
         await check_access(lb, broker)
+        check_settings(broker)
 
 
 async def test_a_spool_is_drained(folder):
