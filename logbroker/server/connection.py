@@ -193,10 +193,8 @@ class Connection:
         self._client_id, read_at = header.client_id, trio.current_time()
         route = table.route_for(header)
         self._meters.requests[header.key] += 1
-        if not self._has_room(route):
-            await self._wait_behind_replies(route)
-        if self._flow.is_muted and route.metered:
-            await self._flow.unmuted()
+        if not self._has_room(route) or (self._flow.is_muted and route.metered):
+            await self._wait_for_turn(route)
         reply = _Reply(route, header.version, header.correlation_id, len(frame), read_at)
         if header.version > route.request_type.api.newest:
             reply.version, reply.outcome = 0, table.unsupported_api_versions()
@@ -228,17 +226,20 @@ class Connection:
         if type(reply.outcome) is OwnResponse:
             reply.cost_bytes += account.charge(len(reply.outcome.body))
 
-    async def _wait_behind_replies(self, route: Route) -> None:
-        """The client decides how long that takes, by not reading or by a long poll, and the frame keeps its memory."""
-        due = trio.current_time() + PENDING_PATIENCE_S if self._frames.holds_memory else math.inf
-        while not self._has_room(route):
-            if (now := trio.current_time()) >= due:
-                if self._frames.is_memory_wanted:
-                    waited = f"{PENDING_PATIENCE_S} s behind its unanswered ones"
-                    raise Disconnect(f"a large request has waited over {waited}, and others wait for its memory")
-                due = now + LOOK_EVERY_S
-            with trio.move_on_at(due):
-                await self._reply_sent.park()
+    async def _wait_for_turn(self, route: Route) -> None:
+        """Unread replies, a long poll or a throttle can make that long, and the frame keeps its memory meanwhile."""
+        patience_s = PENDING_PATIENCE_S if self._frames.holds_memory else math.inf
+        while True:
+            with trio.move_on_after(patience_s):
+                while not self._has_room(route):
+                    await self._reply_sent.park()
+                if route.metered:
+                    await self._flow.unmuted()
+                return
+            if self._frames.is_memory_wanted:
+                waited = f"{PENDING_PATIENCE_S} s behind its unanswered ones or a throttle"
+                raise Disconnect(f"a large request has waited over {waited}, and others wait for its memory")
+            patience_s = LOOK_EVERY_S
 
     def _has_room(self, route: Route) -> bool:
         if not route.overlaps:

@@ -56,7 +56,9 @@ ROWS = {
     "Modest requests being read or handled": [memory.MODEST_BYTES, memory.MODEST_BUDGET_BYTES],
     "Usual requests being read or handled": [memory.USUAL_BYTES, memory.USUAL_BUDGET_BYTES],
     "Larger requests being read or handled": [memory.HUGE_BUDGET_BYTES],
-    "Such a request behind unanswered ones, while others wait for its memory": [pending.PENDING_PATIENCE_S],
+    "Such a request behind unanswered ones or a throttle, while others wait for its memory": [
+        pending.PENDING_PATIENCE_S
+    ],
     "Decoded requests that await their replies": [pending.PENDING_BUDGET_BYTES, pending.ELEMENT_BYTES],
     "A light request": [pending.LIGHT_ELEMENTS, pending.LIGHT_BYTES],
     "A request's wait for that memory": [pending.MAX_WAIT_S],

@@ -6,6 +6,7 @@ import trio
 from logbroker.replication.switchboard import Switchboard
 from logbroker.server.admission.sharing import TellLoad
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.frames import write_request
 from logbroker.wire.messages.cluster import ApiVersionsRequest
 from logbroker.wire.refusal import read_refusal
 from tests.replication.stories import create
@@ -65,6 +66,26 @@ async def test_lifting_a_quota_ends_the_wait(world):
         await lb.delete_quota(client_id="test")
         with trio.fail_after(1):
             assert (await wire.produced(held)).base_offset == 10
+
+
+@simulated(brokers=1, seeds=1)
+async def test_a_request_that_is_throttled_halfway_in_gives_up_memory_that_others_need(world):
+    await create(world, replicas=(1,))
+    await limit(world, consumer_byte_rate=1)
+    budget, large = world[1].broker.traffic.requests.budget_for(100_000), batch_of(bytes(100_000), timestamp=1)
+    budget.total, frame = 150_000, write_request(produce_request("t", large), 12, 99, "test")
+    async with world.wire(world[1]) as holder, world.wire(world[1]) as other:
+        fetching = await holder.send(fetch_request("t", {0: 0}, max_wait_ms=30_000))
+        await holder.stream.send_all(frame[:-1])
+        await world.until(lambda: budget.used)
+        await other.produce("t", TEN)
+        assert (await holder.receive(fetching)).throttle_time_ms > 100_000
+        await holder.stream.send_all(frame[-1:])
+        await trio.sleep(20)
+        assert budget.used
+        with trio.fail_after(5):
+            assert (await other.produce("t", large)).base_offset == 10
+        assert await holder.is_hung_up()
 
 
 @simulated(brokers=1, seeds=1)
