@@ -67,15 +67,15 @@ class Copier:
         ):
             cause = f"{self._title} no longer has the records that {self._destination.path} has of it"
             raise BackupError(f"{cause}, which end at offset {copy.end_offset - 1}", NEW_FOLDER)
-        start = max(copy.start_offset, edge.start_offset)
-        pieces = tuple(piece for piece in copy.pieces if piece.stop_offset > start)
-        if pieces and edge.repaired_ms != copy.repaired_ms:
+        # Even if the log now starts past them all, since a repair that finds nothing left moves the start there.
+        if copy.pieces and edge.repaired_ms != copy.repaired_ms:
             cause = f"{self._title} has lost records in a repair, and {self._destination.path} may have them"
             raise BackupError(cause, NEW_FOLDER)
+        start = max(copy.start_offset, edge.start_offset)
         copy = self._copy = replace(
             copy,
             start_offset=start,
-            pieces=pieces,
+            pieces=tuple(piece for piece in copy.pieces if piece.stop_offset > start),
             blank_offsets=edge.blank_offsets if start == edge.start_offset else copy.blank_offsets,
             dropped_records=edge.dropped_records,
             repaired_ms=edge.repaired_ms,

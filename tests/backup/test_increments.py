@@ -220,3 +220,22 @@ async def test_what_a_repair_lost_is_not_dropped_from_the_backup(tmp_path):
     for name, expected in [("backup", [b"first", b"rots", b"last"]), ("new", [b"first", b"last"])]:
         async with restored(tmp_path / name, f"from-{name}") as lb:
             assert await values(lb, "t") == expected
+
+
+@pytest.mark.parametrize("is_all_gone", [True, False])
+async def test_a_log_that_a_repair_began_again_does_not_pass_for_a_trimmed_one(tmp_path, is_all_gone):
+    async with serving(tmp_path / "data") as lb:
+        await write(lb, "t", b"the only copy")
+        await back_up(lb, tmp_path / "backup")
+        folder = log_of(lb, "t").folder
+    if is_all_gone:
+        shutil.rmtree(folder)
+    for path in folder.glob("0*"):
+        path.unlink()
+    assert any(finding.loss for finding in list(Verification(tmp_path / "data", True, lambda: 1).run()))
+
+    before = contents(tmp_path / "backup")
+    async with serving(tmp_path / "data") as lb:
+        with pytest.raises(BackupError, match="topic t, partition 0 has lost records in a repair"):
+            await back_up(lb, tmp_path / "backup")
+    assert contents(tmp_path / "backup") == before
