@@ -15,6 +15,7 @@ from logbroker.wire.schema import Uuid
 
 FORMAT_VERSION = 1
 UNFINISHED_RESTORE = "unfinished-restore"
+BACKUP_MANIFEST, BACKUP_PIECES = "manifest", "pieces"
 REPAIR_PLAN = "repair-plan"
 """While this file is there, some files have been replaced and others not yet."""
 _PARTITION_NAME = re.compile(r"([0-9a-f]{32})-(0|[1-9][0-9]*)")
@@ -57,7 +58,11 @@ class DataFolder:
         self._partitions = path / "partitions"
         try:
             self._make(path.absolute())
-            if not restoring and UNFINISHED_RESTORE in disk.names(path):
+            names = disk.names(path)
+            if BACKUP_MANIFEST in names and BACKUP_PIECES in names and "identity" not in names:
+                advice = f"Make a data folder of it with `lb restore {path} --data-dir DIR`, and serve that."
+                raise UnusableFolder(path, "it is a backup", advice)
+            if not restoring and UNFINISHED_RESTORE in names:
                 advice = "Wait for `lb restore` to end; or, if it was interrupted, empty the folder and run it again."
                 raise UnusableFolder(path, "it holds only part of a backup", advice)
             self._lock = self._take_lock()

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import msgspec
 
 from logbroker.partition.disk import Disk, LocalDisk, LocalFile
-from logbroker.partition.folder import PartitionId
+from logbroker.partition.folder import BACKUP_MANIFEST, BACKUP_PIECES, PartitionId
 from logbroker.partition.sealed import read_sealed
 from logbroker.wire.backup_calls import Tip
 from logbroker.wire.cbor import NewerFormat
 from logbroker.wire.schema import Uuid
 
 BACKUP_VERSION = 1
-MANIFEST = "manifest"
-PIECES = "pieces"
+MANIFEST = BACKUP_MANIFEST
+PIECES = BACKUP_PIECES
 NOT_OURS = "lost+found"
 """An empty file system has this."""
 USE_ANOTHER = "Use another backup. `lb backup` makes a new one in an empty folder."

@@ -187,6 +187,15 @@ async def test_folders_that_hold_something_else_are_left_alone(lb, backup, tmp_p
     assert contents(other) == {"notes": b"mine"}
 
 
+async def test_no_broker_starts_on_a_backup(backup):
+    before = contents(backup)
+    with pytest.raises(CannotServe, match="it is a backup") as refusal:
+        async with local_broker(backup):
+            pass
+    assert "lb restore" in refusal.value.advice
+    assert (contents(backup), sorted(os.listdir(backup))) == (before, ["lock", "manifest", "pieces"])
+
+
 async def test_a_first_backup_that_was_stopped_is_no_backup(lb, tmp_path):
     async def stop():
         scope.cancel()
