@@ -1,5 +1,6 @@
 """The data folder: its lock, its identity, and where each partition lives in it."""
 
+import fcntl
 import os
 import re
 from contextlib import closing
@@ -18,6 +19,8 @@ UNFINISHED_RESTORE = "unfinished-restore"
 BACKUP_MANIFEST, BACKUP_PIECES = "manifest", "pieces"
 REPAIR_PLAN = "repair-plan"
 """While this file is there, some files have been replaced and others not yet."""
+REPAIR_NOTE = b"%-19s\n" % b"lb verify"
+"""What the lock file holds during a repair, in place of a broker's process id."""
 _PARTITION_NAME = re.compile(r"([0-9a-f]{32})-(0|[1-9][0-9]*)")
 
 
@@ -47,6 +50,17 @@ class Identity(msgspec.Struct, frozen=True):
     node_id: int = 1
     shared_store: bool = False
     """The metadata is in etcd, and any metadata.sqlite3 here is out of date."""
+
+
+def _is_shared(lock: File) -> bool:
+    """Only a check shares the lock. It writes nothing, so the file still names the last broker."""
+    if (descriptor := lock.descriptor()) is None:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 class DataFolder:
@@ -102,7 +116,10 @@ class DataFolder:
             lock = self._disk.lock(self.path / "lock")
         except BlockingIOError:
             with closing(self._disk.open(self.path / "lock")) as held:
-                pid = held.read(0, 20).strip()
+                note, is_checked = held.read(0, 20), _is_shared(held)
+            if is_checked or note == REPAIR_NOTE:
+                raise UnusableFolder(self.path, "`lb verify` holds its lock", "Wait for it to end.") from None
+            pid = note.strip()
             holder = f"another broker (pid {int(pid)})" if pid.isdigit() else "another broker"
             advice = "Stop that broker, or pass another --data-dir."
             raise UnusableFolder(self.path, f"{holder} holds its lock", advice) from None

@@ -3,12 +3,12 @@
 import fcntl
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from logbroker.metadata.model import QUEUES_TOPIC
 from logbroker.partition.disk import Disk
-from logbroker.partition.folder import REPAIR_PLAN, UNFINISHED_RESTORE, PartitionId, partition_folder
+from logbroker.partition.folder import REPAIR_NOTE, REPAIR_PLAN, UNFINISHED_RESTORE, PartitionId, partition_folder
 from logbroker.partition.scanning import Damage
 from logbroker.verify import swapping
 from logbroker.verify.findings import CannotVerify, Finding
@@ -69,6 +69,11 @@ class Verification:
         except BlockingIOError:
             advice = "Stop the broker first. To check one that must keep running, check a backup of it."
             raise CannotVerify(f"a broker or another `lb verify` has {root} open", advice) from None
+        if self._repairs:
+            with suppress(OSError):  # It only words a broker's refusal, so a bad sector here must not stop a repair.
+                last_broker = lock.read(0, len(REPAIR_NOTE))
+                lock.write(0, REPAIR_NOTE)
+                stack.callback(lock.write, 0, last_broker)
 
     def check_and_repair(self) -> Iterator[Finding]:
         """As `run`, for a caller who knows that nobody has the folder open."""

@@ -96,6 +96,18 @@ def test_a_folder_in_use_or_of_another_kind_is_refused(lb, broker_process, tmp_p
     assert "not repaired in place" in lb("verify", backup, "--repair", status=1)
 
 
+@pytest.mark.parametrize("repairs", [False, True])
+async def test_a_broker_that_is_kept_out_by_a_check_says_so(folder, repairs):
+    (folder / "inventory").unlink()
+    last_broker = (folder / "lock").read_bytes()
+    with closing(Verification(folder, repairs, now_ms).run()) as findings:
+        next(findings)
+        with pytest.raises(CannotServe, match="`lb verify` holds its lock") as refusal:
+            await local_broker(folder).__aenter__()
+    assert "Wait" in refusal.value.advice
+    assert (folder / "lock").read_bytes() == last_broker
+
+
 async def test_loss_in_an_internal_topic_says_whose_state_it_may_be_and_the_groups_load_again(sample, folder):
     overwrite(segments_of(sample, folder, "__transaction_state")[0], 80, b"???")
     overwrite(segments_of(sample, folder, "__consumer_offsets")[0], 80, b"???")
