@@ -87,7 +87,7 @@ class Verification:
         top = TopFiles(disk, root)
         self.is_in_cluster = top.identity.shared_store
         if self._repairs and top.findings:
-            gone = top.stage(swapping.begin(disk, root))
+            gone = top.stage(swapping.begin(disk, root, root))
             yield from swapping.commit(disk, root, root, gone, top.findings, self._wall_clock()).findings
             top = TopFiles(disk, root)
         yield from top.findings
@@ -114,7 +114,7 @@ class Verification:
 
     def _repair(self, top: TopFiles, partition: PartitionId, survey: Survey) -> Iterable[Finding]:
         disk, root, now_ms = self._disk, self._root, self._wall_clock()
-        rebuilder = Rebuilder(disk, survey, swapping.begin(disk, root), now_ms)
+        rebuilder = Rebuilder(disk, survey, swapping.begin(disk, root, survey.folder), now_ms)
         gone = rebuilder.run()
         if rebuilder.loses_records:
             top.note_repaired(partition)  # First, so that this copy can never pass for a whole one.

@@ -33,8 +33,13 @@ def names_in(disk: Disk, folder: Path) -> list[str]:
     return []
 
 
-def begin(disk: Disk, root: Path) -> Path:
-    """Returns an empty folder for the new files. No plan may be waiting."""
+def begin(disk: Disk, root: Path, folder: Path) -> Path:
+    """Returns an empty folder for the new files of `folder`. No plan may be waiting."""
+    # No rename crosses file systems, and a plan that cannot be carried out would keep every broker out.
+    for place in (folder if folder.exists() else folder.parent, root / "set-aside"):
+        if place.exists() and place.stat().st_dev != root.stat().st_dev:
+            advice = "Copy the data folder onto one, as with `cp -aL`, and repair it there."
+            raise CannotVerify(f"{place} is on another file system than {root}", advice)
     discard(disk, root)
     _make(disk, root / _STAGING)
     return root / _STAGING

@@ -111,7 +111,7 @@ def repair(disk, now_ms=START_MS + 10**8):
     survey = survey_of(disk)
     if not any(finding.state == "damaged" for finding in survey.findings):
         return []
-    gone = Rebuilder(disk, survey, swapping.begin(disk, ROOT), now_ms).run()
+    gone = Rebuilder(disk, survey, swapping.begin(disk, ROOT, FOLDER), now_ms).run()
     return swapping.commit(disk, ROOT, FOLDER, gone, survey.findings, now_ms).findings
 
 

@@ -7,6 +7,8 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from pathlib import Path
+from stat import ST_DEV
 
 import confluent_kafka
 import pytest
@@ -199,6 +201,21 @@ async def test_a_repair_of_the_metadata_that_is_cut_short_keeps_brokers_out_unti
     assert [each.file for each in await verify(folder)] == ["repair-plan"]
     assert [(each.state, each.file) for each in await verify(folder, True)] == [("repaired", "metadata.sqlite3")]
     assert (await serve(folder)).metadata == sample.served.metadata
+
+
+@pytest.mark.parametrize("mounted", ["partitions", "set-aside"])
+def test_a_repair_that_would_have_to_cross_file_systems_is_not_begun(lb, sample, folder, monkeypatch, mounted):
+    def stat(path, **options):
+        found = list(real_stat(path, **options))
+        found[ST_DEV] += path.is_relative_to(folder / mounted)
+        return os.stat_result(found)
+
+    (folder / "set-aside").mkdir()
+    overwrite(segments_of(sample, folder, "plain")[0], 80, b"?")
+    before, real_stat = files_in(folder), Path.stat
+    monkeypatch.setattr(Path, "stat", stat)
+    assert "is on another file system" in lb("verify", folder, "--repair", status=1)
+    assert files_in(folder) == before
 
 
 @pytest.mark.lengthy
