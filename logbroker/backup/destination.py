@@ -3,6 +3,7 @@
 from contextlib import closing, suppress
 from pathlib import Path
 
+from logbroker.backup.entries import topics_in
 from logbroker.backup.layout import (
     BACKUP_VERSION,
     MANIFEST,
@@ -56,6 +57,11 @@ class Destination:
             raise BackupError(cause, f"A restored cluster has a new id too. {NEW_FOLDER}")
         elif kept.shared_store == source.shared_store and source.revision < kept.revision:
             raise BackupError(f"the cluster's metadata is older than what {self.path} has of it", NEW_FOLDER)
+        topics = topics_in(source.entries)
+        for topic in topics_in(kept.metadata).values():
+            if topics.get(topic.id, topic).name != topic.name:  # Nothing else renames a topic.
+                cause = f"topic {topic.name} has lost its name in a repair, and {self.path} has the metadata of before"
+                raise BackupError(cause, NEW_FOLDER)
         make_folders(self.disk, self.path / PIECES)
 
     def has_all_of(self, copy: Copy) -> bool:

@@ -239,3 +239,19 @@ async def test_a_log_that_a_repair_began_again_does_not_pass_for_a_trimmed_one(t
         with pytest.raises(BackupError, match="topic t, partition 0 has lost records in a repair"):
             await back_up(lb, tmp_path / "backup")
     assert contents(tmp_path / "backup") == before
+
+
+async def test_topics_whose_names_a_repair_lost_keep_them_in_the_backup(tmp_path):
+    async with serving(tmp_path / "data") as lb:
+        await write(lb, "t", b"kept")
+        revision = (await back_up(lb, tmp_path / "backup")).manifest.revision
+    (tmp_path / "data" / "metadata.sqlite3").unlink()
+    assert any(finding.loss for finding in list(Verification(tmp_path / "data", True, lambda: 1).run()))
+
+    before = contents(tmp_path / "backup")
+    async with serving(tmp_path / "data") as lb:
+        while lb.broker.cluster.revision < revision:
+            await lb.create_topic(f"new-{lb.broker.cluster.revision}")
+        with pytest.raises(BackupError, match="topic t has lost its name in a repair"):
+            await back_up(lb, tmp_path / "backup")
+    assert contents(tmp_path / "backup") == before
