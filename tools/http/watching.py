@@ -66,7 +66,7 @@ class Watch:
             try:
                 if not is_over():
                     await self._round()
-            except LogbrokerError:
+            except* LogbrokerError:  # Several leaders can fail at once.
                 self._note_trouble()
                 await trio.sleep(_AFTER_TROUBLE_S)
 
