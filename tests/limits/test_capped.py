@@ -345,6 +345,7 @@ def test_running_out_of_descriptors(tmp_path):
 
         assert write().error_code == 0
         wait_until(lambda: "re2" in Path(f"/proc/{broker.pid}/maps").read_text(), "the broker to settle")
+        assert write().error_code == 0  # The library shows there early in its import, and this waits for the rest.
         with no_descriptors(broker):
             waiting, web = trial.socket(), trial.socket(port=broker.http_port)
             trial.logs("refusing new connections: Too many open files")

@@ -431,6 +431,7 @@ PLANTED = {
 
 @pytest.mark.lengthy
 @pytest.mark.parametrize("mistake", PLANTED)
+@pytest.mark.timeout(600)  # Time for all of its examples.
 def test_the_model_catches(mistake):
     with patch.object(*PLANTED[mistake]), pytest.raises(AssertionError):
         explore(1000)

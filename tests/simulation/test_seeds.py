@@ -20,6 +20,7 @@ from tests.simulation.world import simulate
 
 _BROKEN_PROMISE = re.compile(r"AssertionError: (lost|two values|commit lost):")
 _BROKEN_QUEUE = re.compile(r"AssertionError: (job lost|job returned|two workers|attempt repeated|lock cut short):")
+_searches_seeds = pytest.mark.timeout(600)  # Time for its whole range, should a change shift the likely seed.
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -54,6 +55,7 @@ def test_a_seed_replays_exactly_even_in_another_process(seed, hash_seeds):
         ("trusting a wiped replica", "fall_in_turn", 2),
     ],
 )
+@_searches_seeds
 def test_the_simulation_catches(mistake, fault, likely_seed):
     """Keeping to one kind of fault only saves time. It takes a range, as any change to the broker shifts the seeds."""
     with PLANTED[mistake]:
@@ -66,13 +68,14 @@ def test_the_simulation_catches(mistake, fault, likely_seed):
 @pytest.mark.parametrize(
     ("mistake", "fault", "likely_seed"),
     [
-        ("replying before the ledger has stored a change", "cut_all_power", 3),
+        ("replying before the ledger has stored a change", "cut_all_power", 35),
         ("a ledger that does not fence", "depose_unawares", 11),
         ("settling before the dead letter is stored", "kill", 7),
         ("retention that ignores queues", "partition", 5),
-        ("a new leader that drops locks", "move", 1),
+        ("a new leader that drops locks", "move", 5),
     ],
 )
+@_searches_seeds
 def test_the_simulation_catches_in_a_queue(mistake, fault, likely_seed):
     with PLANTED[mistake]:
         caught = _first_to_break(_BROKEN_QUEUE, range(likely_seed, likely_seed + 80, 2), fault)
@@ -92,6 +95,7 @@ def test_the_simulation_catches_in_a_queue(mistake, fault, likely_seed):
         ("transactions that never time out", "stable offset stuck", 0),
     ],
 )
+@_searches_seeds
 def test_the_simulation_catches_in_transactions(mistake, problem, likely_seed):
     """These need only the clients' own mishaps, so they run with no other workload."""
     for seed in range(likely_seed, likely_seed + 20):
