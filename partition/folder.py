@@ -16,6 +16,7 @@ from logbroker.wire.schema import Uuid
 
 FORMAT_VERSION = 1
 UNFINISHED_RESTORE = "unfinished-restore"
+SET_ASIDE = "set-aside"
 BACKUP_MANIFEST, BACKUP_PIECES = "manifest", "pieces"
 REPAIR_PLAN = "repair-plan"
 """While this file is there, some files have been replaced and others not yet."""

@@ -13,7 +13,7 @@ from logbroker.partition import rewinding
 from logbroker.partition.compaction import Compactor
 from logbroker.partition.disk import Disk
 from logbroker.partition.files import OpenFiles
-from logbroker.partition.folder import DataFolder, PartitionId
+from logbroker.partition.folder import SET_ASIDE, DataFolder, PartitionId
 from logbroker.partition.headroom import Headroom
 from logbroker.partition.inventory import Inventory
 from logbroker.partition.log import Log
@@ -111,7 +111,7 @@ class Storage:
         with suppress(OSError):
             await self._close_for_change(partition)
         folder = self.folder.folder_of(partition)
-        place = self.folder.path / "set-aside" / f"{folder.name}-{self.wall_clock()}"
+        place = self.folder.path / SET_ASIDE / f"{folder.name}-{self.wall_clock()}"
         await self.disk.offload(partial(rewinding.set_aside, self.files, folder, place))
         await self.disk.offload(partial(self._inventory.discard, [partition]))
         return place

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from logbroker.partition.disk import Disk
-from logbroker.partition.folder import FORMAT_VERSION, REPAIR_PLAN
+from logbroker.partition.folder import FORMAT_VERSION, REPAIR_PLAN, SET_ASIDE
 from logbroker.partition.sealed import read_sealed, write_sealed
 from logbroker.verify.findings import CannotVerify, Finding
 
@@ -36,7 +36,7 @@ def names_in(disk: Disk, folder: Path) -> list[str]:
 def begin(disk: Disk, root: Path, folder: Path) -> Path:
     """Returns an empty folder for the new files of `folder`. No plan may be waiting."""
     # No rename crosses file systems, and a plan that cannot be carried out would keep every broker out.
-    for place in (folder if folder.exists() else folder.parent, root / "set-aside"):
+    for place in (folder if folder.exists() else folder.parent, root / SET_ASIDE):
         if place.exists() and place.stat().st_dev != root.stat().st_dev:
             advice = "Copy the data folder onto one, as with `cp -aL`, and repair it there."
             raise CannotVerify(f"{place} is on another file system than {root}", advice)
@@ -56,10 +56,10 @@ def commit(disk: Disk, root: Path, folder: Path, gone: Iterable[str], findings: 
     """The new files replace any of their names in `folder`, and those that are `gone` are set aside too."""
     disk.sync_folder(root / _STAGING)
     old = sorted({*gone, *disk.names(root / _STAGING)}.intersection(names_in(disk, folder)))
-    stem, taken = "top" if folder == root else folder.name, names_in(disk, root / "set-aside")
+    stem, taken = "top" if folder == root else folder.name, names_in(disk, root / SET_ASIDE)
     while f"{stem}-{now_ms}" in taken:
         now_ms += 1
-    aside = f"set-aside/{stem}-{now_ms}"
+    aside = f"{SET_ASIDE}/{stem}-{now_ms}"
     repaired = [replace(finding, state="repaired", set_aside=aside) for finding in findings]
     plan = Plan(str(folder.relative_to(root)), aside, old, repaired)
     write_sealed(disk, root / REPAIR_PLAN, plan, FORMAT_VERSION)
