@@ -5,7 +5,6 @@ They go into an archive named for this version, since git would keep neither emp
 
 import tarfile
 import tempfile
-import time
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from importlib import metadata
@@ -16,6 +15,7 @@ import trio
 import logbroker
 from logbroker.backup.taking import take_backup
 from logbroker.client.client import cluster_of
+from logbroker.client.times import now_ms
 from logbroker.partition.aborts import ABORTS_PER_SHELF
 from logbroker.verify.folder import Verification
 from logbroker.wire.compression import Codec
@@ -29,10 +29,6 @@ from tests.support.local import batch_of, eventually, local_broker
 from tests.support.logins import add_user, logged_in
 
 BROKER_RESOURCE, TRANSACTION_KEY = 4, 1
-
-
-def now_ms():
-    return time.time_ns() // 1_000_000
 
 
 async def write_repaired(data):

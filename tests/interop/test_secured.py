@@ -113,9 +113,8 @@ def check_that_a_stream_ends_with_its_password(secured, cluster, lb, trial):
     """Through a broker other than the leader, which hears of the change by itself."""
     trial.ask(1, user_request("reader", "first"))
     lb.grant("reader", "read", topic="http")
-    other = next(
-        each for node, each in cluster.brokers.items() if node != lb.describe_topic("http").partitions[0].leader
-    )
+    leader = lb.describe_topic("http").partitions[0].leader
+    other = next(each for node, each in cluster.brokers.items() if node != leader)
     options = {"verify": secured.context, "auth": ("reader", "first"), "timeout": 60, "trust_env": False}
     with httpx.Client(base_url=other.http, params={"partition": 0, "from": "latest"}, **options) as web:
         wait_until(lambda: web.get("/v1/topics/http/records").status_code == 200, "the grant to arrive")

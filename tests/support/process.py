@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,7 @@ from typing import Self
 from tests.support.waiting import wait_until
 
 
-class ServerProcess:
+class ServerProcess(ABC):
     """A child that says when it is ready. It can be stopped and started again, and `with` never leaves it running."""
 
     def __init__(self, port: int) -> None:
@@ -49,9 +50,9 @@ class ServerProcess:
         descriptor = self._output.fileno()
         return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
 
+    @abstractmethod
     def start(self) -> None:
         """Returns once the server takes requests. Raises, with its output, if it exits or stays silent."""
-        raise NotImplementedError
 
     def stop(self, timeout_s: float = 30) -> int:
         """Sends SIGTERM and returns the exit status."""

@@ -1,7 +1,6 @@
 """A real data folder with every kind of file, and all that a broker on it will tell a client."""
 
 import shutil
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import trio
 
 import logbroker
+from logbroker.client.times import now_ms
 from logbroker.metadata.store import CannotServe
 from logbroker.verify.folder import Verification
 from logbroker.wire.batch import read_header, split_batches
@@ -17,10 +17,6 @@ from tests.support.local import batch_of, connect, eventually, fetch_request, lo
 KINDS = ".log", ".index", ".aborts", "checkpoint", "identity", "inventory", "last-run", ".sqlite3"
 UNREAD = "lock", ".sqlite3-journal"
 """Nothing that a broker serves or acts on comes from these."""
-
-
-def now_ms():
-    return time.time_ns() // 1_000_000
 
 
 @dataclass

@@ -16,6 +16,7 @@ import trio
 
 import logbroker.blocking
 from logbroker.backup.layout import PIECES
+from logbroker.client.times import now_ms
 from logbroker.metadata.sqlite import TABLES
 from logbroker.metadata.store import CannotServe
 from logbroker.tools import cli
@@ -23,7 +24,7 @@ from logbroker.verify.folder import Verification
 from logbroker.verify.media import PatientDisk
 from tests.support.local import local_broker
 from tests.support.process import BrokerProcess
-from tests.verify.folders import files_in, now_ms, serve, verify
+from tests.verify.folders import files_in, serve, verify
 
 
 @pytest.fixture
