@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,6 +11,15 @@ from tests.support.process import BrokerProcess
 # Seeded, and never timed: a busy machine must not change the outcome.
 settings.register_profile("quick", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def own_log_levels():
+    """`lb serve` sets them for the rest of its process, and some tests run it in this one."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("logbroker", "logbroker.serve"))}
+    yield
+    for logger, level in levels.items():
+        logger.setLevel(level)
 
 
 @pytest.fixture
