@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tests.docs.pages import Block, PageError
 from tests.support.peers import ROOT, etcd_program
-from tests.support.process import BrokerProcess
+from tests.support.process import BrokerProcess, inherited
 
 DEFAULT_PORT = 9092
 HTTP_PORT = 9292
@@ -57,7 +57,7 @@ def run_examples(
             stack.enter_context(BrokerProcess(folder / "broker", port=ports[DEFAULT_PORT], http_port=ports[HTTP_PORT]))
         environment = {
             name: value
-            for name, value in os.environ.items()
+            for name, value in inherited().items()
             if not name.startswith(("LB_", "ETCD_", "PYTEST_", "XDG_", "MAKE", "BASH_", "ZDOTDIR"))
         }
         environment |= {

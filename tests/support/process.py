@@ -14,6 +14,11 @@ from typing import Self
 from tests.support.waiting import wait_until
 
 
+def inherited() -> dict[str, str]:
+    """The environment, from any thread: pytest removes a variable after each test, perhaps during the copy."""
+    return {name: value for name in list(os.environ) if (value := os.environ.get(name)) is not None}
+
+
 class ServerProcess(ABC):
     """A child that says when it is ready. It can be stopped and started again, and `with` never leaves it running."""
 
@@ -108,7 +113,7 @@ class BrokerProcess(ServerProcess):
         limit = ["sh", "-c", f'ulimit -n {max_open_files} && exec "$@"', "sh"] if max_open_files else []
         self._command = [*limit, *prefix, sys.executable, "-m", "logbroker.tools", "serve", *arguments]
         # The developer's own LB_* variables must not configure a test's broker.
-        self._env = {name: value for name, value in os.environ.items() if not name.startswith("LB_")} | dict(env or {})
+        self._env = {name: value for name, value in inherited().items() if not name.startswith("LB_")} | dict(env or {})
 
     @property
     def http(self) -> str:
