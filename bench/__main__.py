@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 
 from bench import failover, machine, report
-from bench.results import Failover, Results, summarize
+from bench.contenders import OURS
+from bench.results import Failover, Results, keeping, summarize
 from bench.rows import ROWS, Row
 from bench.topic import load_program
 from bench.workloads import alternate
@@ -24,9 +25,17 @@ def measure(rows: list[Row], folder: Path, runs: int, scale: float) -> Results:
     load_program()  # Built now, not inside a timed run.
     commit = _commit()
     limits = machine.measure_limits(folder, scale)
-    workloads = dict.fromkeys(row.workload for row in rows)
-    measured = {workload: alternate(workload, folder, runs, scale) for workload in workloads}
-    return Results(commit, machine.describe(), limits, [summarize(row, *measured[row.workload]) for row in rows])
+    pairings = dict.fromkeys((row.workload, row.peer) for row in rows)
+    measured = {(work, peer): alternate(work, [OURS, peer], folder, runs, scale) for work, peer in pairings}
+    summaries = [summarize(row, *measured[row.workload, row.peer]) for row in rows]
+    return Results(commit, machine.describe(), limits, summaries)
+
+
+def measure_alone(rows: list[Row], folder: Path, runs: int, scale: float) -> None:
+    load_program()
+    measured = {work: alternate(work, [OURS], folder, runs, scale) for work in dict.fromkeys(r.workload for r in rows)}
+    for row in rows:
+        print(report.alone(row, *measured[row.workload]))
 
 
 def measure_failover(faults: list[failover.Fault], folder: Path, runs: int, scale: float) -> Failover:
@@ -44,6 +53,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=MIN_RUNS, help="fewer than the default is a trial, and not saved")
     parser.add_argument("--scale", type=float, default=1.0, help="of the record counts; any but 1 is a trial")
     parser.add_argument("--dir", type=Path, default=PEERS, help="a folder on the disk to measure, with 3 GB free")
+    parser.add_argument("--alone", action="store_true", help="a trial of our side only, as for profiling")
+    parser.add_argument("--keep", action="store_true", help="keep the saved rows that are not named")
     options = parser.parse_args()
     if unknown := sorted(set(options.rows) - set(names)):
         parser.error(f"no row named {', '.join(unknown)}; choose from {', '.join(names)}")
@@ -52,16 +63,22 @@ def main() -> None:
     results = msgspec.json.decode(RESULTS.read_bytes(), type=Results)
     how = options.dir, options.runs, options.scale
     PEERS.mkdir(exist_ok=True)
+    rows = [row for row in ROWS if row.name in options.rows]
+    if options.keep and results.machine != machine.describe():
+        parser.error(f"the saved rows are from another machine ({results.machine}); leave out --keep")
     try:
-        if rows := [row for row in ROWS if row.name in options.rows]:
-            results = msgspec.structs.replace(measure(rows, *how), failover=results.failover)
+        if rows and options.alone:
+            measure_alone(rows, *how)
+        elif rows:
+            fresh = msgspec.structs.replace(measure(rows, *how), failover=results.failover)
+            results = keeping(results, fresh) if options.keep else fresh
             print(report.tables(results))
         if FAILOVER in options.rows:
             results.failover = measure_failover(failover.FAULTS, *how)
             print(report.failover_table(results.failover))
     except PeerError as error:
         sys.exit(f"error: {error}")
-    if options.runs >= MIN_RUNS and options.scale == 1:
+    if options.runs >= MIN_RUNS and options.scale == 1 and not options.alone:
         RESULTS.write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
         PAGE.write_text(report.with_tables(PAGE.read_text("utf-8"), results), "utf-8")
 

@@ -2,7 +2,9 @@
 
 from statistics import median
 
-from bench.results import Failover, Results
+from bench.results import Failover, Results, cpu_of
+from bench.rows import Row
+from bench.topic import Run
 
 _BEGIN = "<!-- Generated from bench/results.json by `make bench`. -->"
 _END = "<!-- End of the generated part. -->"
@@ -33,15 +35,24 @@ def tables(results: Results) -> str:
         ["One 300 B append and its sync", f"{_number(limits.small_sync_us)} µs"],
         ["Copy over loopback TCP", f"{_number(limits.loopback_mb_per_s)} MB/s"],
     ]
+    earlier = "".join(f" `{row.name}` is from commit `{row.commit}`." for row in results.rows if row.commit)
     return "\n\n".join(
         [
-            f"Commit `{results.commit}` on {results.machine}. Each figure is a median, with the range in brackets.",
+            f"Commit `{results.commit}` on {results.machine}.{earlier} "
+            "Each figure is a median, with the range in brackets.",
             _table(["Row", "Work", "Unit", "logbroker", "Kafka", "Advantage", "Target"], figures),
             "CPU seconds per million records:",
             _table(["Row", "logbroker", "Kafka", "Client, on logbroker", "Client, on Kafka"], cpu),
             _table(["The machine's limits", "Measured in the same run"], machine),
         ]
     )
+
+
+def alone(row: Row, runs: list[Run]) -> str:
+    cpu = cpu_of(runs)
+    costs = f"; CPU s per million records: broker {cpu.broker:.2f}, client {cpu.client:.2f}"
+    figure = f"{row.name}: {_spread([row.figure.of(run) for run in runs])} {row.figure.unit}"
+    return figure + (costs if row.figure.is_rate else "")
 
 
 def failover_table(failover: Failover) -> str:

@@ -5,7 +5,7 @@ from statistics import median
 import msgspec
 
 from bench.machine import Limits
-from bench.rows import Row
+from bench.rows import ROWS, Row
 from bench.topic import Run
 
 
@@ -28,6 +28,8 @@ class RowResult(msgspec.Struct):
     peer_runs: list[float]
     ours_cpu: Cpu | None
     peer_cpu: Cpu | None
+    peer_name: str = "Kafka"
+    commit: str = ""  # Set if the row was kept from a run before the rest.
 
 
 class PauseResult(msgspec.Struct):
@@ -54,6 +56,13 @@ class Results(msgspec.Struct):
     failover: Failover | None = None
 
 
+def keeping(saved: Results, fresh: Results) -> Results:
+    """The fresh results, with the saved rows that they lack."""
+    rows = {row.name: msgspec.structs.replace(row, commit=row.commit or saved.commit) for row in saved.rows}
+    rows |= {row.name: row for row in fresh.rows}
+    return msgspec.structs.replace(fresh, rows=[rows[row.name] for row in ROWS if row.name in rows])
+
+
 def summarize(row: Row, ours: list[Run], peer: list[Run]) -> RowResult:
     figure = row.figure
     ours_runs, peer_runs = [figure.of(run) for run in ours], [figure.of(run) for run in peer]
@@ -68,12 +77,13 @@ def summarize(row: Row, ours: list[Run], peer: list[Run]) -> RowResult:
         target=row.target,
         ours_runs=ours_runs,
         peer_runs=peer_runs,
-        ours_cpu=_cpu(ours) if figure.is_rate else None,
-        peer_cpu=_cpu(peer) if figure.is_rate else None,
+        ours_cpu=cpu_of(ours) if figure.is_rate else None,
+        peer_cpu=cpu_of(peer) if figure.is_rate else None,
+        peer_name=row.peer.name,
     )
 
 
-def _cpu(runs: list[Run]) -> Cpu:
+def cpu_of(runs: list[Run]) -> Cpu:
     return Cpu(
         broker=median(1e6 * run.broker_cpu_s / run.records for run in runs),
         client=median(1e6 * run.client_cpu_s / run.records for run in runs),

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from bench.contenders import PEER, Contender
 from bench.idle import Idle
 from bench.topic import Run
-from bench.workloads import Consume, Produce, Queue, Start, Workload
+from bench.workloads import Consume, Latency, Produce, Queue, Replicated, Start, Unbatched, Workload
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Figure:
 
 RATE = Figure("records/s", lambda run: run.records / run.elapsed_s, is_rate=True)
 TIME = Figure("s", lambda run: run.elapsed_s)
+P99 = Figure("ms", lambda run: 1e3 * run.p99_s)
 CPU = Figure("% of a core", lambda run: 100 * run.broker_cpu_s / run.elapsed_s)
 MEMORY = Figure("MB", lambda run: run.resident_bytes / 1e6)
 
@@ -28,6 +30,7 @@ class Row:
     target: float | None
     figure: Figure
     workload: Workload
+    peer: Contender = PEER
 
 
 _BATCHED = Produce(3_000_000, 8, "relaxed")
@@ -49,6 +52,10 @@ ROWS = [
         Produce(2_000_000, 8, "default", ("-codec=lz4",)),
     ),
     Row("consume", "Replay of 1 GB from the start, 8 partitions", 1.0, RATE, Consume(5_000_000, 8)),
+    Row("unbatched", "One record a request, 32 connections, durable", 1.0, RATE, Unbatched(20_000, 8, "durable")),
+    Row("unbatched-relaxed", "The same, relaxed", None, RATE, Unbatched(30_000, 8, "relaxed")),
+    Row("latency-p99", "Send to receive at 1,000 records a second, durable", 1.0, P99, Latency(3_000, 8)),
+    Row("replicated", "Batched, three brokers, three replicas, durable", 1.0, RATE, Replicated(500_000, 8)),
     Row(
         "queue",
         "Jobs taken and accepted by a Java share consumer, 8 partitions, durable",

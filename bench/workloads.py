@@ -4,16 +4,19 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from bench.contenders import OURS, PEER, Contender, Durability
-from bench.topic import Run, Topic
+from bench.contenders import Broker, Cluster, Contender, Durability
+from bench.topic import Run, Sending, Topic
 
 Runs = Generator[Run, None, None]
+
+_COMPILING_REQUESTS = 150_000
+"""The JVM compiles by counts of calls, which unsynced requests reach soonest."""
 
 
 class Workload(Protocol):
@@ -25,6 +28,17 @@ class Workload(Protocol):
         """Does one more run each time it is asked. Closing it stops the broker."""
 
 
+def _send_once(
+    brokers: Broker | Cluster, partitions: int, setting: str, action: Sending, records: int, *flags: str
+) -> Run:
+    """To a new topic, which is then counted back and deleted."""
+    topic = Topic(brokers, partitions, setting)
+    run = topic.send(action, records, *flags)
+    topic.consume(records)
+    topic.delete()
+    return run
+
+
 @dataclass(frozen=True)
 class Produce:
     records: int
@@ -34,14 +48,55 @@ class Produce:
     warm_ups: int = 2
 
     def runs(self, contender: Contender, folder: Path, scale: float) -> Runs:
-        records = round(self.records * scale)
+        setting, records = contender.setting[self.durability], round(self.records * scale)
         with contender.prepare(folder) as broker:
             while True:
-                topic = Topic(broker, self.partitions, contender.setting[self.durability])
-                run = topic.produce(records, *self.flags)
-                topic.consume(records)
-                topic.delete()
-                yield run
+                yield _send_once(broker, self.partitions, setting, "produce", records, *self.flags)
+
+
+@dataclass(frozen=True)
+class Unbatched:
+    records: int
+    partitions: int
+    durability: Durability
+    warm_ups: int = 2
+
+    def runs(self, contender: Contender, folder: Path, scale: float) -> Runs:
+        setting, records = contender.setting[self.durability], round(self.records * scale)
+        with contender.prepare(folder) as broker:
+            if contender.compiles:
+                _send_once(broker, self.partitions, "", "unbatched", round(_COMPILING_REQUESTS * scale))
+            while True:
+                yield _send_once(broker, self.partitions, setting, "unbatched", records)
+
+
+@dataclass(frozen=True)
+class Latency:
+    records: int
+    partitions: int
+    warm_ups: int = 1
+
+    def runs(self, contender: Contender, folder: Path, scale: float) -> Runs:
+        setting, records = contender.setting["durable"], round(self.records * scale)
+        with contender.prepare(folder) as broker:
+            if contender.compiles:
+                _send_once(broker, self.partitions, "", "unbatched", round(_COMPILING_REQUESTS * scale))
+                _send_once(broker, self.partitions, setting, "latency", 10 * records, "-rate=3000")
+            while True:
+                yield _send_once(broker, self.partitions, setting, "latency", records, "-rate=1000")
+
+
+@dataclass(frozen=True)
+class Replicated:
+    records: int
+    partitions: int
+    warm_ups: int = 4
+
+    def runs(self, contender: Contender, folder: Path, scale: float) -> Runs:
+        setting, records = f"{contender.setting['durable']} min.insync.replicas=2", round(self.records * scale)
+        with contender.cluster(folder) as cluster:
+            while True:
+                yield _send_once(cluster, self.partitions, setting, "produce", records)
 
 
 @dataclass(frozen=True)
@@ -92,20 +147,31 @@ class Start:
             yield replace(run, elapsed_s=elapsed_s)
 
 
-def alternate(workload: Workload, parent: Path, count: int, scale: float) -> tuple[list[Run], list[Run]]:
-    """Our runs and the peer's, taken in turns so that a change in the machine's load reaches both."""
-    with (
-        tempfile.TemporaryDirectory(dir=parent) as our_folder,
-        tempfile.TemporaryDirectory(dir=parent) as peer_folder,
-        closing(workload.runs(OURS, Path(our_folder), scale)) as ours,
-        closing(workload.runs(PEER, Path(peer_folder), scale)) as peer,
-    ):
-        print(workload, file=sys.stderr)
-        counted = []
-        for turn in range(-workload.warm_ups, count):
-            pair = next(ours), next(peer)
-            label = "warm-up" if turn < 0 else f"run {turn + 1}"
-            print(f"  {label}: {pair[0].elapsed_s:.2f} s against {pair[1].elapsed_s:.2f} s", file=sys.stderr)
-            if turn >= 0:
-                counted.append(pair)
-    return [pair[0] for pair in counted], [pair[1] for pair in counted]
+def alternate(
+    workload: Workload, contenders: Sequence[Contender], parent: Path, count: int, scale: float
+) -> list[list[Run]]:
+    """Each contender's runs, taken in turns so that a change in the machine's load reaches all."""
+    print(workload, file=sys.stderr)
+    with ExitStack() as stack:
+        sides = []
+        for contender in contenders:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
+            sides.append(stack.enter_context(closing(workload.runs(contender, folder, scale))))
+            for _ in range(workload.warm_ups if contender.compiles else min(workload.warm_ups, 1)):
+                _take(sides[-1], f"{contender.name}, warm-up")
+        turns = [
+            [
+                _take(side, f"{contender.name}, run {turn + 1}")
+                for contender, side in zip(contenders, sides, strict=True)
+            ]
+            for turn in range(count)
+        ]
+    return [list(runs) for runs in zip(*turns, strict=True)]
+
+
+def _take(side: Runs, label: str) -> Run:
+    run = next(side)
+    cpu = f"CPU {run.broker_cpu_s:.2f} s in the broker and {run.client_cpu_s:.2f} s in the client"
+    waits = f"; median {1e3 * run.median_s:.2f} ms, p99 {1e3 * run.p99_s:.2f} ms" if run.p99_s else ""
+    print(f"  {label}: {run.elapsed_s:.2f} s, {cpu}{waits}", file=sys.stderr)
+    return run

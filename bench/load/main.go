@@ -17,58 +17,79 @@ import (
 )
 
 var (
-	bootstrap  = flag.String("bootstrap", "", "the broker's HOST:PORT")
-	topic      = flag.String("topic", "", "the topic")
-	partitions = flag.Int("partitions", 1, "create: how many partitions")
-	setting    = flag.String("setting", "", "create: a topic setting, as NAME=VALUE")
-	records    = flag.Int("records", 0, "produce: how many to send; consume: how many the topic must hold")
-	batchBytes = flag.Int("batch-bytes", 1_000_000, "produce: the largest batch")
-	codec      = flag.String("codec", "none", "produce: none or lz4")
+	bootstrap   = flag.String("bootstrap", "", "the brokers, as HOST:PORT with commas between")
+	topic       = flag.String("topic", "", "the topic")
+	partitions  = flag.Int("partitions", 1, "create: how many partitions")
+	replicas    = flag.Int("replicas", 1, "create: how many replicas")
+	setting     = flag.String("setting", "", "create: topic settings, as NAME=VALUE with spaces between")
+	records     = flag.Int("records", 0, "how many to send; consume: how many the topic must hold")
+	batchBytes  = flag.Int("batch-bytes", 1_000_000, "produce: the largest batch")
+	codec       = flag.String("codec", "none", "produce: none or lz4")
+	connections = flag.Int("connections", 32, "unbatched: how many producers")
+	rate        = flag.Int("rate", 1000, "latency: records a second")
 )
+
+type cost struct {
+	ElapsedS float64 `json:"elapsed_s"`
+	CpuS     float64 `json:"cpu_s"`
+	MedianS  float64 `json:"median_s,omitempty"`
+	P99S     float64 `json:"p99_s,omitempty"`
+}
 
 func main() {
 	flag.Parse()
 	debug.SetGCPercent(400) // Cores that the client does not use are the broker's.
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
+	check(json.NewEncoder(os.Stdout).Encode(perform(ctx, flag.Arg(0))))
+}
+
+func perform(ctx context.Context, action string) cost {
+	client := connect()
+	defer client.Close()
+	admin := kadm.NewClient(client)
+	pool := func() []reading { return readings(min(*records, 100_000)) }
+	switch action {
+	case "create":
+		return timed(func() { create(ctx, admin) })
+	case "delete":
+		return timed(func() { _, err := admin.DeleteTopic(ctx, *topic); check(err) })
+	case "produce":
+		return produce(ctx, client, pool())
+	case "unbatched":
+		return unbatched(ctx, pool())
+	case "latency":
+		return latency(ctx, pool())
+	case "consume":
+		return consume(ctx, client)
+	}
+	log.Fatal("usage: load [flags] create|delete|produce|unbatched|latency|consume")
+	return cost{}
+}
+
+// connect makes a client with idempotence and acks=all, which are franz-go's defaults.
+func connect(options ...kgo.Opt) *kgo.Client {
 	codecs := map[string]kgo.CompressionCodec{"none": kgo.NoCompression(), "lz4": kgo.Lz4Compression()}
-	// Idempotence and acks=all are franz-go's defaults.
-	client, err := kgo.NewClient(
-		kgo.SeedBrokers(*bootstrap),
+	client, err := kgo.NewClient(append(options,
+		kgo.SeedBrokers(strings.Split(*bootstrap, ",")...),
 		kgo.DefaultProduceTopic(*topic),
 		kgo.ProducerBatchCompression(codecs[*codec]),
 		kgo.ProducerBatchMaxBytes(int32(*batchBytes)),
 		kgo.MaxBufferedRecords(50_000),
 		kgo.MetadataMinAge(10*time.Millisecond),
-	)
+	)...)
 	check(err)
-	defer client.Close()
-
-	switch flag.Arg(0) {
-	case "create":
-		timed(func() { create(ctx, kadm.NewClient(client)) })
-	case "delete":
-		timed(func() { _, err := kadm.NewClient(client).DeleteTopic(ctx, *topic); check(err) })
-	case "produce":
-		pool := readings(min(*records, 100_000))
-		timed(func() { produce(ctx, client, pool) })
-	case "consume":
-		timed(func() { consume(ctx, client) })
-		if stored, err := storedRecords(ctx, kadm.NewClient(client)); stored != *records {
-			log.Fatalf("the topic holds %d records, not %d (%v)", stored, *records, err)
-		}
-	default:
-		log.Fatal("usage: load [flags] create|delete|produce|consume")
-	}
+	return client
 }
 
 // create returns once every partition answers, so that no later run pays for their set-up.
 func create(ctx context.Context, admin *kadm.Client) {
 	settings := map[string]*string{}
-	if name, value, found := strings.Cut(*setting, "="); found {
+	for _, pair := range strings.Fields(*setting) {
+		name, value, _ := strings.Cut(pair, "=")
 		settings[name] = &value
 	}
-	_, err := admin.CreateTopic(ctx, int32(*partitions), 1, settings, *topic)
+	_, err := admin.CreateTopic(ctx, int32(*partitions), int16(*replicas), settings, *topic)
 	check(err)
 	for _, err = storedRecords(ctx, admin); err != nil; _, err = storedRecords(ctx, admin) {
 		check(ctx.Err())
@@ -76,17 +97,29 @@ func create(ctx context.Context, admin *kadm.Client) {
 	}
 }
 
-func produce(ctx context.Context, client *kgo.Client, pool []reading) {
-	acknowledged := func(_ *kgo.Record, err error) { check(err) }
-	for n := range *records {
-		next := pool[n%len(pool)]
-		client.Produce(context.Background(), kgo.KeySliceRecord(next.key, next.value), acknowledged)
-	}
-	check(client.Flush(ctx))
+func produce(ctx context.Context, client *kgo.Client, pool []reading) cost {
+	return timed(func() {
+		for n := range *records {
+			client.Produce(context.Background(), pool[n%len(pool)].record(), acknowledged)
+		}
+		check(client.Flush(ctx))
+	})
 }
 
-func consume(ctx context.Context, client *kgo.Client) {
-	client.AddConsumeTopics(*topic)
+func acknowledged(_ *kgo.Record, err error) { check(err) }
+
+func consume(ctx context.Context, client *kgo.Client) cost {
+	spent := timed(func() {
+		client.AddConsumeTopics(*topic)
+		receive(ctx, client, func(*kgo.Record) {})
+	})
+	if stored, err := storedRecords(ctx, kadm.NewClient(client)); stored != *records {
+		log.Fatalf("the topic holds %d records, not %d (%v)", stored, *records, err)
+	}
+	return spent
+}
+
+func receive(ctx context.Context, client *kgo.Client, each func(*kgo.Record)) {
 	for seen := 0; seen < *records; {
 		fetches := client.PollFetches(ctx)
 		check(fetches.Err())
@@ -94,6 +127,7 @@ func consume(ctx context.Context, client *kgo.Client) {
 			if len(record.Value) != valueBytes {
 				log.Fatalf("offset %d holds %q", record.Offset, record.Value)
 			}
+			each(record)
 			seen++
 		})
 	}
@@ -109,11 +143,10 @@ func storedRecords(ctx context.Context, admin *kadm.Client) (int, error) {
 	return total, ends.Error()
 }
 
-func timed(work func()) {
+func timed(work func()) cost {
 	began, cpuBefore := time.Now(), cpuSeconds()
 	work()
-	cost := map[string]float64{"elapsed_s": time.Since(began).Seconds(), "cpu_s": cpuSeconds() - cpuBefore}
-	check(json.NewEncoder(os.Stdout).Encode(cost))
+	return cost{ElapsedS: time.Since(began).Seconds(), CpuS: cpuSeconds() - cpuBefore}
 }
 
 func cpuSeconds() float64 {

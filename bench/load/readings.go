@@ -3,12 +3,31 @@ package main
 import (
 	"fmt"
 	"math/rand"
+	"slices"
+	"strconv"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 const valueBytes = 200
 
 type reading struct{ key, value []byte }
+
+func (r reading) record() *kgo.Record { return kgo.KeySliceRecord(r.key, r.value) }
+
+const numberAt = valueBytes - len(`00000000"}`)
+
+// numbered is a copy whose trace id ends in n.
+func (r reading) numbered(n int) reading {
+	return reading{r.key, fmt.Appendf(slices.Clip(r.value[:numberAt]), `%08d"}`, n)}
+}
+
+func numberIn(value []byte) int {
+	n, err := strconv.Atoi(string(value[numberAt : valueBytes-2]))
+	check(err)
+	return n
+}
 
 // readings makes wind-turbine telemetry as JSON, the same on every run. The figures vary, so it compresses as real
 // data would. The trace id is cut to make every value exactly valueBytes long.

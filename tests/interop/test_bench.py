@@ -46,6 +46,6 @@ def test_counting_back_notices_a_surplus_record(broker_process):
 @pytest.mark.parametrize("row", ROWS, ids=ROW)
 def test_half_the_median_cost_is_an_advantage_of_two(row):
     def runs(*costs):
-        return [Run(1000, cost, cost, cost**2, cost) for cost in costs]
+        return [Run(1000, cost, cost, cost**2, cost, cost, cost) for cost in costs]
 
     assert summarize(row, runs(1, 2, 90), runs(4, 4, 4)).advantage == pytest.approx(2)

@@ -61,7 +61,7 @@ class ClusterProcess:
 
     def __exit__(self, failure: object, *_: object) -> None:
         self._running.close()
-        if failure:
+        if failure not in (None, GeneratorExit):
             print(self.log)
 
     @property

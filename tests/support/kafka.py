@@ -82,7 +82,8 @@ def run_tool(
 class KafkaProcess(ServerProcess):
     """Kafka in KRaft mode, with its data under `folder`. Port 0 picks a free port.
 
-    With `scram`, it has a second listener, `scram_port`, on which all must log in.
+    With `scram`, it has a second listener, `scram_port`, on which all must log in. Nodes that `settings` join in
+    one quorum need the same `cluster`.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class KafkaProcess(ServerProcess):
         settings: Mapping[str, str] | None = None,
         jvm_flags: Sequence[str] = SMALL_JVM,
         scram: bool = False,
+        cluster: uuid.UUID | None = None,
     ) -> None:
         spare, quorum, self.scram_port = free_ports(3)
         super().__init__(port or spare)
@@ -118,7 +120,7 @@ class KafkaProcess(ServerProcess):
         merged = _SINGLE_NODE | placement | dict(settings or {})
         self._properties.write_text("".join(f"{name}={value}\n" for name, value in merged.items()))
         if not self.data_dir.exists():
-            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+            cluster_id = base64.urlsafe_b64encode((cluster or uuid.uuid4()).bytes).decode().rstrip("=")
             run_tool("storage", "format", f"--cluster-id={cluster_id}", "--config", self._properties)
 
     def start(self) -> None:
