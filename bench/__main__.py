@@ -1,6 +1,7 @@
 """Measures logbroker beside Apache Kafka, and writes bench/results.json and the tables in docs/performance.md."""
 
 import argparse
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +64,7 @@ def main() -> None:
     results = msgspec.json.decode(RESULTS.read_bytes(), type=Results)
     how = options.dir, options.runs, options.scale
     PEERS.mkdir(exist_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the brokers are stopped too.
     rows = [row for row in ROWS if row.name in options.rows]
     if options.keep and results.machine != machine.describe():
         parser.error(f"the saved rows are from another machine ({results.machine}); leave out --keep")
