@@ -1,4 +1,4 @@
-"""The `lb` command. `cli` holds the app and reports errors; each command or family of commands has its own module.
+"""The `lb` command. `cli` reports errors and `commands` names the commands; each, or each family, has its own module.
 
 A command module imports trio, the client and the broker inside its functions, so that `lb --help` stays quick.
 """

@@ -20,7 +20,7 @@ from logbroker.client.tls import FAILED as TLS_FAILED
 from logbroker.tools import passwords
 from logbroker.tools.failure import Failure
 from logbroker.tools.terminal import note
-from logbroker.tools.tls_flags import tls_from_variables
+from logbroker.tools.tls_variables import tls_from_variables
 from logbroker.wire.errors import ErrorCode
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from logbroker.server.access import rules
 from logbroker.server.call import OwnRoute, Route
 from logbroker.server.handlers.own import OWN_ROUTES
 from logbroker.tools.http.app import build_app
-from logbroker.tools.http.flags import HttpConfig
+from logbroker.tools.http.door import HttpConfig
 from logbroker.tools.http.login import OPEN_PATHS
 from logbroker.wire import cbor
 from logbroker.wire.acls import DENIALS

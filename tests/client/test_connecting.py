@@ -113,7 +113,9 @@ async def test_a_broker_killed_under_load_loses_and_repeats_nothing(broker_proce
 def test_the_public_names_all_exist_and_load_only_when_used():
     assert [getattr(logbroker, name).__name__ for name in logbroker.__all__] == logbroker.__all__
     assert not hasattr(logbroker, "Cluster")
-    script = "import sys, logbroker.tools.cli; print(*{'trio', 'msgspec', 'rich', 'logbroker.client'} & {*sys.modules})"
+    script = (
+        "import sys, logbroker.tools.commands; print(*{'trio','msgspec','rich','logbroker.client'} & {*sys.modules})"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
 
 

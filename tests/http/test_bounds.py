@@ -16,8 +16,7 @@ from logbroker.client.errors import UnavailableError
 from logbroker.server.network import Address, TcpNetwork
 from logbroker.tools.http import health, limits
 from logbroker.tools.http.callers import Caller
-from logbroker.tools.http.door import Door, LocalBroker
-from logbroker.tools.http.flags import HttpConfig
+from logbroker.tools.http.door import Door, HttpConfig, LocalBroker
 from logbroker.tools.http.line import Unsent
 from logbroker.tools.http.seats import Seats
 from tests.http.talk import error_of, events, post, raw, read_to_end, stream, until, values, web_socket

@@ -16,8 +16,8 @@ from websockets.exceptions import ConnectionClosed
 import logbroker.blocking
 from logbroker.broker import Config
 from logbroker.server.network import Address
-from logbroker.tools.http.flags import HttpConfig
-from logbroker.tools.serve import _open_door
+from logbroker.tools.http.door import HttpConfig
+from logbroker.tools.serving.running import _open_door
 from tests.http.talk import error_of, poll, post, raw, stream, until, values, web_socket
 from tests.support.cluster import ClusterProcess
 from tests.support.etcd import EtcdProcess

@@ -17,7 +17,7 @@ from tests.support.raw import RawConnection
 
 STRAYS = """
 import logging, threading, warnings
-from logbroker.tools.logs import logging_to_stderr
+from logbroker.tools.serving.logs import logging_to_stderr
 
 class Dying:
     def __del__(self):

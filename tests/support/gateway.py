@@ -9,9 +9,8 @@ import trio
 
 from logbroker.broker import Config
 from logbroker.server.network import Address, TcpNetwork
-from logbroker.tools.http.door import Door
-from logbroker.tools.http.flags import HttpConfig
-from logbroker.tools.serve import local_broker
+from logbroker.tools.http.door import Door, HttpConfig
+from logbroker.tools.serving.running import local_broker
 
 _NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, and quicker to make than the default.
 

@@ -16,7 +16,7 @@ from logbroker.metadata.queue_settings import QUEUE_SETTINGS
 from logbroker.metadata.settings import BROKER_SETTINGS, TOPIC_SETTINGS
 from logbroker.server import table
 from logbroker.server.handlers.own import OWN_ROUTES
-from logbroker.tools import cli, pytest_plugin
+from logbroker.tools import commands, pytest_plugin
 from logbroker.tools.http.app import MODULES
 from logbroker.tools.http.metric_table import METRICS
 from logbroker.tools.working.command import _variables
@@ -33,7 +33,7 @@ def kept():
 
 
 def current():
-    names = {*_commands("lb", typer.main.get_command(cli.app))}
+    names = {*_commands("lb", typer.main.get_command(commands.app))}
     for module in (logbroker, blocking):
         for name in module.__all__:
             names.update(_python(f"python {module.__name__}.{name}", getattr(module, name)))

@@ -2,7 +2,7 @@
 
 import logbroker
 from logbroker.metadata.settings import TOPIC_SETTINGS
-from logbroker.tools import cli
+from logbroker.tools import commands
 from logbroker.tools.http import reading
 from tests.surface import names
 from tests.surface.names import current, kept
@@ -19,7 +19,7 @@ def test_every_public_name_is_in_the_snapshot():
 def test_a_removal_is_noticed(monkeypatch):
     monkeypatch.delitem(TOPIC_SETTINGS, "lb.sync")
     monkeypatch.setattr(logbroker.Client, "delete_topic", lambda self, renamed: None)
-    monkeypatch.setattr(cli.app, "registered_commands", cli.app.registered_commands[1:])
+    monkeypatch.setattr(commands.app, "registered_commands", commands.app.registered_commands[1:])
     removed = {"setting topic lb.sync", "python logbroker.Client.delete_topic(name)", "command lb serve --listen"}
     assert kept() - current() >= removed
 

@@ -9,15 +9,16 @@ from datetime import UTC, datetime
 
 import httpx
 import pytest
-import typer
 from websockets.sync.client import connect
 
 from logbroker.client.tls import TlsError
 from logbroker.server.network import TcpNetwork
 from logbroker.server.tls.certificates import Certificates, TlsFiles
 from logbroker.server.tls.network import TlsNetwork
-from logbroker.tools import tls_flags
-from logbroker.tools.failure import Failure
+from logbroker.tools.failure import BadFlag, Failure
+from logbroker.tools.serving.checks import plan
+from logbroker.tools.serving.flags import Flags
+from logbroker.tools.tls_variables import tls_from_variables
 from tests.http.talk import error_of, events, poll, post, values
 from tests.support.certificates import Authority
 from tests.support.process import BrokerProcess
@@ -106,8 +107,9 @@ def test_a_broker_with_a_bad_pair_does_not_start(ca, tmp_path):
     ],
 )
 def test_flags_that_do_not_go_together_are_refused(given, problem):
-    with pytest.raises(typer.BadParameter, match=problem):
-        tls_flags.check(*given)
+    cert, key, ca, client_certs = given
+    with pytest.raises(BadFlag, match=problem):
+        plan(Flags(tls_cert=cert, tls_key=key, tls_ca=ca, tls_client_certs=client_certs))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,7 @@ def test_flags_that_do_not_go_together_are_refused(given, problem):
 def test_bad_variables_are_refused(name, problem, monkeypatch):
     monkeypatch.setenv(name, "x")
     with pytest.raises(Failure) as caught:
-        tls_flags.tls_from_variables()
+        tls_from_variables()
     assert problem in caught.value.cause
 
 

@@ -12,7 +12,7 @@ import trio
 import typer
 
 import logbroker
-from logbroker.tools.cli import app
+from logbroker.tools.commands import app
 from logbroker.tools.completion.answer import answer
 from logbroker.tools.completion.scripts import WANTS_FILES
 from tests.support.process import BrokerProcess

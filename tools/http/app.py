@@ -10,8 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from logbroker.tools.http import console, health, metrics, produce, queues, reading, topics
+from logbroker.tools.http.door import HttpConfig
 from logbroker.tools.http.errors import as_http_error
-from logbroker.tools.http.flags import HttpConfig
 from logbroker.tools.http.front import Front
 from logbroker.tools.http.gateway import Gateway
 from logbroker.tools.http.guard import Guard

@@ -3,12 +3,9 @@
 import importlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 import trio
-
-from logbroker.tools.http.flags import HttpConfig
 
 if TYPE_CHECKING:
     from logbroker.tools.http.server import Server
@@ -24,6 +21,16 @@ DESCRIPTORS_PER_CONNECTION = 3
 """Its own, and two to brokers."""
 _DRAIN_S = 5
 _ACCEPT_PAUSE_S = 0.1
+
+
+class HttpConfig(NamedTuple):
+    host: str
+    port: int
+    is_default: bool
+    """Nobody asked for this address, so the broker may do without it."""
+    origins: frozenset[str]
+    hosts: frozenset[str]
+    needs_login: bool = False
 
 
 class Visitor(Protocol):
@@ -43,8 +50,7 @@ CheckPassword: TypeAlias = Callable[[str, bytes, str], Awaitable[Visitor | None]
 """Takes a name, a password and the caller's address. It slows and logs failures, and may raise KafkaError."""
 
 
-@dataclass(frozen=True)
-class LocalBroker:
+class LocalBroker(NamedTuple):
     advertised: tuple[str, int]
     dial: Callable[[str, int], Awaitable[trio.abc.Stream]]
     """To any broker of the cluster, with no login."""

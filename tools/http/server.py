@@ -17,7 +17,7 @@ from hypercorn.trio.worker_context import WorkerContext
 
 from logbroker.tools.http import limits
 from logbroker.tools.http.app import build_app
-from logbroker.tools.http.flags import HttpConfig
+from logbroker.tools.http.door import HttpConfig
 from logbroker.tools.http.gateway import Gateway
 from logbroker.tools.http.line import Line, Unsent
 from logbroker.tools.http.seats import Seats

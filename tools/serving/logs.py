@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-import typer
-
-from logbroker.tools.failure import Failure
+from logbroker.tools.failure import BadFlag, Failure
 from logbroker.tools.terminal import printable
 
 FORMATS = ("text", "json")
@@ -68,7 +66,7 @@ def logging_to_stderr(form: str, level: str) -> Iterator[None]:
     """For the rest of the process. In JSON, even the error that ends the block is an object."""
     for flag, given, choices in ("--log-format", form, FORMATS), ("--log-level", level, LEVELS):
         if given.lower() not in choices:
-            raise typer.BadParameter(f"{given!r} is not one of {', '.join(choices)}", param_hint=flag)
+            raise BadFlag(flag, f"{given!r} is not one of {', '.join(choices)}")
     is_json, least = form.lower() == "json", logging.getLevelNamesMapping()[level.upper()]
     handler = _Stderr()
     handler.setFormatter(Json() if is_json else Text())
@@ -83,7 +81,7 @@ def logging_to_stderr(form: str, level: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise typer.Exit(_log_ending(error)) from None
+        raise SystemExit(_log_ending(error)) from None
 
 
 def _catch_strays() -> None:
@@ -105,9 +103,7 @@ def _log_ending(error: BaseException) -> int:
             return _log_ending(error.exceptions[0])
         case Failure():
             logger.error("%s", error.cause, extra={"advice": error.advice})
-        case typer.BadParameter():
-            logger.error("%s", error.format_message())
-            return error.exit_code
+            return error.exit_status
         case _:
             logger.error("the broker has stopped after an unexpected error", exc_info=error)
     return 1
