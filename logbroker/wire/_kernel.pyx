@@ -521,3 +521,53 @@ def shift_records(bytes data not None, int32_t offsets, int64_t timestamps):
     out = PyBytes_FromStringAndSize(NULL, put_shifted(NULL, cursor, offsets, timestamps))
     put_shifted(<uint8_t*>PyBytes_AS_STRING(out), cursor, offsets, timestamps)
     return out
+
+
+def index_records(const uint8_t[::1] data, int64_t base_offset, int64_t base_timestamp, int64_t position):
+    cdef Cursor cursor = cursor_over(data)
+    cdef Span body
+    cdef Record record
+    cdef int64_t count = 0, index
+    while cursor.at < cursor.end and read_span(&cursor, &body):
+        count += 1
+    cdef bytes offsets = PyBytes_FromStringAndSize(NULL, 8 * count)
+    cdef bytes timestamps = PyBytes_FromStringAndSize(NULL, 8 * count)
+    cdef bytes ends = PyBytes_FromStringAndSize(NULL, 8 * count)
+    cursor = cursor_over(data)
+    for index in range(count):
+        if not read_record(&cursor, &record):
+            raise ValueError(FAULTS[<int>BROKEN])
+        put_sum(offsets, index, base_offset, record.offset_delta)
+        put_sum(timestamps, index, base_timestamp, record.timestamp_delta)
+        put_sum(ends, index, position, cursor.at - &data[0])
+    if cursor.at < cursor.end:
+        raise ValueError(FAULTS[<int>BROKEN])
+    return offsets, timestamps, ends
+
+
+cdef inline void put_sum(bytes column, int64_t index, int64_t base, int64_t delta) noexcept:
+    cdef uint64_t total = <uint64_t>base + <uint64_t>delta
+    memcpy(PyBytes_AS_STRING(column) + 8 * index, &total, 8)
+
+
+def renumber_records(const uint8_t[::1] data, const int64_t[::1] timestamps):
+    cdef Cursor cursor = cursor_over(data), rest
+    cdef Span body
+    cdef int64_t index, at = 0, old, delta, size
+    # A record's length and its two deltas can grow by 4, 9 and 4 bytes.
+    cdef bytearray room = bytearray(data.shape[0] + 17 * timestamps.shape[0])
+    cdef uint8_t* out = room
+    for index in range(timestamps.shape[0]):
+        if not read_span(&cursor, &body) or body.size < 1:
+            raise ValueError(FAULTS[<int>BROKEN])
+        rest = Cursor(body.start + 1, body.start + body.size)
+        if not (read_varint(&rest, 64, &old) and read_varint(&rest, 32, &old)):
+            raise ValueError(FAULTS[<int>BROKEN])
+        delta, size = <int64_t>(<uint64_t>timestamps[index] - <uint64_t>timestamps[0]), rest.end - rest.at
+        at = put_varint(out, at, put_varint(NULL, put_varint(NULL, 1, delta), index) + size)
+        out[at] = body.start[0]
+        at = put_varint(out, put_varint(out, at + 1, delta), index)
+        memcpy(out + at, rest.at, size)
+        at += size
+    del room[at:]
+    return room

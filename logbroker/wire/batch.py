@@ -1,8 +1,9 @@
 """The record batch (Kafka's format 2): the unit that is sent, checked, stored and fetched."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
+from typing import TypeVar
 
 import msgspec
 from crc32c import crc32c
@@ -11,6 +12,8 @@ from logbroker.wire import kernel
 from logbroker.wire.compression import Codec, OutputTooLarge, compress, decompress
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Buffer, NewRecord, StoredRecord
+
+T = TypeVar("T")
 
 _HEADER = struct.Struct(">qiibIhiqqqhii")
 _PLACE = struct.Struct(">qii")
@@ -98,7 +101,22 @@ def build_batch(
 ) -> bytearray:
     """A batch of at least one record, as a producer sends it."""
     base_timestamp = records[0][0]
-    batch = bytearray(HEADER_BYTES) + compress(codec, kernel.build_records(records, base_timestamp))
+    data, timestamps = kernel.build_records(records, base_timestamp), (base_timestamp, max(map(itemgetter(0), records)))
+    return wrap_records(data, len(records), timestamps, codec, producer_id, producer_epoch, base_sequence, flags)
+
+
+def wrap_records(
+    data: Buffer,
+    count: int,
+    timestamps: tuple[int, int],
+    codec: Codec = Codec.NONE,
+    producer_id: int = NO_PRODUCER,
+    producer_epoch: int = -1,
+    base_sequence: int = -1,
+    flags: int = 0,
+) -> bytearray:
+    """`build_batch`, for records that are encoded already. `timestamps` are their base and their greatest."""
+    batch = bytearray(HEADER_BYTES) + compress(codec, data)
     header = BatchHeader(
         base_offset=0,
         length=len(batch) - _LENGTH_END,
@@ -106,13 +124,13 @@ def build_batch(
         magic=MAGIC,
         crc=0,
         attributes=codec | flags,
-        last_offset_delta=len(records) - 1,
-        base_timestamp=base_timestamp,
-        max_timestamp=max(map(itemgetter(0), records)),
+        last_offset_delta=count - 1,
+        base_timestamp=timestamps[0],
+        max_timestamp=timestamps[1],
         producer_id=producer_id,
         producer_epoch=producer_epoch,
         base_sequence=base_sequence,
-        record_count=len(records),
+        record_count=count,
     )
     rewrite_header(header, memoryview(batch))
     return batch
@@ -138,22 +156,27 @@ def records_bytes(header: BatchHeader, batch: memoryview, max_bytes: int = MAX_D
 
 def read_records(header: BatchHeader, batch: memoryview) -> list[StoredRecord]:
     """The records of a stored batch. Raises CORRUPT_MESSAGE rather than return a damaged one."""
-    return read_sized_records(header, batch, None)[0]
+    _, records = sound_records(header, batch, kernel.parse_records)
+    if header.attributes & LOG_APPEND_TIME:
+        records = [(offset, header.max_timestamp, key, value, headers) for offset, _, key, value, headers in records]
+    return records
 
 
-def read_sized_records(header: BatchHeader, batch: memoryview, max_bytes: int | None) -> tuple[list[StoredRecord], int]:
-    """As `read_records`, with their decompressed size. Past a `max_bytes` it raises OutputTooLarge."""
+def sound_records(
+    header: BatchHeader, batch: memoryview, walk: Callable[[Buffer, int, int], T], max_bytes: int | None = None
+) -> tuple[Buffer, T]:
+    """A stored batch's records, decompressed, and what `walk` makes of them and their base offset and timestamp.
+
+    Raises CORRUPT_MESSAGE for damage, and OutputTooLarge past a `max_bytes`.
+    """
     try:
         if not crc_matches(header, batch):
             raise ValueError("its CRC is wrong")
         data = records_bytes(header, batch, max_bytes or MAX_DECOMPRESSED_BYTES)
-        records = kernel.parse_records(data, header.base_offset, header.base_timestamp)
+        return data, walk(data, header.base_offset, header.base_timestamp)
     except (ValueError, OutputTooLarge) as error:
         if max_bytes and isinstance(error, OutputTooLarge):
             raise
         reason = str(error) or f"it decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes"
         message = f"the batch at offset {header.base_offset} cannot be read: {reason}"
         raise KafkaError(ErrorCode.CORRUPT_MESSAGE, message) from None
-    if header.attributes & LOG_APPEND_TIME:
-        records = [(offset, header.max_timestamp, key, value, headers) for offset, _, key, value, headers in records]
-    return records, len(data)

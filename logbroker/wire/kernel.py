@@ -13,7 +13,9 @@ try:
     check_records = _chosen.check_records
     find_timestamp = _chosen.find_timestamp
     murmur2 = _chosen.murmur2
+    index_records = _chosen.index_records
     parse_records = _chosen.parse_records
+    renumber_records = _chosen.renumber_records
     shift_records = _chosen.shift_records
     walk_batches = _chosen.walk_batches
 except AttributeError:

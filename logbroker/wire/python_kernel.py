@@ -4,6 +4,7 @@ Unless said otherwise, `data` is the uncompressed records of one batch, without 
 """
 
 import struct
+from array import array
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import TypeAlias
@@ -235,3 +236,31 @@ def shift_records(data: bytes, offsets: int, timestamps: int) -> bytes:
         deltas = _varint(inside.varint(64) + timestamps) + _varint(inside.varint() + offsets)
         out.append(_span(body[:1] + deltas + body[inside.at :]))
     return b"".join(out)
+
+
+def index_records(data: Buffer, base_offset: int, base_timestamp: int, position: int) -> tuple[bytes, bytes, bytes]:
+    """Each record's offset, its timestamp, and where it ends if `data` starts at `position`, as bytes for `array("q")`.
+
+    Raises ValueError on a malformed record. Offsets may have gaps.
+    """
+    cursor, offsets, timestamps, ends = _Cursor(data), array("Q"), array("Q"), array("Q")
+    while not cursor.done():
+        offset_delta, timestamp_delta, *_ = cursor.record()
+        offsets.append((base_offset + offset_delta) % 2**64)
+        timestamps.append((base_timestamp + timestamp_delta) % 2**64)
+        ends.append(position + cursor.at)
+    return offsets.tobytes(), timestamps.tobytes(), ends.tobytes()
+
+
+def renumber_records(data: Buffer, timestamps: "array[int]") -> bytearray:
+    """A record of `data` for each timestamp, with offset deltas 0, 1, 2... and timestamp deltas from the first.
+
+    The records may come from several batches. Raises ValueError if they are too few.
+    """
+    cursor, out = _Cursor(data), bytearray()
+    for index, timestamp in enumerate(timestamps):
+        inside = _Cursor(body := cursor.required_span(), at=1)
+        inside.varint(64), inside.varint()
+        delta = (timestamp - timestamps[0] + 2**63) % 2**64 - 2**63
+        out += _span(body[:1] + _varint(delta) + _varint(index) + body[inside.at :])
+    return out

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 import trio
 
-from logbroker.coordinators.queues import chunks
+from logbroker.coordinators.queues import cache
 from logbroker.coordinators.queues import dead_letters as burying
 from logbroker.coordinators.queues import jobs as rules
 from logbroker.coordinators.queues.jobs import Arrival, Jobs
@@ -186,8 +186,8 @@ async def test_a_batch_far_larger_than_the_cache_is_not_decoded_for_each_take(wo
     values = [b"%d" % number for number in range(4000)]
     async with world.wire(world[1]) as wire:
         assert (await wire.produce("q", build_batch([(1, None, value, ()) for value in values]))).error_code == 0
-        got, decoding = [], patch.object(chunks, "_decode", wraps=chunks._decode)
-        with patch.object(chunks, "CACHE_BYTES", 500_000), decoding as decode:
+        got, decoding = [], patch.object(cache, "_decode", wraps=cache._decode)
+        with patch.object(cache, "CACHE_BYTES", 100_000), decoding as decode:
             await world[1].kill()
             await world[1].start()
             async with worker(world) as each, worker(world, queue="other") as other, world.wire(world[1]) as wire:

@@ -19,11 +19,12 @@ from hypothesis.stateful import (
 
 from logbroker.coordinators.machine import Turn
 from logbroker.coordinators.queues import sorting
-from logbroker.coordinators.queues.chunks import Chunk
+from logbroker.coordinators.queues.chunk import Chunk
 from logbroker.coordinators.queues.jobs import Jobs, Revival
 from logbroker.coordinators.queues.ledger import Ledger, Term
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import Runs, State
+from logbroker.wire.batch import build_batch, place, read_header
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.jobs import CALL, NOT_BEFORE, Verdict
 from logbroker.wire.queue_calls import Acknowledgement
@@ -102,12 +103,14 @@ class Queue(RuleBasedStateMachine):
     def read(self, count):
         first = self.jobs.next_offset = self.model.next_offset = max(self.model.next_offset, self.log_start)
         stop = self.model.next_offset = min(first + count, len(self.log))
-        chunk = Chunk(0, len(self.log), arrivals=[(offset, at_ms) for offset, (_, _, at_ms) in enumerate(self.log)])
-        chunk.arrivals = [each for at, each in enumerate(chunk.arrivals) if not at or self.log[at - 1][2] != each[1]]
+        chunk = Chunk(0, len(self.log))
+        chunk.arrivals = [(at, ms) for at, (_, _, ms) in enumerate(self.log) if not at or self.log[at - 1][2] != ms]
         for offset, (key, kind, at_ms) in enumerate(self.log):
             headers = {"delayed": ((NOT_BEFORE, b"%d" % (at_ms + 600)),), "call": ((CALL, b"1"),)}.get(kind, ())
             if kind != "gap":
-                chunk.records.append((offset, 0, key, b"", headers))
+                batch = memoryview(build_batch([(0, key, b"", headers)]))
+                place(header := read_header(batch), batch, offset, leader_epoch=0)
+                chunk.add(header, batch)
                 if first <= offset < stop and (not self.policy.match or key in (b"a.1", b"a.2")):
                     self.expect_job(offset, key, kind, at_ms)
         self.jobs.admit(sorting.arrivals_in(chunk, first, stop - 1, self.policy), stop, self.now_ms)

@@ -1,5 +1,7 @@
 """The compiled kernel against its Python twin, and both against outside readers and writers."""
 
+from array import array
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -155,6 +157,29 @@ def test_the_twins_sift_and_shift_broken_records_alike(data):
 
     assert outcome(_kernel) == outcome(python_kernel)
     assert_twins_agree("shift_records", data, 5, 0)
+
+
+@either_kernel
+@given(records, records, st.integers(0, 5))
+def test_records_of_two_batches_are_indexed_and_cut_into_one(chosen, first, second, skipped):
+    data, (offsets, timestamps, starts) = b"", (columns := (array("q"), array("q"), array("q", [0])))
+    for part, base_offset in ((first, 10), (second, 1000)):
+        encoded = chosen.build_records(part, part[-1][0])
+        for column, more in zip(columns, chosen.index_records(encoded, base_offset, part[-1][0], len(data))):
+            column.frombytes(more)
+        data += encoded
+    assert [*offsets] == [*range(10, 10 + len(first)), *range(1000, 1000 + len(second))]
+    kept = (first + second)[(skipped := min(skipped, len(first))) :]
+    cut = chosen.renumber_records(data[starts[skipped] :], timestamps[skipped:])
+    assert cut == python_kernel.build_records(kept, kept[0][0])
+
+
+@settings(max_examples=300)
+@given(st.data(), records, st.lists(st.integers(-(2**63), 2**63 - 1), max_size=4))
+def test_the_twins_index_and_renumber_broken_records_alike(data, given_records, timestamps):
+    broken = data.draw(mangled(python_kernel.build_records(given_records, 0)))
+    assert_twins_agree("index_records", broken, 2**63 - 2, 2**63 - 1, 7)
+    assert_twins_agree("renumber_records", broken, array("q", timestamps))
 
 
 def test_keys_are_hashed_by_siphash_with_128_bits():

@@ -10,8 +10,8 @@ from logbroker.coordinators.lag.peer_calls import QueueStanding, WeighQueues
 from logbroker.coordinators.lag.trail import motion
 from logbroker.coordinators.lag.turns import in_turns
 from logbroker.coordinators.lag.verdict import Standing
+from logbroker.coordinators.queues.cache import Chunks
 from logbroker.coordinators.queues.census import Census
-from logbroker.coordinators.queues.chunks import Chunks
 from logbroker.coordinators.queues.desk import Desk
 from logbroker.coordinators.queues.jobs import Jobs
 from logbroker.coordinators.queues.runs import State

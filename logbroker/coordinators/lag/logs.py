@@ -10,7 +10,7 @@ import trio
 from logbroker.coordinators.lag.peer_calls import Behind, LookBehind
 from logbroker.coordinators.lag.trail import WINDOW_MS
 from logbroker.coordinators.lag.turns import in_turns
-from logbroker.coordinators.queues.chunks import Chunks
+from logbroker.coordinators.queues.cache import Chunks
 from logbroker.metadata.cluster import Cluster
 from logbroker.partition import arrivals
 from logbroker.partition.counting import Stretch, offsets_between

@@ -5,7 +5,8 @@ from weakref import WeakKeyDictionary
 import trio
 
 from logbroker.coordinators.queues import sorting
-from logbroker.coordinators.queues.chunks import READ_AHEAD_BYTES, Chunk, Chunks
+from logbroker.coordinators.queues.cache import READ_AHEAD_BYTES, Chunks
+from logbroker.coordinators.queues.chunk import Chunk
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import State
 from logbroker.coordinators.queues.source import Source

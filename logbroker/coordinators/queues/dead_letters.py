@@ -1,8 +1,7 @@
 """Writing dying jobs to the dead-letter topic. Only then are they settled, so a crash in between writes one twice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from logbroker.coordinators.queues.chunks import records_of, size_of
 from logbroker.coordinators.queues.peer_calls import Bury, Peers
 from logbroker.coordinators.queues.runs import Run, State
 from logbroker.coordinators.queues.source import Source
@@ -12,8 +11,17 @@ from logbroker.metadata.model import NOBODY, Queue
 from logbroker.partition.validation import read_sole_header
 from logbroker.replication.replicas import Replicas
 from logbroker.wire import jobs as names
-from logbroker.wire.batch import NO_PRODUCER, build_batch, read_records
-from logbroker.wire.compression import Codec
+from logbroker.wire import kernel
+from logbroker.wire.batch import (
+    MAX_DECOMPRESSED_BYTES,
+    NO_PRODUCER,
+    build_batch,
+    crc_matches,
+    read_records,
+    records_bytes,
+    split_batches,
+)
+from logbroker.wire.compression import Codec, OutputTooLarge
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import NewRecord
 
@@ -31,6 +39,25 @@ def check_letters(batch: bytes) -> None:
         or (header.base_offset, offsets) != (0, list(range(len(offsets))))
     ):
         raise KafkaError(ErrorCode.INVALID_RECORD, "that is not a batch of dead letters")
+
+
+def writes_in_each(dead: Iterable[tuple[int, bytes]]) -> list[int]:
+    """Checks the jobs that a client wants revived, and says how many writes each stands for. Raises KafkaError."""
+    counts, room_bytes = [], MAX_DECOMPRESSED_BYTES
+    for offset, batch in dead:
+        try:
+            ((header, view),) = split_batches(batch)
+            if offset < 0 or header.size != len(batch) or not crc_matches(header, view):
+                raise ValueError
+            kernel.check_records(data := records_bytes(header, view, room_bytes), 1)
+        except ValueError:
+            raise KafkaError(ErrorCode.INVALID_REQUEST, "a job to revive needs an offset and one record") from None
+        except OutputTooLarge:
+            message = f"the jobs of one call decompress to at most {MAX_DECOMPRESSED_BYTES:,} bytes"
+            raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE, message) from None
+        room_bytes -= len(data)
+        counts.append(names.number_in(kernel.parse_records(data, 0, 0)[0][4], names.COUNT) or 0)
+    return counts
 
 
 class Undertaker:
@@ -55,9 +82,9 @@ class Undertaker:
             part = run.cut(run.first, max(run.first, chunk.reach(run.first, _BATCH_BYTES, run.size)))
             if part.last < run.last:
                 dying.insert(0, run.cut(part.last + 1, run.last))
-            for offset, record in records_of(chunk, part):
+            for offset, record in chunk.records_of(part):
                 letters.append(self._letter(queue, source, part, offset, record))
-                size_bytes += size_of(*letters[-1][1:])
+                size_bytes += _size_of(letters[-1])
             covered.append(part)
         if letters:
             await self._append(queue, source, letters)
@@ -94,3 +121,8 @@ class Undertaker:
             if (node := self._replicas.who_leads(topic, index)[0]) != NOBODY:
                 return await self._peers.ask(node, Bury(topic.id, index, bytes(build_batch(letters, Codec.LZ4))))
         raise KafkaError(ErrorCode.LEADER_NOT_AVAILABLE, f"topic {topic.name} has no leader")
+
+
+def _size_of(record: NewRecord) -> int:
+    _, key, value, headers = record
+    return 16 + len(key or b"") + len(value or b"") + sum(len(name) + len(content or b"") for name, content in headers)

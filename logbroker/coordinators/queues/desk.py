@@ -9,7 +9,7 @@ from functools import partial
 import trio
 
 from logbroker.coordinators.deadlines import LATE_S
-from logbroker.coordinators.queues.chunks import Chunks
+from logbroker.coordinators.queues.cache import Chunks
 from logbroker.coordinators.queues.dead_letters import Undertaker
 from logbroker.coordinators.queues.dispatch import Dispatcher
 from logbroker.coordinators.queues.jobs import Jobs

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection
 
 import trio
 
-from logbroker.coordinators.queues.chunks import READ_AHEAD_BYTES, READ_BACK_BYTES, Chunk, batch_for
+from logbroker.coordinators.queues.cache import READ_AHEAD_BYTES, READ_BACK_BYTES
+from logbroker.coordinators.queues.chunk import Chunk
 from logbroker.coordinators.queues.pace import Meter
 from logbroker.coordinators.queues.runs import Run, State
 from logbroker.coordinators.queues.sharing import OtherLanes, Permits
@@ -125,7 +126,7 @@ class Dispatcher:
         handed = jobs.hand_out(take.worker.token, run.first, last, limit, source.due_by_ms(jobs, now_ms), now_ms)
         source.mark()
         for each in handed:
-            take.add(source, each, batch_for(chunk, each, source.leader.leader_epoch))
+            take.add(source, each, chunk.batch_for(each, source.leader.leader_epoch))
         count = sum(each.size for each in handed)
         self._permits.in_hand = max(0, self._permits.in_hand - count)
         self.meter.add(count, trio.current_time())

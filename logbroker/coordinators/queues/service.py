@@ -10,9 +10,9 @@ import trio
 from msgspec.structs import replace
 
 from logbroker.coordinators.queues import peer_calls
+from logbroker.coordinators.queues.cache import Chunks
 from logbroker.coordinators.queues.census import Census
-from logbroker.coordinators.queues.chunks import Chunks, writes_in_each
-from logbroker.coordinators.queues.dead_letters import check_letters
+from logbroker.coordinators.queues.dead_letters import check_letters, writes_in_each
 from logbroker.coordinators.queues.desk import Desk, Surroundings
 from logbroker.coordinators.queues.home import Home
 from logbroker.coordinators.queues.jobs import Revival

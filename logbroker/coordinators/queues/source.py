@@ -9,7 +9,8 @@ import trio
 
 from logbroker.coordinators.deadlines import LATE_S
 from logbroker.coordinators.queues import sorting
-from logbroker.coordinators.queues.chunks import READ_AHEAD_BYTES, READ_BACK_BYTES, Chunk, Chunks, chunk_of_one
+from logbroker.coordinators.queues.cache import READ_AHEAD_BYTES, READ_BACK_BYTES, Chunks
+from logbroker.coordinators.queues.chunk import Chunk
 from logbroker.coordinators.queues.jobs import Jobs
 from logbroker.coordinators.queues.ledger import Contents, ledger_name
 from logbroker.coordinators.queues.peer_calls import Entry
@@ -206,7 +207,7 @@ class Source:
 
     def chunk_at_hand(self, jobs: Jobs, offset: int) -> Chunk | None:
         if batch := jobs.carried.get(offset):
-            return chunk_of_one(offset, batch)
+            return Chunk.of_one(offset, batch)
         # A record that an admin has trimmed must not go out, even if it is still in memory.
         return self._chunks.at_hand(self.leader, offset) if offset >= self.leader.log_start_offset else None
 
