@@ -1,0 +1,15 @@
+"""Many topics of one partition, created one request at a time."""
+
+from functools import partial
+from statistics import median
+
+from bench.growth.partitions import metadata
+from bench.growth.subject import Figures, Subject, seconds
+
+
+def measure(broker: Subject, count: int) -> Figures:
+    times_s = [seconds(partial(broker.create, f"topic-{number}", 1)) for number in range(count)]
+    yield "Create all, s", sum(times_s)
+    yield "Create one more, ms", 1000 * median(times_s[-20:])
+    yield from metadata(broker, count)
+    yield from broker.memory()
