@@ -1,7 +1,6 @@
 """Reading many partitions for one fetch: within its budget, fairly, and waiting until there is enough."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -9,76 +8,72 @@ from typing import TypeAlias
 
 import trio
 
-from logbroker.partition.aborts import Abort, Aborts
-from logbroker.partition.reading import ColdReader, HotReader, Slice, needs_thread
+from logbroker.partition.aborts import Aborts
+from logbroker.partition.reading import INLINE_CHECK_BYTES, ColdReader, HotReader, Slice
 from logbroker.partition.scanning import Damage
 from logbroker.partition.storage import Storage
-from logbroker.replication.leader import Leader
+from logbroker.replication import read_ahead
+from logbroker.replication.read_ahead import ReadAhead
+from logbroker.replication.watchlist import Wanted, Watchlist
 from logbroker.wire.errors import KafkaError
 
 _REMEMBERED_TURNS = 20_000
 
-
-@dataclass(slots=True)
-class Wanted:
-    """One partition of a fetch, and the answer for it."""
-
-    replica: Leader
-    offset: int
-    max_bytes: int
-    stable_only: bool = False
-    high_watermark: int = -1
-    stable_offset: int = -1
-    records: Slice | None = None
-    error: KafkaError | None = None
-    read_error: OSError | Damage | None = None
-    aborts: Sequence[Abort] = ()
-    """With `stable_only`, those that reach into `records`."""
-    is_hollow: bool = False
-    """Compaction has left no record in the batches of `records`."""
-    has_passed_trim: bool = False
-    """It asked for an offset before the log's start, and has missed no committed record. `offset` has been moved."""
-
-    @property
-    def stop_offset(self) -> int:
-        return self.stable_offset if self.stable_only else self.high_watermark
-
-
-_Read: TypeAlias = tuple[Wanted, HotReader | ColdReader, Aborts | None]
+_Read: TypeAlias = tuple[Wanted, HotReader | ColdReader, Aborts | None, Slice | None]
+"""The last is what was checked ahead."""
 
 
 class Fetcher:
     """Serves one connection. When the budget cannot cover every partition, the one served longest ago goes first."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, ahead: ReadAhead | None = None) -> None:
         self._storage = storage
+        self._ahead = ahead
         self._turns = count(1)
         self._last_turn: dict[Path, int] = {}
         self._hurried = False
-        self._woken = trio.Event()
+        self._watchlist: Watchlist | None = None
 
     def hurry(self) -> None:
         """Ends the wait of this fetch and of any later one."""
         self._hurried = True
-        self._wake()
+        if self._watchlist:
+            self._watchlist.wake()
 
-    async def fetch(self, wanted: Sequence[Wanted], min_bytes: int, max_bytes: int, max_wait_s: float) -> None:
-        """Fills in each answer."""
-        deadline = trio.current_time() + max_wait_s
+    async def fetch(self, watchlist: Watchlist, min_bytes: int, max_bytes: int, max_wait_s: float) -> Iterable[Wanted]:
+        """Fills in the answers of the parts that are stirred, now or during the wait, and returns those."""
+        deadline, self._watchlist = trio.current_time() + max_wait_s, watchlist
+        if self._ahead:
+            await self._ahead.finish()
+        seen = watchlist.take_stirred()
+        wanted = list(seen)
         while not await self._read(wanted, min_bytes, max_bytes):
-            if self._hurried or trio.current_time() >= deadline or not await self._wait(wanted, deadline):
+            wanted = [part for part in wanted if not part.is_idle]
+            if self._hurried or trio.current_time() >= deadline or not await watchlist.wait(deadline):
                 if min_bytes > 1:
                     await self._read(wanted, 0, max_bytes)
                 break
+            seen |= (stirred := watchlist.take_stirred())
+            wanted = list(dict.fromkeys(wanted) | stirred)
+        self._note_served(wanted, max_bytes)
+        return seen
+
+    def _note_served(self, wanted: Sequence[Wanted], max_bytes: int) -> None:
         if len(self._last_turn) > _REMEMBERED_TURNS:
             self._last_turn.clear()
-        for part in sorted((part for part in wanted if part.records), key=self._turn_of):
+        size = 0
+        for part in self._in_turn([part for part in wanted if part.records]):
             assert part.records
             part.replica.counts.note_out(part.records.next_offset - part.offset, part.records.size)
             self._last_turn[part.replica.log.folder] = next(self._turns)
+            size += part.records.size
+        if self._ahead and size >= read_ahead.FROM_BYTES:
+            self._ahead.follow(self._in_turn([part for part in wanted if not part.is_idle]), max_bytes)
 
-    def _turn_of(self, part: Wanted) -> int:
-        return self._last_turn.get(part.replica.log.folder, 0)
+    def _in_turn(self, parts: list[Wanted]) -> list[Wanted]:
+        if len(parts) > 1:
+            parts.sort(key=lambda part: self._last_turn.get(part.replica.log.folder, 0))
+        return parts
 
     async def _read(self, wanted: Sequence[Wanted], min_bytes: int, max_bytes: int) -> bool:
         """Whether the answers are worth sending."""
@@ -98,10 +93,10 @@ class Fetcher:
 
     async def _find(self, wanted: Sequence[Wanted], max_bytes: int, nothing_yet: bool) -> list[Wanted]:
         """Returns those that have something to read, whether or not there was room for it."""
-        behind = sorted(_behind(wanted), key=self._turn_of)
-        reads = [_plan_read(part) for part in behind]
-        has_shelves = any(aborts and aborts.shelves for _, _, aborts in reads)
-        if has_shelves or needs_thread((reader, part.max_bytes) for part, reader, _ in reads):
+        if not (behind := self._in_turn(_behind(wanted))):
+            return behind
+        reads = [self._plan_read(part) for part in behind]
+        if _needs_thread(reads, max_bytes):
             await self._storage.read(partial(_share_out, reads, max_bytes, nothing_yet))
             for part in behind:
                 _in_range(part)  # Retention may have passed it meanwhile.
@@ -112,25 +107,10 @@ class Fetcher:
                 part.error = part.replica.report_read_error(part.read_error)
         return behind
 
-    async def _wait(self, wanted: Sequence[Wanted], deadline: float) -> bool:
-        """Whether there is any reason to read again."""
-        self._woken = trio.Event()
-        wake = self._wake
-        for part in wanted:
-            part.replica.watchers[wake] = None
-        try:
-            # Checked after registering: an append during the read would otherwise go unnoticed.
-            if all(part.replica.high_watermark == part.high_watermark and not part.replica.closed for part in wanted):
-                with trio.move_on_at(deadline):
-                    await self._woken.wait()
-                return self._woken.is_set()
-            return True
-        finally:
-            for part in wanted:
-                part.replica.watchers.pop(wake, None)
-
-    def _wake(self) -> None:
-        self._woken.set()
+    def _plan_read(self, part: Wanted) -> _Read:
+        log = part.replica.log
+        aborts = log.transactions.aborts.since(part.offset) if part.stable_only else None
+        return part, log.reader(part.offset, part.stop_offset), aborts, self._ahead and self._ahead.take(part)
 
 
 def _behind(wanted: Sequence[Wanted]) -> list[Wanted]:
@@ -170,19 +150,29 @@ def _skip_if_hollow(part: Wanted) -> bool:
     return True
 
 
-def _plan_read(part: Wanted) -> _Read:
-    log = part.replica.log
-    aborts = log.transactions.aborts.since(part.offset) if part.stable_only else None
-    return part, log.reader(part.offset, part.stop_offset), aborts
+def _needs_thread(reads: Sequence[_Read], max_bytes: int) -> bool:
+    checked_bytes = unchecked_bytes = 0
+    for part, reader, aborts, checked in reads:
+        if aborts and aborts.shelves:
+            return True
+        if checked and checked.size <= part.max_bytes:
+            checked_bytes += checked.size
+        elif isinstance(reader, ColdReader):
+            return True
+        else:
+            unchecked_bytes += reader.size_within(part.max_bytes)
+    # What was checked ahead is read again if it does not fit.
+    return unchecked_bytes > INLINE_CHECK_BYTES or (checked_bytes > 0 and checked_bytes + unchecked_bytes > max_bytes)
 
 
 def _share_out(reads: Sequence[_Read], max_bytes: int, nothing_yet: bool) -> None:
     """A reply's first batch goes out whole whatever the limits, or its consumer could never pass it."""
-    for part, reader, aborts in reads:
+    for part, reader, aborts, checked in reads:
         part.records = None
         budget = max(0, min(part.max_bytes, max_bytes))
         try:
-            if (budget or nothing_yet) and (found := reader.find(budget, nothing_yet)):
+            found = checked if checked and checked.size <= budget else None
+            if found or ((budget or nothing_yet) and (found := reader.find(budget, nothing_yet))):
                 if aborts:
                     folder = part.replica.log.folder
                     part.aborts = aborts.within(reader.files.disk, folder, part.offset, found.next_offset)

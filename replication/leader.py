@@ -67,12 +67,12 @@ class Leader:
         self.deposed_by: tuple[int, int] | None = None
         self.closed = False
         self.watchers: dict[Callable[[], None], None] = {}
-        """Each is called when the high watermark moves, or when a wait for that should end."""
+        """Each is called when the high watermark or the log start offset moves, or when a wait for that should end."""
         self._own_watchers: dict[Callable[[], None], None] = {}
         self._read_errors = ReadErrors()
         self._minimum = minimum
         self._around = around
-        log.on_sync, log.on_trim, log.applies_retention = self._advance, around.is_trimmed, True
+        log.on_sync, log.on_trim, log.applies_retention = self._advance, self._note_trim, True
         log.limit_compaction = lambda: self.copiers.hindmost_offset(trio.current_time())
         self._advance()
 
@@ -340,6 +340,10 @@ class Leader:
             self._wake()
             if self.handover_began is not None and reached == log.end_offset:
                 self._around.needs_review()
+
+    def _note_trim(self) -> None:
+        self._around.is_trimmed()
+        self._wake()
 
     def _wake(self) -> None:
         for watcher in (*self.watchers, *self._own_watchers):

@@ -21,6 +21,7 @@ from logbroker.server.admin.cuts import Cuts
 from logbroker.server.admission.backlog.service import Backlogs
 from logbroker.server.admission.flow import Flow
 from logbroker.server.admission.traffic import Traffic
+from logbroker.server.fetch_sessions.slot import SessionSlot
 from logbroker.server.login.service import Logins
 from logbroker.server.login.session import Login
 from logbroker.server.meters import Meters
@@ -76,6 +77,7 @@ class Call:
     cuts: Cuts
     # Of the connection:
     fetcher: Fetcher
+    session_slot: SessionSlot
     refusals: Refusals
     peer: PeerSession
     presence: Presence

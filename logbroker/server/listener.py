@@ -11,10 +11,12 @@ import trio
 from logbroker.coordinators.queues.workers import Presence
 from logbroker.replication.fetching import Fetcher
 from logbroker.replication.peer_session import PeerSession
+from logbroker.replication.read_ahead import ReadAhead
 from logbroker.server.admission.connections import SPARE_FOR_PEERS, ConnectionCounts
 from logbroker.server.admission.flow import Flow
 from logbroker.server.call import Call, Services
 from logbroker.server.connection import Connection
+from logbroker.server.fetch_sessions.slot import SessionRoom, SessionSlot
 from logbroker.server.link import Link, link_over
 from logbroker.server.login.session import Login
 from logbroker.server.refusals import Refusals
@@ -31,6 +33,7 @@ class Server:
     def __init__(self, services: Services, max_connections: int) -> None:
         self._services = services
         self._counts = ConnectionCounts(services.cluster, max_connections)
+        self._session_room = SessionRoom(services.replicas.storage.headroom)
         self._on_trial: dict[Connection, PeerSession] = {}
         self._connections: dict[Connection, tuple[Fetcher, Presence]] = {}
         self._connection_ended = trio.lowlevel.ParkingLot()
@@ -85,16 +88,17 @@ class Server:
 
     def _take(self, link: Link, connections: trio.Nursery, has_room: bool) -> None:
         services = self._services
-        fetcher, peer = Fetcher(services.replicas.storage), PeerSession(services.cluster, services.replicas)
+        ahead, slot = ReadAhead(services.replicas.storage, connections), SessionSlot(self._session_room)
+        fetcher, peer = Fetcher(services.replicas.storage, ahead), PeerSession(services.cluster, services.replicas)
         presence, flow, login = Presence(), Flow(services.traffic), Login(services.logins, link, peer)
-        new_call = partial(Call, *services, fetcher, Refusals(), peer, presence, flow, login)
+        new_call = partial(Call, *services, fetcher, slot, Refusals(), peer, presence, flow, login)
         connection = Connection(link, services.traffic, flow, services.meters, login, peer, new_call)
         self._connections[connection] = fetcher, presence
         self._counts.add(link.peer_host)
         services.meters.connections += 1
         if not has_room:
             self._put_on_trial(connection, peer)
-        connections.start_soon(self._serve, connection, link, peer, presence)
+        connections.start_soon(self._serve, connection, link, peer, presence, slot, ahead)
 
     def _put_on_trial(self, connection: Connection, peer: PeerSession) -> None:
         """A broker proves itself in a moment, so the one that has had longest gives way."""
@@ -105,14 +109,24 @@ class Server:
             del self._on_trial[oldest]
             oldest.close()
 
-    async def _serve(self, connection: Connection, link: Link, peer: PeerSession, presence: Presence) -> None:
+    async def _serve(
+        self,
+        connection: Connection,
+        link: Link,
+        peer: PeerSession,
+        presence: Presence,
+        slot: SessionSlot,
+        ahead: ReadAhead,
+    ) -> None:
         try:
             try:
                 await connection.run()
             finally:
                 peer.close()
                 presence.close()
+                slot.close()
             await link.linger()
+            await ahead.finish()
         finally:
             del self._connections[connection]
             self._on_trial.pop(connection, None)

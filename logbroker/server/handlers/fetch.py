@@ -3,17 +3,15 @@
 from collections import Counter
 from functools import partial
 
-import trio
-
 from logbroker.metadata.model import Topic
 from logbroker.partition.epochs import NO_EPOCH
-from logbroker.partition.rebatching import empty_batch
 from logbroker.replication import searching
-from logbroker.replication.fetching import Wanted
 from logbroker.replication.leader import Leader
 from logbroker.server.access import rules
 from logbroker.server.access.topics import may_fetch, topic_named, topic_with_id
 from logbroker.server.call import Call, Later, Route
+from logbroker.server.fetch_sessions.session import FetchSession, Terms
+from logbroker.server.fetch_sessions.slot import CLOSE_EPOCH, OPEN_EPOCH
 from logbroker.server.handlers.hints import leader_hint
 from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError
@@ -25,6 +23,7 @@ from logbroker.wire.messages.fetch import (
     OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 )
+from logbroker.wire.schema import Uuid
 
 MAX_FETCH_BYTES = 55 * 2**20
 MAX_FETCH_WAIT_S = 300
@@ -32,7 +31,6 @@ _TOPIC_IDS_SINCE_VERSION = 13
 _HINTS_SINCE_VERSION = 16
 _NOT_AVAILABLE_SINCE_VERSION = 5
 _READ_COMMITTED = 1
-_NOT_FOUND = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID, ErrorCode.TOPIC_AUTHORIZATION_FAILED
 
 _LATEST, _EARLIEST, _MAX_TIMESTAMP, _EARLIEST_LOCAL, _LATEST_TIERED, _EARLIEST_PENDING_UPLOAD = range(-1, -7, -1)
 _SINCE_VERSION = {
@@ -46,89 +44,60 @@ _SINCE_VERSION = {
 
 
 async def fetch(call: Call, request: FetchRequest) -> Later[FetchResponse]:
-    # No session is ever granted, so each fetch is a full one.
-    if request.session_epoch not in (-1, 0):
-        raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
-    return partial(_poll_while_allowed if call.authorizer.enforces else _long_poll, call, request)
+    # A session ends with its connection, so the waiting half may change it.
+    return partial(_in_session, call, request)
 
 
-async def _poll_while_allowed(call: Call, request: FetchRequest) -> FetchResponse:
-    def is_allowed() -> bool:
-        topics = (
-            call.cluster.topics_by_id.get(t.topic_id) if by_id else call.cluster.topics.get(t.topic) for t in asked
-        )
-        return all(may_fetch(call, topic.name) for topic in topics if topic)
+async def _in_session(call: Call, request: FetchRequest) -> FetchResponse:
+    slot, by_id = call.session_slot, call.version >= _TOPIC_IDS_SINCE_VERSION
+    if is_full := request.session_epoch in (OPEN_EPOCH, CLOSE_EPOCH):
+        if request.session_epoch == OPEN_EPOCH or request.session_id == slot.id:
+            slot.close()
+        session = FetchSession(call.authorizer)
+        session.name(request.topics)
+    else:
+        session = slot.resume(request, call.user, by_id)
+        if not session.size:
+            slot.close()
+    try:
+        call.flow.identify(call.user, call.client_id)
+        if (max_bytes := call.flow.read_allowance(min(request.max_bytes, MAX_FETCH_BYTES))) is None:
+            response = FetchResponse()  # Clients take an empty reply to a full fetch as granting no session.
+        else:
+            if request.session_epoch == OPEN_EPOCH:
+                slot.offer(session, request, call.user, by_id)
+            response = await _long_poll(call, request, session, max_bytes)
+    finally:
+        if is_full and not slot.holds(session):
+            session.close()
+    response.session_id, response.throttle_time_ms = slot.id if slot.holds(session) else 0, call.flow.throttle()
+    return response
 
-    by_id, asked = call.version >= _TOPIC_IDS_SINCE_VERSION, request.topics
-    while True:
-        with trio.CancelScope() as scope, call.authorizer.watching(is_allowed, scope.cancel):
-            response = await _long_poll(call, request)
-            if not scope.cancel_called:
-                return response
+
+async def _long_poll(call: Call, request: FetchRequest, session: FetchSession, max_bytes: int) -> FetchResponse:
+    terms = Terms(request.isolation_level == _READ_COMMITTED, (request.replica_state or request).replica_id >= 0)
+    may_wait = session.begin(terms, partial(_readable, call, terms.as_follower), call.replicas)
+    max_wait_s = min(request.max_wait_ms / 1000, MAX_FETCH_WAIT_S) if may_wait else 0
+    seen = await call.fetcher.fetch(session.watchlist, request.min_bytes, max_bytes, max_wait_s)
+    response = FetchResponse(responses=session.answer(seen))
+    call.flow.note_read(sum([part.records.size for part in seen if part.records and not part.error]))
+    if call.version >= _HINTS_SINCE_VERSION:
+        _add_hints(call, response)
+    return response
 
 
-def _readable(call: Call, request: FetchRequest, asked: FetchRequest.Topic) -> Topic:
+def _readable(call: Call, as_follower: bool, name: str, topic_id: Uuid) -> Topic:
     by_id = call.version >= _TOPIC_IDS_SINCE_VERSION
     if not call.authorizer.enforces:
-        return call.cluster.topic_by_id(asked.topic_id) if by_id else call.cluster.topic(asked.topic)
+        return call.cluster.topic_by_id(topic_id) if by_id else call.cluster.topic(name)
     # Even with that right it is served as a consumer: followers have calls of their own.
-    is_follower = (request.replica_state or request).replica_id >= 0
-    if is_follower and call.denial(Operation.CLUSTER_ACTION, Resource.CLUSTER, CLUSTER_NAME):
+    if as_follower and call.denial(Operation.CLUSTER_ACTION, Resource.CLUSTER, CLUSTER_NAME):
         raise KafkaError(ErrorCode.TOPIC_AUTHORIZATION_FAILED)
-    topic = (
-        topic_with_id(call, Operation.READ, asked.topic_id) if by_id else topic_named(call, Operation.READ, asked.topic)
-    )
+    topic = topic_with_id(call, Operation.READ, topic_id) if by_id else topic_named(call, Operation.READ, name)
     if not may_fetch(call, topic.name):
         call.denial(Operation.ALTER, Resource.CLUSTER, CLUSTER_NAME)
         raise KafkaError(ErrorCode.TOPIC_AUTHORIZATION_FAILED)
     return topic
-
-
-async def _long_poll(call: Call, request: FetchRequest) -> FetchResponse:
-    call.flow.identify(call.user, call.client_id)
-    if (max_bytes := call.flow.read_allowance(min(request.max_bytes, MAX_FETCH_BYTES))) is None:
-        return FetchResponse(throttle_time_ms=call.flow.throttle())
-    response = FetchResponse()
-    parts: dict[Leader, tuple[Wanted, FetchResponse.Partition]] = {}
-    max_wait_s = min(request.max_wait_ms / 1000, MAX_FETCH_WAIT_S)
-    stable_only = request.isolation_level == _READ_COMMITTED
-    for asked in request.topics:
-        answers: list[FetchResponse.Partition] = []
-        for partition in asked.partitions:
-            answer = FetchResponse.Partition(partition.partition, high_watermark=-1, records=b"")
-            try:
-                replica = call.replicas.leader(_readable(call, request, asked), partition.partition)
-                replica.check_epoch(max(partition.current_leader_epoch, NO_EPOCH))
-            except KafkaError as error:
-                answer.error_code, max_wait_s = error.code, 0
-                answer.aborted_transactions = [] if error.code in _NOT_FOUND else None
-            else:
-                wanted = Wanted(replica, partition.fetch_offset, partition.partition_max_bytes, stable_only)
-                if replica in parts:  # Named twice: the last naming counts.
-                    parts[replica] = wanted, parts[replica][1]
-                    continue
-                parts[replica] = wanted, answer
-            answers.append(answer)
-        if answers:
-            response.responses.append(FetchResponse.Topic(asked.topic, asked.topic_id, answers))
-    if parts:
-        await call.fetcher.fetch([wanted for wanted, _ in parts.values()], request.min_bytes, max_bytes, max_wait_s)
-    for wanted, answer in parts.values():
-        if wanted.error:
-            answer.error_code = wanted.error.code
-            continue
-        answer.high_watermark, answer.last_stable_offset = wanted.high_watermark, wanted.stable_offset
-        answer.log_start_offset = wanted.replica.log_start_offset
-        if stable_only:
-            aborts = sorted(wanted.aborts, key=lambda abort: abort.first_offset)  # KafkaJS counts on that order.
-            answer.aborted_transactions = [response.AbortedTransaction(a.producer_id, a.first_offset) for a in aborts]
-        # A reader that waits to reach the log's end must be moved on even if there are no records.
-        answer.records = wanted.records or (empty_batch(wanted.offset - 1) if wanted.has_passed_trim else b"")
-    call.flow.note_read(sum(wanted.records.size for wanted, _ in parts.values() if wanted.records))
-    response.throttle_time_ms = call.flow.throttle()
-    if call.version >= _HINTS_SINCE_VERSION:
-        _add_hints(call, response)
-    return response
 
 
 def _add_hints(call: Call, response: FetchResponse) -> None:
