@@ -26,17 +26,22 @@ def measure(rows: list[Row], folder: Path, runs: int, scale: float) -> Results:
     load_program()  # Built now, not inside a timed run.
     commit = _commit()
     limits = machine.measure_limits(folder, scale)
-    pairings = dict.fromkeys((row.workload, row.peer) for row in rows)
+    pairings = dict.fromkeys((work, row.peer) for row in rows for work in row.workloads)
     measured = {(work, peer): alternate(work, [OURS, peer], folder, runs, scale) for work, peer in pairings}
-    summaries = [summarize(row, *measured[row.workload, row.peer]) for row in rows]
+    summaries = [
+        min((summarize(row, *measured[work, row.peer]) for work in row.workloads), key=lambda each: each.advantage)
+        for row in rows
+    ]
     return Results(commit, machine.describe(), limits, summaries)
 
 
 def measure_alone(rows: list[Row], folder: Path, runs: int, scale: float) -> None:
     load_program()
-    measured = {work: alternate(work, [OURS], folder, runs, scale) for work in dict.fromkeys(r.workload for r in rows)}
+    works = dict.fromkeys(work for row in rows for work in row.workloads)
+    measured = {work: alternate(work, [OURS], folder, runs, scale) for work in works}
     for row in rows:
-        print(report.alone(row, *measured[row.workload]))
+        for work in row.workloads:
+            print(report.alone(row, *measured[work]))
 
 
 def measure_failover(faults: list[failover.Fault], folder: Path, runs: int, scale: float) -> Failover:

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -79,3 +79,5 @@ OURS = Contender("logbroker", BrokerProcess, {"durable": "", "relaxed": "lb.sync
 PEER = Contender(
     "Kafka", _kafka, {"durable": "flush.messages=1", "relaxed": "", "default": ""}, _kafka_cluster, compiles=True
 )
+CONFLUENT = replace(OURS, name="confluent-kafka")
+"""The peer of our client, and so on our broker too."""

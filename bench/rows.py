@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench.contenders import PEER, Contender
+from bench.contenders import CONFLUENT, PEER, Contender
 from bench.idle import Idle
 from bench.topic import Run
-from bench.workloads import Consume, Latency, Produce, Queue, Replicated, Start, Unbatched, Workload
+from bench.workloads import Consume, FromPython, Latency, Produce, Queue, Replicated, Start, Unbatched, Workload
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,15 @@ class Row:
     figure: Figure
     workload: Workload
     peer: Contender = PEER
+    or_worse: Workload | None = None  # The row shows this one instead if our advantage in it is less.
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return [self.workload, self.or_worse] if self.or_worse else [self.workload]
 
 
 _BATCHED = Produce(3_000_000, 8, "relaxed")
+_SEND, _ITERATE = FromPython("async", "produce"), FromPython("async", "iterate")
 
 ROWS = [
     Row("produce", "Batched, 8 partitions, relaxed", 1.0, RATE, _BATCHED),
@@ -65,5 +71,22 @@ ROWS = [
     ),
     Row("start", "Launch to the first acknowledged record, empty folder", 10, TIME, Start()),
     Row("memory", "Resident memory after `produce`", 5, MEMORY, _BATCHED),
+    Row(
+        "client", "Our client against confluent-kafka: the worse of the next two", 1.0, RATE, _SEND, CONFLUENT, _ITERATE
+    ),
+    Row(
+        "client-produce", "A call from Python for each record, 8 partitions, lz4, durable", None, RATE, _SEND, CONFLUENT
+    ),
+    Row("client-consume", "The same, reading in a group", None, RATE, _ITERATE, CONFLUENT),
+    Row("client-lists", "The same, in lists of 1,000", None, RATE, FromPython("async", "lists"), CONFLUENT),
+    Row(
+        "client-blocking",
+        "As `client`, through `logbroker.blocking`",
+        None,
+        RATE,
+        FromPython("blocking", "produce"),
+        CONFLUENT,
+        FromPython("blocking", "iterate"),
+    ),
     Row("idle", "20 consumers parked on an empty topic", None, CPU, Idle(20)),
 ]

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import uuid
 from dataclasses import dataclass
 from functools import cache
@@ -72,6 +73,10 @@ class Topic:
         source = Path(__file__).parent / "share/ShareLoad.java"
         java = kafka.java_command(str(source), flags=("-Xmx512m", "-XX:+UseSerialGC"))
         return self._timed([*java, self._cluster.bootstrap, self.name, str(records), state_setting], records)
+
+    def from_python(self, client: str, action: str, records: int) -> Run:
+        arguments = [client, action, self._cluster.bootstrap, self.name, str(records)]
+        return self._timed([sys.executable, str(Path(__file__).parent / "python_load.py"), *arguments], records)
 
     def delete(self) -> None:
         """Leaves the disk no work to do during the next run."""

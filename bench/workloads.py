@@ -8,9 +8,10 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
-from bench.contenders import Broker, Cluster, Contender, Durability
+from bench.contenders import CONFLUENT, Broker, Cluster, Contender, Durability
+from bench.python_load import Action
 from bench.topic import Run, Sending, Topic
 
 Runs = Generator[Run, None, None]
@@ -129,6 +130,29 @@ class Queue:
             os.sync()
             while True:
                 yield topic.work_off(records, contender.setting["durable"])
+
+
+@dataclass(frozen=True)
+class FromPython:
+    api: Literal["async", "blocking"]
+    action: Action
+    records: int = 1_000_000
+    partitions: int = 8
+    warm_ups: int = 1
+
+    def runs(self, contender: Contender, folder: Path, scale: float) -> Runs:
+        client, records = contender.name if contender is CONFLUENT else self.api, round(self.records * scale)
+        with contender.prepare(folder) as broker:
+            while self.action == "produce":
+                topic = Topic(broker, self.partitions, "")
+                run = topic.from_python(client, self.action, records)
+                topic.consume(records)
+                topic.delete()
+                yield run
+            topic = Topic(broker, self.partitions, "")
+            topic.produce(records, "-codec=lz4")
+            while True:
+                yield topic.from_python(client, self.action, records)
 
 
 @dataclass(frozen=True)

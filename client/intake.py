@@ -16,7 +16,7 @@ from logbroker.client.outbox import MAX_BATCH_BYTES, Batch, Outbox, Receipt
 from logbroker.client.sender import Sender
 from logbroker.client.tally import Tally
 from logbroker.client.times import to_epoch_ms
-from logbroker.wire.kernel import murmur2
+from logbroker.wire.kernel import partition_of
 from logbroker.wire.schema import Headers, NewRecord
 
 HeaderValue: TypeAlias = str | bytes | None
@@ -93,30 +93,29 @@ class DirectIntake(Intake):
         if outboxes is None or is_full or sender.unheard or sender.closed:
             return None
         if partition is None and (key := record[1]) is not None:
-            outbox = outboxes[(murmur2(key) & 0x7FFFFFFF) % len(outboxes)]
+            outbox = outboxes[partition_of(key, len(outboxes))]
         else:
             outbox = self._place(topic, outboxes, partition, size)
         batch = outbox.open
         if batch is None or batch.size_bytes + size > MAX_BATCH_BYTES:
-            if defer:
-                return self._begin_batch(outbox, record, size, defer)
-            batch = sender.open_batch(outbox)
+            return self._begin_batch(outbox, record, size, defer)
         batch.size_bytes += size
         sender.buffered_bytes += size
-        batch.records.append(record)
-        return Receipt(batch, len(batch.records) - 1)
+        return Receipt(batch, batch.records.add(record))
 
     async def _make_ready(self, topic: str) -> None:
         await (self._sender.room.park() if topic in self._sender.outboxes else self._sender.learn(topic))
 
-    def _begin_batch(self, outbox: Outbox, record: NewRecord, size: int, defer: Defer) -> Receipt:
-        # Ctrl-C can strike after any call. In this order, it leaves no batch that is empty or never sent.
-        defer(partial(self._sender.offer, outbox))
-        batch = Batch(outbox.partition)
-        batch.records, batch.size_bytes = [record], size
+    def _begin_batch(self, outbox: Outbox, record: NewRecord, size: int, defer: Defer | None) -> Receipt:
+        # Ctrl-C can strike a blocking caller after any call. In this order, it leaves no batch that is never sent.
+        if defer:
+            defer(partial(self._sender.offer, outbox))
+        batch = Batch(outbox.partition, record, size)
         self._sender.buffered_bytes += size
         outbox.open = batch
         outbox.batches.append(batch)
+        if not defer:
+            self._sender.offer(outbox)
         return Receipt(batch, 0)
 
     def _place(self, topic: str, outboxes: list[Outbox], partition: int | None, size: int) -> Outbox:

@@ -10,9 +10,10 @@ import trio
 from logbroker.client.cluster import TopicPartition
 from logbroker.client.dispatch import Lane
 from logbroker.client.errors import DeliveryError, undelivered
-from logbroker.wire.batch import build_batch
+from logbroker.wire import kernel
+from logbroker.wire.batch import build_batch, wrap_records
 from logbroker.wire.compression import Codec
-from logbroker.wire.schema import NewRecord
+from logbroker.wire.schema import NewRecord, StoredRecord
 
 MAX_BATCH_BYTES = 1_000_000
 """Before compression; just under a topic's default `max.message.bytes`."""
@@ -47,14 +48,25 @@ class Settling(Protocol):
 class Batch:
     """Records that share a request. It goes in several parts only if the broker finds it too large or faulty."""
 
-    def __init__(self, partition: TopicPartition) -> None:
+    def __init__(self, partition: TopicPartition, first: NewRecord, size_bytes: int) -> None:
         self.partition = partition
-        self.records: list[NewRecord] = []
-        self.size_bytes = 0
+        self.records = kernel.Packer(first[0])
+        self.records.add(first)
+        self.size_bytes = size_bytes
         self.watched = False
         self.settled = trio.Event()
         self.parts: list[tuple[int, int | DeliveryError]] = []
         """For each settled part, the index of its first record, and that record's offset or why it has none."""
+        self._unpacked: list[StoredRecord] = []
+
+    def part(self, start: int, count: int) -> list[NewRecord]:
+        if not self._unpacked:
+            self._unpacked = kernel.parse_records(self.records.data(), 0, self.records.base_timestamp)
+        return [record[1:] for record in self._unpacked[start : start + count]]
+
+    def finish(self) -> None:
+        self.records, self._unpacked = kernel.Packer(0), []  # Receipts may outlive it by far.
+        self.settled.set()
 
     def outcome(self, index: int) -> Stored | DeliveryError:
         first, outcome = self.parts[bisect_right(self.parts, index, key=lambda part: part[0]) - 1]
@@ -110,11 +122,6 @@ class Outbox(Lane):
     def has_work(self) -> bool:
         return bool(self.batches)
 
-    def open_batch(self) -> Batch:
-        self.open = Batch(self.partition)
-        self.batches.append(self.open)
-        return self.open
-
     def encode(self, identity: Identity, codec: Codec, flags: int = 0) -> bytearray:
         """The part to send now. `identity` is taken up only if the outbox has none."""
         if self._encoded is None:
@@ -122,8 +129,13 @@ class Outbox(Lane):
                 self.open = None
             if self.identity is None:
                 self.identity, self._sequence = identity, 0
-            records = self.batches[0].records[self._start : self._start + self._max_records]
-            self._encoded = build_batch(records, codec, *self.identity, self._sequence, flags)
+            records, count = self.batches[0].records, self._part_count
+            terms = codec, *self.identity, self._sequence, flags
+            if count == records.count:
+                timestamps = records.base_timestamp, records.max_timestamp
+                self._encoded = wrap_records(records.data(), count, timestamps, *terms)
+            else:
+                self._encoded = build_batch(self.batches[0].part(self._start, count), *terms)
         return self._encoded
 
     def split(self) -> bool:
@@ -148,15 +160,14 @@ class Outbox(Lane):
         self._start += count
         self._max_records = min(2 * self._max_records, SEQUENCES)
         self._encoded, self.in_doubt = None, False
-        if self._start < len(batch.records):
+        if self._start < batch.records.count:
             return count, 0
         if self.batches.popleft() is self.open:
             self.open = None
         self._start, self._max_records = 0, SEQUENCES
-        batch.records = []  # Receipts may outlive it by far.
-        batch.settled.set()
+        batch.finish()
         return count, batch.size_bytes
 
     @property
     def _part_count(self) -> int:
-        return min(self._max_records, len(self.batches[0].records) - self._start)
+        return min(self._max_records, self.batches[0].records.count - self._start)

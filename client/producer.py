@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import trio
-from trio import current_time
 
 from logbroker.client import values
 from logbroker.client.background import YIELD_EVERY_S, finishing, report_beside
@@ -44,6 +43,7 @@ class Producer:
         self._tally = tally
         self._intake = intake
         self._relay = relay
+        self._now = trio.lowlevel.current_clock().current_time  # Half the cost of `trio.current_time`.
         self._yield_at = 0.0
 
     @property
@@ -79,9 +79,9 @@ class Producer:
         """
         intake = self._intake
         record, size = intake.prepare(value, key, headers, timestamp)
-        if current_time() >= self._yield_at or (receipt := intake.try_queue(topic, record, size, partition)) is None:
+        if self._now() >= self._yield_at or (receipt := intake.try_queue(topic, record, size, partition)) is None:
             receipt = await intake.queue(topic, record, size, partition)
-            self._yield_at = current_time() + YIELD_EVERY_S
+            self._yield_at = self._now() + YIELD_EVERY_S
         return receipt
 
     async def flush(self) -> None:
@@ -109,7 +109,7 @@ class Producer:
 
         Raises DeliveryError if the spool holds records that were set aside.
         """
-        deadline = math.inf if timeout is None else current_time() + to_seconds(timeout, "timeout")
+        deadline = math.inf if timeout is None else trio.current_time() + to_seconds(timeout, "timeout")
         await self.flush()
         if self._relay:
             await self._relay.until_spool_is_empty(deadline)

@@ -18,7 +18,7 @@ from logbroker.client.errors import (
     has_code,
     refusal,
 )
-from logbroker.client.outbox import Batch, Identity, Outbox
+from logbroker.client.outbox import Identity, Outbox
 from logbroker.client.tally import Tally, not_stored
 from logbroker.client.topics import await_topic
 from logbroker.wire.compression import Codec
@@ -64,11 +64,6 @@ class Sender(Tally):
     async def learn(self, topic: str) -> None:
         """Makes the topic's outboxes. The broker creates a missing topic, if it is set to."""
         self._add_outboxes(topic, await await_topic(self._cluster, topic, create=True))
-
-    def open_batch(self, outbox: Outbox) -> Batch:
-        batch = outbox.open_batch()
-        self.offer(outbox)
-        return batch
 
     async def drain(self) -> None:
         for batch in [box.batches[-1] for box in self._every_outbox.values() if box.batches]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from logbroker.wire.kernel import murmur2
+from logbroker.wire.kernel import partition_of
 from logbroker.wire.schema import NewRecord
 
 Entry: TypeAlias = tuple[NewRecord, int | None, int]
@@ -50,7 +50,7 @@ def place(entries: list[Entry], partitions: int, wraps: bool) -> tuple[dict[int,
     for entry in entries:
         record, named, _ = entry
         if named is None:
-            placed[keyless if record[1] is None else (murmur2(record[1]) & 0x7FFFFFFF) % partitions].append(entry)
+            placed[keyless if record[1] is None else partition_of(record[1], partitions)].append(entry)
         elif wraps or named < partitions:
             placed[named % partitions].append(entry)
         else:

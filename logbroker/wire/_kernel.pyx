@@ -1,14 +1,15 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """The compiled kernel. `python_kernel` states each function's contract, and tests hold the two equal."""
 
+cimport cython
 from cpython.buffer cimport PyBUF_READ
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_Clear
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.ref cimport PyObject, Py_XDECREF
-from cpython.unicode cimport PyUnicode_DecodeUTF8
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy
 
 from crc32c import crc32c
@@ -227,49 +228,77 @@ cdef inline int64_t put_varint(uint8_t* out, int64_t at, int64_t value) noexcept
     return at + 1
 
 
+cdef inline int64_t put_span(uint8_t* out, int64_t at, const char* start, int64_t size) noexcept:
+    at = put_varint(out, at, size)
+    if out:
+        memcpy(out + at, start, size)
+    return at + size
+
+
 cdef inline int64_t put_bytes(uint8_t* out, int64_t at, bytes value) except -1:
-    if value is None:
-        return put_varint(out, at, -1)
-    at = put_varint(out, at, len(value))
-    if out:
-        memcpy(out + at, PyBytes_AS_STRING(value), len(value))
-    return at + len(value)
+    return put_varint(out, at, -1) if value is None else put_span(out, at, PyBytes_AS_STRING(value), len(value))
 
 
-cdef int64_t put_body(uint8_t* out, int64_t at, tuple record, int64_t index, int64_t base_timestamp) except -1:
-    cdef int64_t timestamp
-    cdef tuple headers, header
-    if not isinstance(record[0], int):  # Anything else could give another number the second time.
-        raise TypeError("a timestamp must be an int")
-    timestamp, key, value, headers = record
-    if out:
-        out[at] = 0
-    at = put_varint(out, at + 1, <int64_t>(<uint64_t>timestamp - <uint64_t>base_timestamp))
-    at = put_bytes(out, put_bytes(out, put_varint(out, at, index), key), value)
-    at = put_varint(out, at, len(headers))
+cdef inline int64_t put_fields(uint8_t* out, int64_t at, bytes key, bytes value, tuple headers) except -1:
+    """It takes only what cannot change and runs no Python code, so what is written is what was measured."""
+    cdef tuple header
+    cdef const char* text
+    cdef Py_ssize_t size
+    at = put_varint(out, put_bytes(out, put_bytes(out, at, key), value), len(headers))
     for header in headers:
-        name, value = header
-        at = put_bytes(out, put_bytes(out, at, (<str?>name).encode()), value)
+        name, content = header
+        text = PyUnicode_AsUTF8AndSize(name, &size)
+        at = put_bytes(out, put_span(out, at, text, size), content)
     return at
 
 
-cdef int64_t put_records(uint8_t* out, tuple records, int64_t base_timestamp) except -1:
-    cdef int64_t at = 0, index, size
-    for index in range(len(records)):
-        size = put_body(NULL, 0, records[index], index, base_timestamp)
-        at = put_varint(out, at, size)
-        if out:
-            put_body(out, at, records[index], index, base_timestamp)
-        at += size
-    return at
+@cython.final
+cdef class Packer:
+    cdef uint8_t* out
+    cdef int64_t size, capacity
+    cdef readonly int64_t count, base_timestamp, max_timestamp
+
+    def __cinit__(self, int64_t base_timestamp):
+        self.base_timestamp, self.max_timestamp = base_timestamp, INT64_MIN
+
+    def __dealloc__(self):
+        free(self.out)
+
+    cpdef int64_t add(self, tuple record) except -1:
+        cdef int64_t timestamp, delta, body_size, at
+        cdef bytes key, value
+        cdef tuple headers
+        timestamp, key, value, headers = record
+        delta = <int64_t>(<uint64_t>timestamp - <uint64_t>self.base_timestamp)
+        body_size = put_fields(NULL, put_varint(NULL, put_varint(NULL, 1, delta), self.count), key, value, headers)
+        self.make_room(put_varint(NULL, self.size, body_size) + body_size)
+        at = put_varint(self.out, self.size, body_size)
+        self.out[at] = 0  # The attributes, which are unused.
+        at = put_varint(self.out, put_varint(self.out, at + 1, delta), self.count)
+        self.size = put_fields(self.out, at, key, value, headers)
+        self.max_timestamp = max(self.max_timestamp, timestamp)
+        self.count += 1
+        return self.count - 1
+
+    cpdef bytes data(self):
+        return PyBytes_FromStringAndSize(<const char*>self.out, self.size)
+
+    cdef inline int make_room(self, int64_t size) except -1:
+        cdef void* grown
+        if size > self.capacity:
+            size = max(size, self.capacity + self.capacity // 2)
+            grown = realloc(self.out, size)
+            if grown == NULL:
+                raise MemoryError
+            self.out, self.capacity = <uint8_t*>grown, size
+        return 0
 
 
 def build_records(records, int64_t base_timestamp):
-    # Tuples all the way down: what was measured cannot change before it is written.
-    cdef tuple frozen = tuple(records)
-    out = PyBytes_FromStringAndSize(NULL, put_records(NULL, frozen, base_timestamp))
-    put_records(<uint8_t*>PyBytes_AS_STRING(out), frozen, base_timestamp)
-    return out
+    cdef Packer packer = Packer(base_timestamp)
+    for record in records:
+        packer.add(record)
+    return packer.data()
 
 
 cdef inline uint32_t read_uint32(const uint8_t* at) noexcept nogil:
@@ -298,19 +327,32 @@ def walk_batches(const uint8_t[::1] data, int64_t offset, int64_t stop_offset, i
     return batch - cursor.at, offset
 
 
-def murmur2(const uint8_t[::1] key):
+cdef inline uint64_t little_endian(const uint8_t* at, int64_t size) noexcept nogil:
+    cdef uint64_t word = 0
+    cdef int64_t index
+    for index in range(size):
+        word |= <uint64_t>at[index] << (8 * index)
+    return word
+
+
+cpdef uint32_t murmur2(bytes key) except? 0:
     cdef uint32_t m = 0x5BD1E995U, word
-    cdef Py_ssize_t size = key.shape[0], whole = size & ~3, at
+    cdef Py_ssize_t size = len(key), whole = size & ~3, at
+    cdef const uint8_t* data = key
     cdef uint32_t h = 0x9747B28CU ^ <uint32_t>size
     for at in range(0, whole, 4):
-        word = (key[at] | <uint32_t>key[at + 1] << 8 | <uint32_t>key[at + 2] << 16 | <uint32_t>key[at + 3] << 24) * m
+        word = <uint32_t>little_endian(data + at, 4) * m
         h = (h * m) ^ ((word ^ word >> 24) * m)
     if whole < size:
-        for at in range(whole, size):
-            h ^= <uint32_t>key[at] << (8 * (at - whole))
-        h *= m
+        h = (h ^ <uint32_t>little_endian(data + whole, size - whole)) * m
     h = (h ^ h >> 13) * m
     return h ^ h >> 15
+
+
+def partition_of(bytes key, int32_t partitions):
+    if partitions < 1:
+        raise ValueError("a topic has at least one partition")
+    return <int32_t>(murmur2(key) & 0x7FFFFFFF) % partitions
 
 
 cdef struct Digest:
@@ -344,14 +386,6 @@ cdef inline void sip_rounds(uint64_t* v, int count) noexcept nogil:
         v[1] = rotate(v[1], 17) ^ v[2]
         v[3] = rotate(v[3], 21) ^ v[0]
         v[2] = rotate(v[2], 32)
-
-
-cdef inline uint64_t little_endian(const uint8_t* at, int64_t size) noexcept nogil:
-    cdef uint64_t word = 0
-    cdef int64_t index
-    for index in range(size):
-        word |= <uint64_t>at[index] << (8 * index)
-    return word
 
 
 cdef inline void sip_absorb(uint64_t* v, uint64_t word) noexcept nogil:

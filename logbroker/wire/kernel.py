@@ -9,12 +9,13 @@ COMPILED = _chosen.__name__.endswith("._kernel")
 
 try:
     KeyMap = _chosen.KeyMap
+    Packer = _chosen.Packer
     build_records = _chosen.build_records
     check_records = _chosen.check_records
     find_timestamp = _chosen.find_timestamp
-    murmur2 = _chosen.murmur2
     index_records = _chosen.index_records
     parse_records = _chosen.parse_records
+    partition_of = _chosen.partition_of
     renumber_records = _chosen.renumber_records
     shift_records = _chosen.shift_records
     walk_batches = _chosen.walk_batches

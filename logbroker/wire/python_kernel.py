@@ -130,15 +130,39 @@ def _span(value: bytes | None) -> bytes:
     return _varint(-1) if value is None else _varint(len(value)) + value
 
 
-def build_records(records: Iterable[NewRecord], base_timestamp: int) -> bytes:
-    """The inverse of `parse_records`, with offset deltas 0, 1, 2..."""
-    out = []
-    for index, (timestamp, key, value, headers) in enumerate(records):
-        fields = [b"\0", _varint(timestamp - base_timestamp), _varint(index), _span(key), _span(value)]
+class Packer:
+    """The records of one batch, encoded as they come, with offset deltas 0, 1, 2..."""
+
+    def __init__(self, base_timestamp: int) -> None:
+        self.base_timestamp = base_timestamp
+        self.max_timestamp = -(2**63)
+        self._records: list[bytes] = []
+
+    @property
+    def count(self) -> int:
+        return len(self._records)
+
+    def add(self, record: NewRecord) -> int:
+        """Returns its offset delta. A record that cannot be encoded changes nothing."""
+        (timestamp, key, value, headers), index = record, len(self._records)
+        fields = [b"\0", _varint(timestamp - self.base_timestamp), _varint(index), _span(key), _span(value)]
         fields.append(_varint(len(headers)))
         fields += (_span(name.encode()) + _span(content) for name, content in headers)
-        out.append(_span(b"".join(fields)))
-    return b"".join(out)
+        encoded = _span(b"".join(fields))
+        self.max_timestamp = max(self.max_timestamp, timestamp)
+        self._records.append(encoded)
+        return index
+
+    def data(self) -> bytes:
+        return b"".join(self._records)
+
+
+def build_records(records: Iterable[NewRecord], base_timestamp: int) -> bytes:
+    """The inverse of `parse_records`, with offset deltas 0, 1, 2..."""
+    packer = Packer(base_timestamp)
+    for record in records:
+        packer.add(record)
+    return packer.data()
 
 
 def walk_batches(data: Buffer, offset: int, stop_offset: int, leader_epoch: int) -> tuple[int, int]:
@@ -163,8 +187,8 @@ def walk_batches(data: Buffer, offset: int, stop_offset: int, leader_epoch: int)
     return at, offset
 
 
-def murmur2(key: Buffer) -> int:
-    """The hash by which Kafka's Java client places keys, unsigned."""
+def murmur2(key: bytes) -> int:
+    """Kafka's hash of a key, unsigned."""
     multiplier = 0x5BD1E995
     whole = len(key) & ~3
     state = 0x9747B28C ^ len(key)
@@ -175,6 +199,13 @@ def murmur2(key: Buffer) -> int:
         state = (state ^ int.from_bytes(key[whole:], "little")) * multiplier & _MASK_32
     state = (state ^ state >> 13) * multiplier & _MASK_32
     return state ^ state >> 15
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """Where a key goes in a topic of that many partitions: the same place as with Kafka's Java client."""
+    if partitions < 1:
+        raise ValueError("a topic has at least one partition")
+    return (murmur2(key) & 0x7FFFFFFF) % partitions
 
 
 class KeyMap:

@@ -162,7 +162,7 @@ def test_a_signal_handler_that_interrupts_a_send_is_refused_and_does_not_hang(lb
         signal.signal(signal.SIGUSR1, flush)
         with blocking.connect(bootstrap) as lb, lb.producer() as producer:
             producer.send("t", 0, key="k")
-            logbroker.client.intake.murmur2 = lambda key: signal.raise_signal(signal.SIGUSR1) or 0
+            logbroker.client.intake.partition_of = lambda *_: signal.raise_signal(signal.SIGUSR1) or 0
             producer.send("t", 1, key="k")
     """
     (line,) = output_of(source, bootstrap=lb.bootstrap)

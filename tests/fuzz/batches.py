@@ -101,7 +101,7 @@ def compare_twins(header, records, capacity, first, first_tombstone, shift):
 
     agree(lambda k: k.check_records(view, header.record_count))
     agree(lambda k: k.find_timestamp(view, first, header.max_timestamp))
-    agree(lambda k: k.murmur2(alone(records[:shift])))
+    agree(lambda k: k.partition_of(records[:shift], 2**31 - 1))
     agree(compact)
     if parsed := agree(lambda k: k.parse_records(view, base, 0)):
         if all(abs(record[1]) < 2**62 for record in parsed):

@@ -23,7 +23,7 @@ from logbroker.tools.http.posted import Posted
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode
-from logbroker.wire.kernel import murmur2
+from logbroker.wire.kernel import partition_of
 from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest, ProduceResponse
 from logbroker.wire.refusal import read_refusal
 
@@ -87,7 +87,7 @@ def _place(topic: str, count: int, records: Sequence[Posted]) -> list[Part]:
     keyless = random.randrange(count)
     for index, posted in enumerate(records):
         if (partition := posted.partition) is None:
-            partition = keyless if (key := posted.record[1]) is None else (murmur2(key) & 0x7FFFFFFF) % count
+            partition = keyless if (key := posted.record[1]) is None else partition_of(key, count)
         if partition not in parts:
             if not 0 <= partition < count:
                 raise bad_request(f"topic {topic} has partitions 0 to {count - 1}, not {partition}")
