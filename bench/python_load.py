@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import cycle, islice
 from typing import Any, Literal, TypeAlias
 
@@ -70,54 +71,56 @@ def _touch(records: Iterable[logbroker.Record]) -> int:
     return size
 
 
-async def _ours(action: Action, bootstrap: str, job: Job) -> None:
+async def _async_produce(bootstrap: str, job: Job) -> None:
     topic = job.topic
-    async with logbroker.connect(bootstrap) as lb:
-        if action == "produce":
-            async with lb.producer() as producer:
-                key, value = next(rest := readings(job.records))
-                await (await producer.send(topic, value, key=key)).wait()
-                job.start()
-                for key, value in rest:
-                    await producer.send(topic, value, key=key)
-                await producer.flush()
-                return job.stop(producer.stored, job.records)
-        async with lb.consumer(topic, group=job.group) as consumer:
-            size, end = _touch([await anext(consumer)]), job.size_bytes
-            job.start()
-            if action == "lists":
-                while size < end:
-                    size += _touch(await consumer.next_batch(_LIST_RECORDS))
-            else:
-                async for record in consumer:
-                    if (size := size + len(record.raw_key) + len(record.raw_value)) >= end:  # type: ignore[arg-type]
-                        break
-            job.stop(size, end)
+    async with logbroker.connect(bootstrap) as lb, lb.producer() as producer:
+        key, value = next(rest := readings(job.records))
+        await (await producer.send(topic, value, key=key)).wait()
+        job.start()
+        for key, value in rest:
+            await producer.send(topic, value, key=key)
+        await producer.flush()
+        job.stop(producer.stored, job.records)
 
 
-def _ours_blocking(action: Action, bootstrap: str, job: Job) -> None:
+async def _async_consume(bootstrap: str, job: Job, in_lists: bool) -> None:
+    async with logbroker.connect(bootstrap) as lb, lb.consumer(job.topic, group=job.group) as consumer:
+        size, end = _touch([await anext(consumer)]), job.size_bytes
+        job.start()
+        if in_lists:
+            while size < end:
+                size += _touch(await consumer.next_batch(_LIST_RECORDS))
+        else:
+            async for record in consumer:
+                if (size := size + len(record.raw_key) + len(record.raw_value)) >= end:  # type: ignore[arg-type]
+                    break
+        job.stop(size, end)
+
+
+def _blocking_produce(bootstrap: str, job: Job) -> None:
     topic = job.topic
-    with blocking.connect(bootstrap) as lb:
-        if action == "produce":
-            with lb.producer() as producer:
-                key, value = next(rest := readings(job.records))
-                producer.send(topic, value, key=key).wait()
-                job.start()
-                for key, value in rest:
-                    producer.send(topic, value, key=key)
-                producer.flush()
-                return job.stop(producer.stored, job.records)
-        with lb.consumer(topic, group=job.group) as consumer:
-            size, end = _touch([next(consumer)]), job.size_bytes
-            job.start()
-            if action == "lists":
-                while size < end:
-                    size += _touch(consumer.next_batch(_LIST_RECORDS))
-            else:
-                for record in consumer:
-                    if (size := size + len(record.raw_key) + len(record.raw_value)) >= end:  # type: ignore[arg-type]
-                        break
-            job.stop(size, end)
+    with blocking.connect(bootstrap) as lb, lb.producer() as producer:
+        key, value = next(rest := readings(job.records))
+        producer.send(topic, value, key=key).wait()
+        job.start()
+        for key, value in rest:
+            producer.send(topic, value, key=key)
+        producer.flush()
+        job.stop(producer.stored, job.records)
+
+
+def _blocking_consume(bootstrap: str, job: Job, in_lists: bool) -> None:
+    with blocking.connect(bootstrap) as lb, lb.consumer(job.topic, group=job.group) as consumer:
+        size, end = _touch([next(consumer)]), job.size_bytes
+        job.start()
+        if in_lists:
+            while size < end:
+                size += _touch(consumer.next_batch(_LIST_RECORDS))
+        else:
+            for record in consumer:
+                if (size := size + len(record.raw_key) + len(record.raw_value)) >= end:  # type: ignore[arg-type]
+                    break
+        job.stop(size, end)
 
 
 def _confluent_produce(bootstrap: str, job: Job) -> None:
@@ -148,9 +151,7 @@ def _confluent_produce(bootstrap: str, job: Job) -> None:
     job.stop(job.records - unsent - len(failures), job.records)
 
 
-def _confluent(action: Action, bootstrap: str, job: Job) -> None:
-    if action == "produce":
-        return _confluent_produce(bootstrap, job)
+def _confluent_consume(bootstrap: str, job: Job, in_lists: bool) -> None:
     settings = {
         "bootstrap.servers": bootstrap,
         "group.id": job.group,
@@ -164,7 +165,7 @@ def _confluent(action: Action, bootstrap: str, job: Job) -> None:
     message = consumer.poll(_PATIENCE_S)
     size, end, left = len(message.key()) + len(message.value()), job.size_bytes, job.records - 1
     job.start()
-    if action == "lists":
+    if in_lists:
         while left:  # It waits until the list is full, so the last must not be too long.
             left -= len(messages := consumer.consume(min(left, _LIST_RECORDS), _PATIENCE_S))
             for message in messages:
@@ -177,15 +178,19 @@ def _confluent(action: Action, bootstrap: str, job: Job) -> None:
     consumer.close()
 
 
-CLIENTS: dict[str, Callable[[Any, str, Job], None]] = {
-    "async": lambda *arguments: trio.run(_ours, *arguments),
-    "blocking": _ours_blocking,
-    "confluent-kafka": _confluent,
+_CLIENTS: dict[str, tuple[Callable[[str, Job], None], Callable[[str, Job, bool], None]]] = {
+    "async": (partial(trio.run, _async_produce), partial(trio.run, _async_consume)),
+    "blocking": (_blocking_produce, _blocking_consume),
+    "confluent-kafka": (_confluent_produce, _confluent_consume),
 }
 
 
 def main(client: str, action: str, bootstrap: str, topic: str, records: str) -> None:
-    CLIENTS[client](action, bootstrap, job := Job(topic, int(records)))
+    (produce, consume), job = _CLIENTS[client], Job(topic, int(records))
+    if action == "produce":
+        produce(bootstrap, job)
+    else:
+        consume(bootstrap, job, action == "lists")
     print(json.dumps(job.cost))
 
 

@@ -110,7 +110,7 @@ class Fetcher:
     def _plan_read(self, part: Wanted) -> _Read:
         log = part.replica.log
         aborts = log.transactions.aborts.since(part.offset) if part.stable_only else None
-        return part, log.reader(part.offset, part.stop_offset), aborts, self._ahead and self._ahead.take(part)
+        return part, log.reader(part.offset, part.stop_offset), aborts, self._ahead.take(part) if self._ahead else None
 
 
 def _behind(wanted: Sequence[Wanted]) -> list[Wanted]:

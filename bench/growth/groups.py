@@ -31,12 +31,16 @@ def measure(broker: Subject, count: int) -> Figures:
     def beat(times: int) -> None:
         expect({broker.wire.call(member).error_code for member in members * times}, {0}, "the heartbeats")
 
+    def commit_all() -> None:
+        for member in members:
+            _commit(broker, member)
+
     def find_members() -> None:
         for member in members:
             wait_until(partial(_is_known, broker, member), "a group to be loaded")
 
     yield "Join all, s", seconds(lambda: members.extend(_join(broker, f"group-{number}") for number in range(count)))
-    yield "A commit by each, ms", 1000 * seconds(lambda: [_commit(broker, member) for member in members])
+    yield "A commit by each, ms", 1000 * seconds(commit_all)
     yield "A heartbeat from each, ms of CPU", 1000 * broker.cpu_s(partial(beat, _BEATS)) / _BEATS
     yield from broker.idle()
     yield "`lb lag`, ms of the broker's CPU", 1000 * broker.cpu_s(partial(_show_lag, broker, count))
@@ -51,7 +55,9 @@ def _join(broker: Subject, group: str) -> HeartbeatRequest:
     join.member_id = broker.wire.call(join).member_id
     generation = broker.wire.call(join).generation_id
     assignments = [SyncGroupRequest.Assignment(join.member_id)]
-    synced = broker.wire.call(SyncGroupRequest(group, generation, join.member_id, None, "consumer", "range", assignments))
+    synced = broker.wire.call(
+        SyncGroupRequest(group, generation, join.member_id, None, "consumer", "range", assignments)
+    )
     expect(synced.error_code, 0, f"joining {group}")
     return HeartbeatRequest(group, generation, join.member_id)
 

@@ -47,6 +47,6 @@ class Watch(trio.abc.Instrument):
 if __name__ == "__main__":
     watch = Watch()
     signal.signal(signal.SIGUSR2, watch.switch_on)
-    trio.run = partial(trio.run, instruments=[watch])
+    trio.run = partial(trio.run, instruments=[watch])  # type: ignore[assignment]
     sys.argv = sys.argv[3:]
     runpy.run_module(sys.argv[0], run_name="__main__")

@@ -27,7 +27,8 @@ MAX_CLUSTER_PARTITIONS = 100_000
 Placement = Sequence[Sequence[int]]
 """The brokers of each new partition, the preferred leader first."""
 
-_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
+MAX_NAME_CHARS = 249
+_NAME = re.compile(rf"[A-Za-z0-9._-]{{1,{MAX_NAME_CHARS}}}")
 _INTERNAL_SETTINGS = {
     "cleanup.policy": "compact",
     "lb.sync": "always",
@@ -41,7 +42,7 @@ _INTERNAL_SETTINGS = {
 
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name) or name in (".", ".."):
-        rule = "a name is 1 to 249 ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'"
+        rule = f"a name is 1 to {MAX_NAME_CHARS} ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'"
         raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, f"{name[:300]!r} is not a topic name: {rule}")
 
 

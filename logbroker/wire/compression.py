@@ -34,7 +34,7 @@ class OutputTooLarge(Exception):
     """The data decompresses to more than the caller allowed."""
 
 
-def compress(codec: Codec, data: bytes) -> bytes:
+def compress(codec: Codec, data: Buffer) -> Buffer:
     match codec:
         case Codec.NONE:
             return data

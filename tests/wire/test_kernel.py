@@ -165,7 +165,8 @@ def test_records_of_two_batches_are_indexed_and_cut_into_one(chosen, first, seco
     data, (offsets, timestamps, starts) = b"", (columns := (array("q"), array("q"), array("q", [0])))
     for part, base_offset in ((first, 10), (second, 1000)):
         encoded = chosen.build_records(part, part[-1][0])
-        for column, more in zip(columns, chosen.index_records(encoded, base_offset, part[-1][0], len(data))):
+        index = chosen.index_records(encoded, base_offset, part[-1][0], len(data))
+        for column, more in zip(columns, index, strict=True):
             column.frombytes(more)
         data += encoded
     assert [*offsets] == [*range(10, 10 + len(first)), *range(1000, 1000 + len(second))]

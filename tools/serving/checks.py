@@ -34,7 +34,7 @@ def plan(flags: Flags) -> tuple[Config, Seams, HttpConfig | None]:
     if flags.rack is not None and not (flags.rack.isprintable() and 0 < len(flags.rack) < 256):
         raise BadFlag("--rack", "it must be 1 to 255 printable characters")
     files, seams = _tls_files(flags), _seams(flags)
-    tls = files and _certificates(files, (advertise or reachable(listen)).host, has_peers=flags.etcd is not None)
+    tls = _certificates(files, (advertise or reachable(listen)).host, flags.etcd is not None) if files else None
     node_id = 1 if flags.node_id is None else flags.node_id
     config = Config(
         flags.data_dir, listen, advertise, node_id, flags.rack, tls=tls, auth=flags.auth, login_setup=login_setup

@@ -54,7 +54,6 @@ def local_broker(config: Config, broker: Broker) -> LocalBroker:
 
 
 async def run(config: Config, seams: Seams, web: HttpConfig | None) -> None:
-
     if not kernel.COMPILED:
         announce("running on the slow path: there is no compiled kernel. Install a C compiler, then logbroker again.")
     started, told_to_stop = trio.Event(), trio.Event()

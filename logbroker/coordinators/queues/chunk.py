@@ -7,6 +7,7 @@ The records stay encoded, since most are only passed on.
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from logbroker.coordinators.queues.runs import Run
 from logbroker.wire import batch as batches
@@ -46,7 +47,7 @@ class Chunk:
         """Takes the records of the next stored batch. Raises as `batches.sound_records` does."""
         position = len(self._data)
         data, (offsets, timestamps, ends) = batches.sound_records(
-            header, batch, lambda *facts: kernel.index_records(*facts, position), max_bytes
+            header, batch, partial(kernel.index_records, position=position), max_bytes
         )
         if header.attributes & batches.LOG_APPEND_TIME:
             timestamps = array("q", [header.max_timestamp]).tobytes() * (len(timestamps) // 8)

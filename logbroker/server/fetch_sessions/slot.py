@@ -57,10 +57,9 @@ class SessionSlot:
             raise KafkaError(ErrorCode.FETCH_SESSION_TOPIC_ID_ERROR)
         session.name(request.topics)
         session.forget(request.forgotten_topics_data)
-        if session.size > self._partitions or request.forgotten_topics_data:
-            if not self._make_room(session, request):
-                self.close()
-                raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
+        if not self._make_room(session, request):
+            self.close()
+            raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         self._epoch = self._epoch % _LAST_NUMBER + 1
         return session
 
