@@ -11,7 +11,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from itertools import cycle, islice
 from typing import Any, Literal, TypeAlias
 
@@ -179,7 +178,7 @@ def _confluent_consume(bootstrap: str, job: Job, in_lists: bool) -> None:
 
 
 _CLIENTS: dict[str, tuple[Callable[[str, Job], None], Callable[[str, Job, bool], None]]] = {
-    "async": (partial(trio.run, _async_produce), partial(trio.run, _async_consume)),
+    "async": (lambda *given: trio.run(_async_produce, *given), lambda *given: trio.run(_async_consume, *given)),
     "blocking": (_blocking_produce, _blocking_consume),
     "confluent-kafka": (_confluent_produce, _confluent_consume),
 }

@@ -46,7 +46,7 @@ class ReadAhead:
 
     async def finish(self) -> None:
         """Not a trio checkpoint unless a check is under way."""
-        if self._running:
+        if self._running is not None:
             await self._running.wait()
 
     def take(self, part: Wanted) -> Slice | None:

@@ -69,7 +69,7 @@ class Watchlist:
         self.wake()
 
     def wake(self) -> None:
-        if self._woken:
+        if self._woken is not None:
             self._woken.set()
 
     def take_stirred(self) -> dict[Wanted, None]:
