@@ -80,13 +80,13 @@ lock: $(BIN)/python
 	$(LOCK) requirements/build.in --output-file requirements/build.txt
 
 clean:
-	rm -rf .venv .peers .fuzz build dist *.egg-info logbroker/wire/_kernel.c logbroker/wire/*.so
+	rm -rf .venv .peers .fuzz build dist *.egg-info logbroker/wire/_kernel.c logbroker/wire/*.so partition/_bulk.c partition/*.so
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 
-.venv/.run: pyproject.toml setup.py requirements/build.txt requirements/run.txt logbroker/wire/_kernel.pyx | $(BIN)/python
+.venv/.run: pyproject.toml setup.py requirements/build.txt requirements/run.txt logbroker/wire/_kernel.pyx partition/_bulk.pyx | $(BIN)/python
 	$(PIP) -r requirements/build.txt -r requirements/run.txt
 	$(PIP) --no-deps --no-build-isolation --editable .
 	@touch $@

@@ -1,5 +1,10 @@
-"""Builds the compiled kernel. Where that fails the install goes on, and the Python twin serves."""
+"""Builds the compiled modules. Where that fails the install goes on, and their Python twins serve."""
+
+import sys
 
 from setuptools import Extension, setup
 
-setup(ext_modules=[Extension("logbroker.wire._kernel", ["logbroker/wire/_kernel.pyx"], optional=True)])
+extensions = [Extension("logbroker.wire._kernel", ["logbroker/wire/_kernel.pyx"], optional=True)]
+if sys.platform == "linux":
+    extensions.append(Extension("logbroker.partition._bulk", ["partition/_bulk.pyx"], optional=True))
+setup(ext_modules=extensions)

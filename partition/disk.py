@@ -5,8 +5,10 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import trio
 
@@ -158,6 +160,12 @@ class LocalDisk:
         return usage.total, usage.free
 
     async def offload(self, work: Callable[[], T]) -> T:
+        """`trio.to_thread.run_sync` costs nearly twice as much, for names, contexts and calls back that go unused."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        try:
+            self._threads.acquire_nowait()
+        except trio.WouldBlock:
+            await self._threads.acquire()
         # An error that trio carries over ends up in a cycle, which keeps the work's buffers until a collection.
         errors: list[Exception] = []
 
@@ -168,7 +176,17 @@ class LocalDisk:
                 errors.append(error)
                 return None
 
-        result = await trio.to_thread.run_sync(attempt, limiter=self._threads)
+        try:
+            resume = partial(_resume, trio.lowlevel.current_trio_token(), trio.lowlevel.current_task())
+            trio.lowlevel.start_thread_soon(attempt, resume)
+            result = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        finally:
+            self._threads.release()
         if errors:
             raise errors.pop()
         return cast(T, result)
+
+
+def _resume(token: trio.lowlevel.TrioToken, task: trio.lowlevel.Task, result: Any) -> None:
+    with suppress(trio.RunFinishedError):
+        token.run_sync_soon(trio.lowlevel.reschedule, task, result)

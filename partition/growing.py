@@ -14,8 +14,9 @@ from logbroker.partition.recovery import LogState
 from logbroker.partition.scanning import checked_headers
 from logbroker.partition.segment import SegmentView
 from logbroker.partition.settings import LogSettings
+from logbroker.partition.sync_round import SyncJob
 from logbroker.partition.syncer import Syncer
-from logbroker.partition.writer import SyncJob, UnknownContents, Writer
+from logbroker.partition.writer import UnknownContents, Writer
 from logbroker.wire.batch import COMPACTED, TRANSACTIONAL, BatchHeader, place
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.markers import read_marker

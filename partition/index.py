@@ -68,8 +68,12 @@ def read_mark(index: File) -> Point | None:
     return unpack(index.read(0, SLOT_BYTES))
 
 
+def placed_mark(mark: Point) -> tuple[int, bytes]:
+    return 0, _pack(mark)
+
+
 def write_mark(index: File, mark: Point) -> None:
-    index.write(0, _pack(mark))
+    index.write(*placed_mark(mark))
 
 
 def count_entries(index: File) -> int:
@@ -80,8 +84,12 @@ def read_entry(index: File, number: int) -> Point | None:
     return unpack(index.read((number + 1) * SLOT_BYTES, SLOT_BYTES))
 
 
+def placed_entries(first_number: int, entries: Iterable[Point]) -> tuple[int, bytes]:
+    return (first_number + 1) * SLOT_BYTES, b"".join(map(_pack, entries))
+
+
 def write_entries(index: File, first_number: int, entries: Iterable[Point]) -> None:
-    index.write((first_number + 1) * SLOT_BYTES, b"".join(map(_pack, entries)))
+    index.write(*placed_entries(first_number, entries))
 
 
 def keep_entries(index: File, count: int) -> None:

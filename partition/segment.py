@@ -68,7 +68,7 @@ class Segment:
         return SegmentView(self.path, self.index_path, self.start, self.end, self.stored_entries, entries)
 
     def index_stored(self, view: "SegmentView") -> None:
-        """Accounts for a finished `view.store_index`."""
+        """Accounts for `view.index_writes`, once they are made."""
         del self.unstored_entries[: view.entry_count - self.stored_entries]
         self.stored_entries = view.entry_count
 
@@ -120,9 +120,12 @@ class SegmentView:
                 entries += [entry] if entry else []
         return entries + [entry for entry in self.unstored_entries if entry.offset < stop_offset]
 
+    def index_writes(self) -> list[tuple[int, bytes]]:
+        """In order, and only once the segment is synced up to `end`: recovery takes the mark as proof of that."""
+        entries = [index.placed_entries(self.stored_entries, self.unstored_entries)] if self.unstored_entries else []
+        return [*entries, index.placed_mark(self.end)]
+
     def store_index(self, files: OpenFiles) -> None:
-        """Call only once the segment is synced up to `end`: recovery takes the mark as proof of that."""
         with files.lease(self.index_path, create=True) as file:
-            if self.unstored_entries:
-                index.write_entries(file, self.stored_entries, self.unstored_entries)
-            index.write_mark(file, self.end)
+            for position, data in self.index_writes():
+                file.write(position, data)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Protocol
 
 import trio
 
+from logbroker.partition import sync_round
 from logbroker.partition.files import OpenFiles
-from logbroker.partition.writer import SyncJob
+from logbroker.partition.sync_round import SyncJob
 from logbroker.wire.figures import Latencies
 
 _MAX_LEASED_SHARE = 0.75
@@ -129,14 +131,9 @@ class Syncer:
             lane.running_bytes += self._running[log]
             for each in self._lanes:
                 each.due.pop(log, None)
-
-        def run_jobs() -> None:
-            for job in jobs.values():
-                job.run()
-
         began = trio.current_time()
         with trio.CancelScope(shield=True):
-            await self._files.disk.offload(run_jobs)
+            await self._files.disk.offload(partial(sync_round.run, self._files, list(jobs.values())))
         if lane is not self._background:
             self.latencies.note(trio.current_time() - began)
         self.unsynced_bytes, lane.running_bytes = self.unsynced_bytes - lane.running_bytes, 0

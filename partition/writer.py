@@ -1,49 +1,14 @@
 """A log's way to the disk: writes on the event loop, and the syncs that follow them in a thread."""
 
-import errno
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from logbroker.partition.files import Lease, OpenFiles
-from logbroker.partition.segment import Segment, SegmentView
+from logbroker.partition.segment import Segment
+from logbroker.partition.sync_round import SyncJob
 
 
 class UnknownContents(Exception):
     """A write failed and could not be taken back."""
-
-
-@dataclass(slots=True)
-class SyncJob:
-    """Covers exactly what was written before it was made."""
-
-    files: OpenFiles
-    leases: list[Lease]
-    folders: tuple[Path, ...]
-    views: dict[Segment, SegmentView]
-    end_offset: int
-    sync_error: OSError | None = field(default=None, init=False)
-    index_error: OSError | None = field(default=None, init=False)
-
-    @property
-    def postponed(self) -> bool:
-        """A folder could not even be opened. No sync has failed, so trying again is safe."""
-        return self.sync_error is not None and self.sync_error.errno in (errno.EMFILE, errno.ENFILE)
-
-    def run(self) -> None:
-        """Blocks."""
-        try:
-            for lease in self.leases:
-                lease.file.sync()
-            for folder in self.folders:
-                self.files.disk.sync_folder(folder)
-        except OSError as error:
-            self.sync_error = error
-            return
-        try:
-            for view in self.views.values():
-                view.store_index(self.files)
-        except OSError as error:
-            self.index_error = error
 
 
 class Writer:
@@ -79,7 +44,7 @@ class Writer:
 
     def begin_sync(self, end_offset: int) -> SyncJob:
         views = {segment: segment.view() for segment in self._unindexed | self._unsynced}
-        job = SyncJob(self._files, list(self._unsynced.values()), self._unsynced_folders, views, end_offset)
+        job = SyncJob(list(self._unsynced.values()), self._unsynced_folders, views, end_offset)
         self._unsynced, self._unindexed, self._unsynced_folders = {}, {}, ()
         return job
 

@@ -1,6 +1,5 @@
 """Checking a client's batch: on the event loop if that is quick, and otherwise in a thread."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
@@ -8,13 +7,13 @@ from logbroker.partition import producers, validation
 from logbroker.partition.settings import LogSettings
 from logbroker.partition.storage import Storage
 from logbroker.wire.batch import BatchHeader
-from logbroker.wire.compression import OutputTooLarge
+from logbroker.wire.compression import Codec, OutputTooLarge
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.refusal import Refusal
 
-# Up to these sizes a check takes about a millisecond at most, and is cheaper than the trip to a thread.
-_INLINE_BATCH_BYTES = 2 * 2**20
-_INLINE_DECOMPRESSED_BYTES = 256 * 1024
+# Up to these sizes, once decompressed, a check takes about a millisecond, and is cheaper than the trip to a thread.
+_INLINE_BYTES: dict[int, int] = {Codec.NONE: 2 * 2**20, Codec.LZ4: 2**20, Codec.SNAPPY: 2**20}
+_INLINE_BYTES_OF_OTHERS = 256 * 1024
 FEW_PRODUCERS = 16
 """A partition takes so many however short memory is."""
 
@@ -33,13 +32,14 @@ class Gate(Protocol):
 
 
 async def admit(storage: Storage, settings: LogSettings, header: BatchHeader, batch: memoryview) -> None:
-    limit = settings.max_decompressed_bytes
-    check = partial(validation.check_batch, header, batch, settings, storage.wall_clock())
+    limit, now_ms = settings.max_decompressed_bytes, storage.wall_clock()
+    if len(batch) <= (inline_bytes := _INLINE_BYTES.get(header.codec, _INLINE_BYTES_OF_OTHERS)):
+        try:
+            return validation.check_batch(header, batch, settings, now_ms, min(limit, inline_bytes))
+        except OutputTooLarge:
+            pass
     try:
-        if len(batch) <= (_INLINE_DECOMPRESSED_BYTES if header.codec else _INLINE_BATCH_BYTES):
-            with suppress(OutputTooLarge):
-                return check(min(limit, _INLINE_DECOMPRESSED_BYTES))
-        await storage.decompress(partial(check, limit))
+        await storage.decompress(partial(validation.check_batch, header, batch, settings, now_ms, limit))
     except OutputTooLarge:
         message = f"the batch decompresses to more than this topic's max.decompressed.message.bytes ({limit})"
         raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE, message) from None

@@ -67,10 +67,12 @@ class TcpLink(Link):
 
     async def send(self, data: Buffer) -> None:
         while True:
-            with suppress(BlockingIOError):
+            try:
                 if (sent := os.write(self._descriptor, data)) == len(data):
                     return
                 data = memoryview(data)[sent:]
+            except BlockingIOError:
+                pass
             await trio.lowlevel.wait_writable(self._descriptor)
 
     async def send_stored(self, file: File, part: Slice) -> None:

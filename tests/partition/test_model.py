@@ -11,7 +11,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from logbroker.partition import reading, segment, storage, writer
+from logbroker.partition import reading, segment, storage, sync_round
 from logbroker.partition.scanning import Damage
 from logbroker.replication import searching
 from logbroker.wire.batch import build_batch
@@ -264,7 +264,7 @@ def without(method, skipped_action):
 
 
 def test_the_model_fails_if_the_sync_is_removed(monkeypatch):
-    monkeypatch.setattr(writer.SyncJob, "run", without(writer.SyncJob.run, "sync"))
+    monkeypatch.setattr(sync_round, "run", without(sync_round.run, "sync"))
     quick = settings(max_examples=1000, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False)
     with pytest.raises(AssertionError):
         run_state_machine_as_test(LogModel, settings=quick)
@@ -272,7 +272,7 @@ def test_the_model_fails_if_the_sync_is_removed(monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "method", "action", "acknowledged"),
-    [(writer.SyncJob, "run", "sync_folder", True), (storage.Storage, "_recover", "sync", False)],
+    [(sync_round, "run", "sync_folder", True), (storage.Storage, "_recover", "sync", False)],
     ids=["of a new segment's name", "in recovery"],
 )
 def test_the_model_fails_without_the_sync(monkeypatch, owner, method, action, acknowledged):

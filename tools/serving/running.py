@@ -8,6 +8,7 @@ import trio
 
 from logbroker.broker import Broker, Config, Seams, open_broker
 from logbroker.metadata.store import CannotServe
+from logbroker.server import allocator
 from logbroker.server.login.guests import Reception
 from logbroker.server.network import Address, TcpNetwork
 from logbroker.server.tls.network import TlsNetwork
@@ -56,6 +57,7 @@ def local_broker(config: Config, broker: Broker) -> LocalBroker:
 async def run(config: Config, seams: Seams, web: HttpConfig | None) -> None:
     if not kernel.COMPILED:
         announce("running on the slow path: there is no compiled kernel. Install a C compiler, then logbroker again.")
+    allocator.reuse_buffers()
     started, told_to_stop = trio.Event(), trio.Event()
     config, door, about_http = await _open_door(config, web)
 

@@ -86,8 +86,9 @@ class Flow:
         if not self._is_light and traffic.turns.are_needed(now):
             await traffic.turns.take(replica.log, size + BATCH_COST_BYTES)
             now = trio.current_time()
-        refusal = self._brake(replica, size, now)
-        self._is_retry = bool((refusal or self._writes) and replica.log.producers.find_duplicate(header))
+        if not ((refusal := self._brake(replica, size, now)) or self._writes):
+            return
+        self._is_retry = replica.log.producers.find_duplicate(header) is not None
         if self._can_be_told and not self._is_retry and (refusal := self._refusal_by_quota(now) or refusal):
             traffic.shed_batches += refusal.why == "overload"
             raise refusal

@@ -2,7 +2,8 @@
 
 import gc
 import math
-from contextlib import suppress
+
+from logbroker.server import allocator
 
 EVERY_S = 2
 
@@ -24,12 +25,4 @@ class Reclaimer:
             gc.unfreeze()  # The logs that were opened at start-up.
             gc.collect()
         self._removed_when_seen = removed_logs
-        _trim()
-
-
-def _trim() -> None:
-    """Unasked, glibc keeps all that was freed below the last block in use."""
-    with suppress(ImportError, OSError, AttributeError):
-        import ctypes
-
-        ctypes.CDLL(None).malloc_trim(0)
+        allocator.trim()
