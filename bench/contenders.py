@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -75,7 +76,9 @@ class Contender:
     compiles: bool = False  # As it runs, so that it needs a long warm-up.
 
 
-OURS = Contender("logbroker", BrokerProcess, {"durable": "", "relaxed": "lb.sync=interval", "default": ""})
+OURS = Contender(
+    "logbroker", partial(BrokerProcess, http_port=0), {"durable": "", "relaxed": "lb.sync=interval", "default": ""}
+)
 PEER = Contender(
     "Kafka", _kafka, {"durable": "flush.messages=1", "relaxed": "", "default": ""}, _kafka_cluster, compiles=True
 )

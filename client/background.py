@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from time import perf_counter
 
 import trio
 
@@ -14,6 +15,12 @@ YIELD_EVERY_S = 0.002
 """A checkpoint costs ten times what a record does, so the per-record calls make one only this often."""
 
 log = logging.getLogger("logbroker.client")
+
+
+def quick_clock() -> Callable[[], float]:
+    """For intervals only. `trio.current_time` would be a sixth of a record's cost, but a test's clock is still used."""
+    clock = trio.lowlevel.current_clock()
+    return perf_counter if type(clock).__name__ == "SystemClock" else clock.current_time
 
 
 @asynccontextmanager

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 
 import trio
 
@@ -14,10 +16,10 @@ from logbroker.client.dispatch import Dispatcher, Lane
 from logbroker.client.errors import BrokerError, LogbrokerError, OffsetOutOfRangeError, UnavailableError, refusal
 from logbroker.client.offsets import READ_COMMITTED, READ_UNCOMMITTED, find_offsets
 from logbroker.client.record import Record
-from logbroker.wire.batch import CONTROL, TRANSACTIONAL, BatchHeader, read_records, split_batches
+from logbroker.wire.batch import CONTROL, TRANSACTIONAL, BatchHeader, read_in_pieces, split_batches
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.fetch import FetchRequest, FetchResponse
-from logbroker.wire.schema import Headers, Spliced, Uuid
+from logbroker.wire.schema import Spliced, Uuid
 
 MAX_WAIT_MS = 500
 MAX_PARTITION_BYTES = 2**20
@@ -28,6 +30,8 @@ NO_END = 2**63
 QUIET_CHECK_EVERY_S = 1.5
 _CHUNK_RECORDS = 500
 _CHUNK_BYTES = 2**20
+_PIECE_RECORDS = 1000
+"""More at once would leave the processor's cache before they are read, and live to be walked by the collector."""
 
 
 @dataclass(frozen=True)
@@ -218,13 +222,6 @@ def _ask_for(cursor: Cursor) -> FetchRequest.Partition:
     return FetchRequest.Partition(index, fetch_offset=cursor.offset, partition_max_bytes=MAX_PARTITION_BYTES)
 
 
-def _size(key: bytes | None, value: bytes | None, headers: Headers) -> int:
-    size = len(key or b"") + len(value or b"")
-    for name, content in headers:
-        size += 1 + len(name) + len(content or b"")
-    return size
-
-
 def read_chunks(
     partition: TopicPartition,
     batches: list[tuple[BatchHeader, memoryview]],
@@ -233,7 +230,7 @@ def read_chunks(
     end: int,
 ) -> Iterator[Chunk]:
     """The records from `start` to `end`, less transaction markers and what was aborted."""
-    topic, index = partition
+    make = partial(Record, *partition)
     upcoming = sorted(aborted, key=lambda transaction: -transaction.first_offset)
     aborting: set[int] = set()
     records: list[Record] = []
@@ -245,17 +242,18 @@ def read_chunks(
             aborting.discard(header.producer_id)
         elif not (header.attributes & TRANSACTIONAL and header.producer_id in aborting):
             try:
-                stored = read_records(header, batch)
+                batch_bytes, pieces = read_in_pieces(header, batch, _PIECE_RECORDS)
             except KafkaError as error:
                 yield Chunk(partition, records, max(start, header.base_offset))
                 raise BrokerError(error.code, f"{partition}: {error}") from None
-            if header.base_offset < start or header.next_offset > end:
-                stored = [record for record in stored if start <= record[0] < end]
-            records += [
-                Record(topic, index, offset, time, key, value, headers) for offset, time, key, value, headers in stored
-            ]
-            if len(records) < _CHUNK_RECORDS and header is not batches[-1][0]:  # Else the chunk ends here anyway.
-                size += sum(_size(*record[2:]) for record in stored) if header.codec else len(batch)
+            size += batch_bytes
+            for stored in pieces:
+                if header.base_offset < start or header.next_offset > end:
+                    stored = [record for record in stored if start <= record[0] < end]
+                if stored and len(records) >= _CHUNK_RECORDS:
+                    yield Chunk(partition, records, stored[0][0])
+                    records = []
+                records += starmap(make, stored)
         if len(records) >= _CHUNK_RECORDS or size >= _CHUNK_BYTES or header is batches[-1][0]:
             yield Chunk(partition, records, min(header.next_offset, end))
             records, size = [], 0

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import trio
-from trio import current_time
 
-from logbroker.client.background import YIELD_EVERY_S
+from logbroker.client.background import YIELD_EVERY_S, quick_clock
 from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.errors import LogbrokerError
 from logbroker.client.fetcher import NO_END, Chunk, Fetcher
@@ -33,6 +32,7 @@ class Inbox:
         self.reads_uncommitted = uncommitted
         self._keep = keep
         self._fetcher: Fetcher
+        self._now: Callable[[], float]
         self._failure: Exception | None = None
         self._changed = trio.lowlevel.ParkingLot()
         self._holdings: dict[TopicPartition, _Holding] = {}
@@ -65,6 +65,7 @@ class Inbox:
         return fetcher
 
     def open_empty(self, cluster: Cluster, excuses: Callable[[LogbrokerError], bool]) -> Fetcher:
+        self._now = quick_clock()
         self._fetcher = Fetcher(cluster, self._changed.unpark_all, excuses, self.reads_uncommitted)
         return self._fetcher
 
@@ -148,7 +149,7 @@ class Inbox:
 
     async def next_record(self) -> Record:
         self._processed = self._handed
-        if (self._handed >= self._available or current_time() >= self._yield_at) and not await self._fill():
+        if (self._handed >= self._available or self._now() >= self._yield_at) and not await self._fill():
             raise StopAsyncIteration
         self._handed += 1
         return self._records[self._handed - 1]
@@ -174,7 +175,7 @@ class Inbox:
             else:
                 self._changed.unpark_all()  # This may have been the last of it.
                 await self._changed.park()
-        self._yield_at = current_time() + YIELD_EVERY_S
+        self._yield_at = self._now() + YIELD_EVERY_S
         return True
 
     def _take(self) -> bool:

@@ -17,7 +17,7 @@ from logbroker.client.sender import Sender
 from logbroker.client.tally import Tally
 from logbroker.client.times import to_epoch_ms
 from logbroker.wire.kernel import partition_of
-from logbroker.wire.schema import Headers, NewRecord
+from logbroker.wire.schema import Buffer, Headers, NewRecord
 
 HeaderValue: TypeAlias = str | bytes | None
 GivenHeaders: TypeAlias = Mapping[str, HeaderValue] | Iterable[tuple[str, HeaderValue]]
@@ -57,6 +57,10 @@ class Intake(ABC):
         self, topic: str, record: NewRecord, size: int, partition: int | None, defer: Defer | None = None
     ) -> Receipt | None:
         """None if it would have to wait or report. With `defer`, it leaves to that whatever needs the event loop."""
+
+    def try_plain(self, topic: str, value: object, key: object) -> Receipt | None:
+        """`prepare` and `try_queue` in one step, for keyed bytes that fit an open batch. It needs no event loop."""
+        return None
 
     async def queue(self, topic: str, record: NewRecord, size: int, partition: int | None) -> Receipt:
         tally = self.tally
@@ -103,6 +107,21 @@ class DirectIntake(Intake):
         sender.buffered_bytes += size
         return Receipt(batch, batch.records.add(record))
 
+    def try_plain(self, topic: str, value: object, key: object) -> Receipt | None:
+        if type(key) is str:
+            key = key.encode()
+        sender = self._sender
+        if type(value) is not bytes or type(key) is not bytes or (outboxes := sender.outboxes.get(topic)) is None:
+            return None
+        batch, size = outboxes[partition_of(key, len(outboxes))].open, _RECORD_OVERHEAD_BYTES + len(value) + len(key)
+        if batch is None or sender.unheard or sender.closed:
+            return None
+        batch_bytes, buffered_bytes = batch.size_bytes + size, sender.buffered_bytes + size
+        if batch_bytes > MAX_BATCH_BYTES or buffered_bytes > self._buffer_bytes:
+            return None
+        batch.size_bytes, sender.buffered_bytes = batch_bytes, buffered_bytes
+        return Receipt(batch, batch.records.add((time_ns() // 1_000_000, key, value, ())))
+
     async def _make_ready(self, topic: str) -> None:
         await (self._sender.room.park() if topic in self._sender.outboxes else self._sender.learn(topic))
 
@@ -132,7 +151,7 @@ class DirectIntake(Intake):
 def _as_bytes(given: object, what: str) -> bytes:
     if isinstance(given, str):
         return given.encode()
-    if isinstance(given, bytes | bytearray | memoryview):
+    if isinstance(given, Buffer):
         return bytes(given)
     raise TypeError(f"{what} is str or bytes, not {type(given).__name__}")
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import trio
 
 from logbroker.client import values
-from logbroker.client.background import YIELD_EVERY_S, finishing, report_beside
+from logbroker.client.background import YIELD_EVERY_S, finishing, quick_clock, report_beside
 from logbroker.client.cluster import Cluster
 from logbroker.client.consumer import Consumer, member_of
 from logbroker.client.fallback.plan import Plan
@@ -43,7 +43,7 @@ class Producer:
         self._tally = tally
         self._intake = intake
         self._relay = relay
-        self._now = trio.lowlevel.current_clock().current_time  # Half the cost of `trio.current_time`.
+        self._now = quick_clock()
         self._yield_at = 0.0
 
     @property
@@ -78,6 +78,14 @@ class Producer:
         failed with nobody waiting on its receipt, so that a caller who never looks is still told.
         """
         intake = self._intake
+        if (
+            headers is None
+            and timestamp is None
+            and partition is None
+            and self._now() < self._yield_at
+            and (receipt := intake.try_plain(topic, value, key)) is not None
+        ):
+            return receipt
         record, size = intake.prepare(value, key, headers, timestamp)
         if self._now() >= self._yield_at or (receipt := intake.try_queue(topic, record, size, partition)) is None:
             receipt = await intake.queue(topic, record, size, partition)

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import cbor2
 import msgspec
 
-from logbroker.wire.schema import Headers
+from logbroker.wire.schema import Buffer, Headers
 
 Encoding: TypeAlias = Literal["cbor", "json"]
 
@@ -29,7 +29,7 @@ def encode(value: object, encoding: Encoding) -> tuple[bytes | None, Headers]:
         return None, ()
     if isinstance(value, str):
         return value.encode(), TEXT
-    if isinstance(value, bytes | bytearray | memoryview):
+    if isinstance(value, Buffer):
         return bytes(value), ()
     dumps, headers = ENCODERS[encoding]
     try:

@@ -5,7 +5,7 @@ a damaged one only makes a search start earlier.
 """
 
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from crc32c import crc32c
@@ -15,6 +15,8 @@ from logbroker.partition.epochs import NO_EPOCH
 
 _FIELDS = struct.Struct(">qIqqqiI")
 SLOT_BYTES = _FIELDS.size + 4
+_BLOCK_SLOTS = 256
+"""So many are read at once, as each read in a thread passes the interpreter to the event loop and back."""
 BEFORE_ALL_TIMESTAMPS = -(2**63)
 OFFSETS = range(2**62)
 """All that a log can reach, with room to add to them in 64 bits."""
@@ -88,6 +90,13 @@ def placed_entries(first_number: int, entries: Iterable[Point]) -> tuple[int, by
     return (first_number + 1) * SLOT_BYTES, b"".join(map(_pack, entries))
 
 
+def entries_from(index: File, first: int, count: int) -> Iterator[Point]:
+    """The intact ones among the first `count`."""
+    for number in range(first, count, _BLOCK_SLOTS):
+        block = index.read((number + 1) * SLOT_BYTES, min(_BLOCK_SLOTS, count - number) * SLOT_BYTES)
+        yield from filter(None, (unpack(block[at : at + SLOT_BYTES]) for at in range(0, len(block), SLOT_BYTES)))
+
+
 def write_entries(index: File, first_number: int, entries: Iterable[Point]) -> None:
     index.write(*placed_entries(first_number, entries))
 
@@ -99,9 +108,13 @@ def keep_entries(index: File, count: int) -> None:
 def search(index: File, count: int, not_past: Callable[[Point], bool]) -> tuple[int, Point | None]:
     """How many entries are `not_past` a target, which must hold for a prefix of them, and the last of those."""
     low, high, found = 0, count, None
+    block, first = b"", 0
     while low < high:
+        if not block and high - low <= _BLOCK_SLOTS:
+            block, first = index.read((low + 1) * SLOT_BYTES, (high - low) * SLOT_BYTES), low
         middle = (low + high) // 2
-        entry = read_entry(index, middle)
+        at = (middle - first) * SLOT_BYTES
+        entry = unpack(block[at : at + SLOT_BYTES]) if block else read_entry(index, middle)
         if entry is not None and not_past(entry):
             low, found = middle + 1, entry
         else:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from logbroker.partition import index
@@ -114,10 +115,8 @@ class SegmentView:
         entries = []
         with suppress(FileNotFoundError), files.lease(self.index_path) as file:
             first, _ = index.search(file, self.stored_entries, lambda entry: entry.offset <= offset)
-            for number in range(max(0, first - 1), self.stored_entries):
-                if (entry := index.read_entry(file, number)) and entry.offset >= stop_offset:
-                    break
-                entries += [entry] if entry else []
+            onwards = index.entries_from(file, max(0, first - 1), self.stored_entries)
+            entries = list(takewhile(lambda entry: entry.offset < stop_offset, onwards))
         return entries + [entry for entry in self.unstored_entries if entry.offset < stop_offset]
 
     def index_writes(self) -> list[tuple[int, bytes]]:

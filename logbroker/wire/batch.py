@@ -1,7 +1,10 @@
 """The record batch (Kafka's format 2): the unit that is sent, checked, stored and fetched."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from operator import itemgetter
 from typing import TypeVar
 
@@ -156,9 +159,23 @@ def records_bytes(header: BatchHeader, batch: memoryview, max_bytes: int = MAX_D
 
 def read_records(header: BatchHeader, batch: memoryview) -> list[StoredRecord]:
     """The records of a stored batch. Raises CORRUPT_MESSAGE rather than return a damaged one."""
-    _, records = sound_records(header, batch, kernel.parse_records)
+    return _timed(header, sound_records(header, batch, kernel.parse_records)[1])
+
+
+def read_in_pieces(header: BatchHeader, batch: memoryview, most: int) -> tuple[int, Iterable[list[StoredRecord]]]:
+    """As `read_records`, after their decompressed size. All are checked now, and each list is built when asked for."""
+    if header.record_count <= most:
+        data, records = sound_records(header, batch, kernel.parse_records)
+        return len(data), [_timed(header, records)]
+    data, (_, _, ends) = sound_records(header, batch, partial(kernel.index_records, position=0))
+    cuts = pairwise([0, *array("q", ends)[most - 1 : -1 : most], len(data)])
+    parse = partial(kernel.parse_records, base_offset=header.base_offset, base_timestamp=header.base_timestamp)
+    return len(data), (_timed(header, parse(memoryview(data)[start:stop])) for start, stop in cuts)
+
+
+def _timed(header: BatchHeader, records: list[StoredRecord]) -> list[StoredRecord]:
     if header.attributes & LOG_APPEND_TIME:
-        records = [(offset, header.max_timestamp, key, value, headers) for offset, _, key, value, headers in records]
+        return [(offset, header.max_timestamp, key, value, headers) for offset, _, key, value, headers in records]
     return records
 
 

@@ -171,7 +171,7 @@ async def test_an_idle_connection_is_closed_but_not_one_that_awaits_a_reply(tmp_
 
 
 async def test_a_handlers_bug_costs_one_connection(producer, consumer, replica, monkeypatch, caplog):
-    monkeypatch.setattr(replica, "check_epoch", lambda _: 1 / 0)
+    monkeypatch.setattr(replica, "check_in_range", lambda _: 1 / 0)
     with pytest.raises(trio.BrokenResourceError):
         await consumer.fetch("t", 0)
     assert "ZeroDivisionError" in caplog.text

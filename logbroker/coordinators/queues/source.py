@@ -189,7 +189,7 @@ class Source:
     def wants_reading(self, now_ms: int) -> bool:
         jobs = self.jobs
         if not (
-            jobs and self._has_unread(jobs) and jobs.runs.counts[State.FRESH] < _READ_AHEAD_JOBS and self.can_serve
+            jobs and jobs.runs.counts[State.FRESH] < _READ_AHEAD_JOBS and self._has_unread(jobs) and self.can_serve
         ):
             return False
         if not jobs.policy.combine_ms or jobs.runs.counts[State.TIMED] < _READ_AHEAD_JOBS:
