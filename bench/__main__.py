@@ -1,4 +1,4 @@
-"""Measures logbroker beside Apache Kafka, and writes bench/results.json and the tables in docs/performance.md."""
+"""Measures logbroker beside its peers, and writes bench/results.json and the figures of docs/performance.md."""
 
 import argparse
 import signal
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from bench import failover, machine, report
+from bench import chart, failover, machine, report
 from bench.contenders import OURS
 from bench.results import Failover, Results, keeping, summarize
 from bench.rows import ROWS, Row
@@ -18,6 +18,7 @@ from tests.support.peers import PEERS, ROOT, PeerError
 
 RESULTS = ROOT / "bench/results.json"
 PAGE = ROOT / "docs/performance.md"
+CHART = PAGE.with_suffix(".svg")
 MIN_RUNS = 5
 FAILOVER = "failover"
 
@@ -88,6 +89,7 @@ def main() -> None:
     if options.runs >= MIN_RUNS and options.scale == 1 and not options.alone:
         RESULTS.write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
         PAGE.write_text(report.with_tables(PAGE.read_text("utf-8"), results), "utf-8")
+        CHART.write_text(chart.svg(results), "utf-8")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The two brokers, and the topic setting that makes each keep a given promise."""
+"""The two sides of a row, and the topic setting that makes each keep a given promise."""
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -84,3 +84,5 @@ PEER = Contender(
 )
 CONFLUENT = replace(OURS, name="confluent-kafka")
 """The peer of our client, and so on our broker too."""
+NATS, REDIS = replace(OURS, name="NATS JetStream"), replace(OURS, name="Redis Streams")
+"""Names for the other side of `workloads.Beside`."""

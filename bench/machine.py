@@ -13,6 +13,7 @@ import msgspec
 import psutil
 
 _MB = 1_000_000
+_TRIES = 3
 
 
 class Limits(msgspec.Struct):
@@ -20,6 +21,7 @@ class Limits(msgspec.Struct):
     synced_write_mb_per_s: float
     small_sync_us: float
     loopback_mb_per_s: float
+    cores: int
 
 
 def describe() -> str:
@@ -32,12 +34,14 @@ def describe() -> str:
 
 
 def measure_limits(folder: Path, scale: float) -> Limits:
-    count = max(1, round(500 * scale))
+    """Each is the best of a few tries."""
+    count, tries = max(1, round(500 * scale)), range(_TRIES)
     return Limits(
-        write_mb_per_s=1 / _append_s(folder, _MB, count, sync=False),
-        synced_write_mb_per_s=1 / _append_s(folder, _MB, count, sync=True),
-        small_sync_us=1e6 * _append_s(folder, 300, count, sync=True),
-        loopback_mb_per_s=1 / _send_s(_MB, 4 * count),
+        write_mb_per_s=1 / min(_append_s(folder, _MB, count, sync=False) for _ in tries),
+        synced_write_mb_per_s=1 / min(_append_s(folder, _MB, count, sync=True) for _ in tries),
+        small_sync_us=1e6 * min(_append_s(folder, 300, count, sync=True) for _ in tries),
+        loopback_mb_per_s=1 / min(_send_s(_MB, 4 * count) for _ in tries),
+        cores=os.cpu_count() or 1,
     )
 
 

@@ -2,8 +2,9 @@
 
 from statistics import median
 
-from bench.results import Failover, Results, cpu_of
-from bench.rows import Row
+from bench.machine import Limits
+from bench.results import Failover, Results, RowResult, cpu_of
+from bench.rows import ROWS, Row
 from bench.topic import Run
 
 _BEGIN = "<!-- Generated from bench/results.json by `make bench`. -->"
@@ -18,16 +19,17 @@ def tables(results: Results) -> str:
             row.work,
             row.unit,
             _spread(row.ours_runs),
-            _spread(row.peer_runs),
+            f"{row.peer_name}: {_spread(row.peer_runs)}",
             f"**{row.advantage:.2f}**",
-            "" if row.target is None else f"{row.target:g}",
+            "" if row.target is None else f"{row.target:g}: {'**missed**' if row.is_missed else 'met'}",
+            _nearness(row, limits),
         ]
         for row in results.rows
     ]
     cpu = [
         [f"`{row.name}`", *(f"{seconds:.2f}" for seconds in (ours.broker, peer.broker, ours.client, peer.client))]
         for row in results.rows
-        if (ours := row.ours_cpu) and (peer := row.peer_cpu)
+        if row.target and (ours := row.ours_cpu) and (peer := row.peer_cpu)
     ]
     machine = [
         ["Sequential write, 1 MB blocks", f"{_number(limits.write_mb_per_s)} MB/s"],
@@ -40,12 +42,21 @@ def tables(results: Results) -> str:
         [
             f"Commit `{results.commit}` on {results.machine}.{earlier} "
             "Each figure is a median, with the range in brackets.",
-            _table(["Row", "Work", "Unit", "logbroker", "Kafka", "Advantage", "Target"], figures),
+            _table(["Row", "Work", "Unit", "logbroker", "Peer", "Advantage", "Target", "Of the machine"], figures),
             "CPU seconds per million records:",
-            _table(["Row", "logbroker", "Kafka", "Client, on logbroker", "Client, on Kafka"], cpu),
+            _table(["Row", "logbroker", "The peer's broker", "Our side's client", "The peer's client"], cpu),
             _table(["The machine's limits", "Measured in the same run"], machine),
         ]
     )
+
+
+def _nearness(row: RowResult, limits: Limits) -> str:
+    shares = []
+    if cpu := row.ours_cpu:
+        shares.append(f"{row.ours * (cpu.broker + cpu.client) / 1e6 / limits.cores:.0%} of the cores")
+    if limit := next(each.limit for each in ROWS if each.name == row.name):
+        shares.append(f"{limit.share(row.ours, limits):.0%} of {limit.name}")
+    return "; ".join(shares)
 
 
 def alone(row: Row, runs: list[Run]) -> str:

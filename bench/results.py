@@ -31,6 +31,10 @@ class RowResult(msgspec.Struct):
     peer_name: str = "Kafka"
     commit: str = ""  # Set if the row was kept from a run before the rest.
 
+    @property
+    def is_missed(self) -> bool:
+        return self.target is not None and self.advantage < self.target
+
 
 class PauseResult(msgspec.Struct):
     name: str

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
-from bench.contenders import CONFLUENT, Broker, Cluster, Contender, Durability
+from bench.contenders import CONFLUENT, NATS, OURS, Broker, Cluster, Contender, Durability
+from bench.other_systems import Nats, Redis
 from bench.python_load import Action
 from bench.topic import Run, Sending, Topic
 
@@ -69,6 +70,27 @@ class Unbatched:
                 _send_once(broker, self.partitions, "", "unbatched", round(_COMPILING_REQUESTS * scale))
             while True:
                 yield _send_once(broker, self.partitions, setting, "unbatched", records)
+
+
+@dataclass(frozen=True)
+class Beside:
+    """Our side does `work`, and NATS or Redis the nearest that its own load tool can."""
+
+    work: Produce | Unbatched
+    records: int
+    connections: int
+    in_flight: int
+    warm_ups: int = 1
+
+    def runs(self, contender: Contender, folder: Path, scale: float) -> Runs:
+        if contender is OURS:
+            yield from self.work.runs(contender, folder, scale)
+        records = max(1, round(self.records * scale / self.in_flight)) * self.in_flight  # Redis sends only whole ones.
+        with (Nats if contender is NATS else Redis)(folder, self.work.durability == "durable") as system:
+            while True:
+                run = system.send(records, self.connections, self.in_flight)
+                os.sync()
+                yield run
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,15 @@ def go_program(package: Path) -> Path:
     return _built(package.name, sorted(package.iterdir()), build) / package.name
 
 
+def published_go_program(name: str, package: str, version: str) -> Path:
+    """The executable that `go install` makes of a package."""
+
+    def install(folder: Path) -> None:
+        _run(folder, "env", f"GOBIN={folder}", require("go"), "install", f"{package}@{version}")
+
+    return _built(f"{name}-{version}", [], install) / name
+
+
 def kafkajs_command() -> list[str]:
     """Our test program that uses KafkaJS."""
     sources = [SOURCES / "kafkajs" / name for name in ("package.json", "package-lock.json", "peer.js")]
@@ -102,14 +111,20 @@ def spark_environment() -> dict[str, str]:
 
 def kcat_command() -> list[str]:
     """The installed kcat, or else Debian's, unpacked without root."""
-    if installed := shutil.which("kcat"):
-        return [installed]
-    if not shutil.which("apt-get"):
-        return [require("kcat")]
+    return _debian_command("kcat", "kcat", ["kcat", "librdkafka1", "libyajl2", "libsasl2-2"])
 
-    root = _built("kcat", [], partial(_unpack_debian, ["kcat", "librdkafka1", "libyajl2", "libsasl2-2"]))
+
+def redis_command(program: str) -> list[str]:
+    """One of Redis's programs: the installed one, or else Debian's."""
+    return _debian_command("redis", program, ["redis-server", "redis-tools", "libatomic1", "libjemalloc2", "liblzf1"])
+
+
+def _debian_command(name: str, program: str, packages: list[str]) -> list[str]:
+    if shutil.which(program) or not shutil.which("apt-get"):
+        return [require(program)]
+    root = _built(name, [], partial(_unpack_debian, packages))
     libraries = {str(library.parent) for library in root.rglob("lib*.so.*")}
-    return ["env", f"LD_LIBRARY_PATH={os.pathsep.join(sorted(libraries))}", str(root / "usr/bin/kcat")]
+    return ["env", f"LD_LIBRARY_PATH={os.pathsep.join(sorted(libraries))}", str(root / "usr/bin" / program)]
 
 
 def etcd_program() -> str:
