@@ -1,5 +1,6 @@
 import os
 from datetime import UTC, datetime
+from time import time_ns
 
 import pytest
 import trio
@@ -214,3 +215,19 @@ async def test_a_producer_recovers_when_its_topic_is_made_again_with_fewer_parti
         for n in range(20):
             await producer.send(name, n, key=str(n))
     assert await values_of(lb, name) == list(range(20))
+
+
+async def test_keyed_bytes_keep_their_order_across_batches_and_a_small_buffer(lb, name):
+    await lb.create_topic(name, partitions=2)
+    sent, began_ms = [(f"k{n % 7}", b"%5000d" % n) for n in range(1000)], time_ns() // 10**6
+    async with lb.producer(buffer_bytes=2_500_000) as producer:
+        receipts = []
+        for n, (key, value) in enumerate(sent):
+            receipts.append(await producer.send(name, value, key=key if n % 2 else key.encode()))
+            assert producer._tally.buffered_bytes <= 2_500_000
+        places = [await receipt.wait() for receipt in receipts]
+    records = {(record.partition, record.offset): record for record in await replayed(lb, name)}
+    found = [records.pop((place.partition, place.offset)) for place in places]
+    assert ([(record.key, record.value) for record in found], records) == (sent, {})
+    assert all(began_ms <= record.timestamp_ms <= time_ns() // 10**6 and not record.headers for record in found)
+    assert all(a.partition == b.partition and a.offset < b.offset for a, b in zip(found, found[7:], strict=False))

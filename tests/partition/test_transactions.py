@@ -7,10 +7,10 @@ import pytest
 
 from logbroker.partition import aborts
 from logbroker.partition.scanning import Damage
-from logbroker.replication.fetching import Fetcher, Wanted
 from logbroker.wire.batch import CONTROL, TRANSACTIONAL, build_batch, read_header, read_records, split_batches
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.markers import Marker, is_later, next_serial, read_marker
+from tests.support.compacted import fetch_committed
 from tests.support.disk import SimulatedDisk
 from tests.support.logs import PARTITION, START_MS, Host, hosting, settings_with
 
@@ -29,7 +29,7 @@ async def read_committed(host, offset=0, max_bytes=300):
     """As Kafka's consumers do it."""
     values = []
     while offset < host.replica.stable_offset:
-        await Fetcher(host.storage).fetch([wanted := Wanted(host.replica, offset, max_bytes, True)], 0, max_bytes, 0)
+        wanted = await fetch_committed(host.storage, host.replica, offset, max_bytes)
         if wanted.error:
             raise wanted.error
         ahead, aborted = list(wanted.aborts), set()

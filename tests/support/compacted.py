@@ -1,6 +1,9 @@
 """Reading a leader's log as a consumer would, gaps and all."""
 
-from logbroker.replication.fetching import Fetcher, Wanted
+from contextlib import closing
+
+from logbroker.replication.fetching import Fetcher
+from logbroker.replication.watchlist import Wanted, Watchlist
 from logbroker.wire.batch import TRANSACTIONAL, read_records, split_batches
 from logbroker.wire.markers import read_marker
 
@@ -16,11 +19,18 @@ async def stored_batches(replica):
     return batches
 
 
+async def fetch_committed(storage, replica, offset, max_bytes):
+    with closing(Watchlist()) as watchlist:
+        watchlist.add(part := Wanted(replica, offset, max_bytes, stable_only=True))
+        await Fetcher(storage).fetch(watchlist, 0, max_bytes, 0)
+    return part
+
+
 async def committed_records(storage, replica, offset, max_bytes=2**20):
     """What Kafka's `read_committed` gives: an aborted transaction's batches are skipped until its marker."""
     records = []
     while offset < replica.stable_offset:
-        await Fetcher(storage).fetch([part := Wanted(replica, offset, max_bytes, stable_only=True)], 0, max_bytes, 0)
+        part = await fetch_committed(storage, replica, offset, max_bytes)
         if part.error:
             raise part.error
         ahead, aborting = sorted(part.aborts, key=lambda abort: abort.first_offset), set()

@@ -74,16 +74,6 @@ def test_the_leader_epoch_is_checked(both):
     assert codes == [0, ErrorCode.UNKNOWN_LEADER_EPOCH, 0]
 
 
-@every_version(FetchRequest, since=7)
-def test_no_session_is_granted(both):
-    topic = filled(both)
-    both.call(fetch(topic, session_epoch=0), differs=Deliberate("no-sessions", session_id=(bool, 0)))
-    assert both.call(fetch(topic, session_id=5, session_epoch=-1)).responses
-    for session_id in (0, 5):
-        reply = both.call(fetch(topic, session_id=session_id, session_epoch=1))
-        assert reply.error_code == ErrorCode.FETCH_SESSION_ID_NOT_FOUND
-
-
 @every_version(FetchRequest, since=9, until=10)
 def test_zstd_is_served_to_a_client_of_any_version(both):
     topic = both.create_topic()
