@@ -85,6 +85,7 @@ class Storage:
             self.removed_logs += 1
             await self.disk.offload(partial(self._remove_folder, partition))
         if partitions:
+            await self.disk.offload(partial(self.disk.sync_folder, self.folder.folder_of(partitions[0]).parent))
             await self.disk.offload(partial(self._inventory.discard, partitions))
 
     async def truncate(self, partition: PartitionId, offset: int) -> None:
@@ -199,4 +200,3 @@ class Storage:
         for name in names:
             self.files.remove(folder / name)
         self.disk.remove(folder)
-        self.disk.sync_folder(folder.parent)

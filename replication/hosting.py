@@ -28,6 +28,8 @@ from logbroker.wire.schema import Uuid
 logger = logging.getLogger(__name__)
 
 _RETRY_S = 2
+_OPEN_AT_ONCE = 500
+"""They then take their roles in one step, of about 50 ms."""
 
 
 class Hosting:
@@ -36,7 +38,8 @@ class Hosting:
         self._replicas = replicas
         self._storage = replicas.storage
         self._trust = trust
-        self._applied: dict[Uuid, tuple[int, Layers]] = {}
+        self._applied: dict[Uuid, tuple[Topic, Layers | None]] = {}
+        """Each topic as it was last configured, and the broker's settings of that time."""
         self._settings: dict[Uuid, LogSettings] = {}
         self._failed: dict[PartitionId, Exception | None] = {}
         self._retry_at = math.inf
@@ -68,7 +71,9 @@ class Hosting:
             elif chore:
                 await self._give_way(partition, chore)
         await self._remove([partition for partition in chores if not self._belongs(partition)])
-        await self._open([partition for partition in chores if self._belongs(partition)])
+        wanted = [partition for partition in chores if self._belongs(partition)]
+        for start in range(0, len(wanted), _OPEN_AT_ONCE):
+            await self._open(wanted[start : start + _OPEN_AT_ONCE])
         await self._finish_deletions()
         replicas.announce(revision)
 
@@ -92,14 +97,14 @@ class Hosting:
     async def _apply_settings(self) -> None:
         for topic_id in [topic_id for topic_id in self._applied if topic_id not in self._cluster.topics_by_id]:
             del self._settings[topic_id]
-            for index in range(self._applied.pop(topic_id)[0]):
+            for index in range(self._applied.pop(topic_id)[0].partitions):
                 self._replicas.drop(partition := PartitionId(topic_id, index))
                 self._replicas.ask_for(partition)
+        defaults = settings.layers(self._cluster)
         for topic in list(self._cluster.topics.values()):
-            layers = settings.layers(self._cluster, topic)
-            if self._applied.get(topic.id) != (topic.partitions, layers):
-                self._applied[topic.id] = topic.partitions, layers
-                await self._configure(topic, log_settings(layers))
+            if self._applied.get(topic.id) != (topic, defaults):
+                self._applied[topic.id] = topic, settings.layers(self._cluster)
+                await self._configure(topic, log_settings(settings.layers(self._cluster, topic)))
 
     async def _configure(self, topic: Topic, wanted: LogSettings) -> None:
         if not wanted.sync_always:
@@ -110,7 +115,7 @@ class Hosting:
                     "%s is synced at every write until this broker can record that it is not: %s", topic.name, error
                 )
                 wanted = replace(wanted, sync_always=True)
-                self._applied[topic.id] = topic.partitions, Layers({}, {}, {})  # So that the retry sees a change.
+                self._applied[topic.id] = topic, None  # So that the retry sees a change.
                 self._try_again()
         self._settings[topic.id], setting = wanted, min_in_sync_setting(self._cluster, topic)
         for partition in (PartitionId(topic.id, index) for index in range(topic.partitions)):
