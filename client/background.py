@@ -11,7 +11,7 @@ import trio
 from logbroker.client.errors import LogbrokerError
 
 GRACE_S = 5.0
-YIELD_EVERY_S = 0.002
+YIELD_EVERY_S = 0.001
 """A checkpoint costs ten times what a record does, so the per-record calls make one only this often."""
 
 log = logging.getLogger("logbroker.client")
