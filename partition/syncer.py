@@ -28,11 +28,18 @@ class _Lane:
     def __init__(self) -> None:
         self.due: dict[Syncable, float] = {}
         self.running_bytes = 0
-        self.rest = trio.CancelScope()
+        self._woken = trio.lowlevel.ParkingLot()
+        self._rest = trio.CancelScope()
 
     def wake_by(self, deadline: float) -> None:
-        if deadline < self.rest.deadline:
-            self.rest.deadline = deadline
+        if deadline == -math.inf:
+            self._woken.unpark()  # Far cheaper than a cancellation.
+        elif deadline < self._rest.deadline:
+            self._rest.deadline = deadline
+
+    async def rest_until(self, deadline: float) -> None:
+        with trio.CancelScope(deadline=deadline) as self._rest:
+            await self._woken.park()
 
 
 class Syncer:
@@ -113,8 +120,7 @@ class Syncer:
                     if other is not lane and not other.due.keys().isdisjoint(ready):
                         other.wake_by(-math.inf)
             else:
-                with trio.CancelScope(deadline=min(free.values(), default=math.inf)) as lane.rest:
-                    await trio.sleep_forever()
+                await lane.rest_until(min(free.values(), default=math.inf))
 
     def _short_round(self, ready: list[Syncable]) -> list[Syncable]:
         logs, size = [], 0
