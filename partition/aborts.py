@@ -2,9 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from logbroker.partition.disk import Disk
 from logbroker.partition.folder import FORMAT_VERSION
@@ -37,8 +38,7 @@ class Shelf(NamedTuple):
         return folder / f"{self.first_marker_offset:020}{_SUFFIX}"
 
 
-@dataclass(frozen=True, slots=True)
-class Aborts:
+class Aborts(msgspec.Struct, frozen=True):
     """In the order of their markers. Immutable, so that threads can read it."""
 
     shelves: tuple[Shelf, ...] = ()

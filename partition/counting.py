@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from logbroker.partition.aborts import Abort, Aborts, read_shelf
 from logbroker.partition.files import OpenFiles
@@ -53,8 +54,7 @@ class Stretch(NamedTuple):
     """Of the first of them, or the stretch's end if it has none."""
 
 
-@dataclass(frozen=True)
-class Stock:
+class Stock(msgspec.Struct, frozen=True):
     """A log at one moment, for counting records without markers, aborted records and what compaction has removed.
 
     Its methods block, and raise OSError and Damage. They read the index and the headers next to an offset, and further

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from logbroker.partition.disk import File
 from logbroker.partition.epochs import Epochs
 from logbroker.partition.files import Lease, OpenFiles
@@ -20,8 +22,7 @@ INLINE_CHECK_BYTES = 4 * 2**20
 """About a millisecond of checking. Hot reads that come to more go to a thread too."""
 
 
-@dataclass(slots=True)
-class Era:
+class Era(msgspec.Struct):
     """Ends when a log is rewound, after which a place in its files may hold other records."""
 
     ended: bool = False
@@ -68,8 +69,7 @@ class Slice(Spliced):
             raise FileNotFoundError(f"{self.path} was cut while it was being read")
 
 
-@dataclass(slots=True)
-class HotReader:
+class HotReader(msgspec.Struct):
     """Answers from a copy of the newest batches' boundaries. It checks the batches, which are in the page cache."""
 
     files: OpenFiles
@@ -145,8 +145,7 @@ class Tail:
         return HotReader(files, era, self._path, epochs, offsets, positions, self._arrivals_ms[span])
 
 
-@dataclass(slots=True)
-class ColdReader:
+class ColdReader(msgspec.Struct):
     """Reads one segment off the event loop. It checks each batch that it offers, which also warms the page cache."""
 
     files: OpenFiles

@@ -4,9 +4,9 @@ A new batch begins and ends where old ones did, so a copy that stops after it ca
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from logbroker.partition.epochs import NO_EPOCH
@@ -43,14 +43,13 @@ class Survivors(NamedTuple):
     last_tombstone: int = -1
 
 
-@dataclass(slots=True)
-class _Run:
+class _Run(msgspec.Struct):
     """Survivors that will share a batch."""
 
     header: BatchHeader
     arrival_ms: int
     stop_offset: int = 0
-    data: bytearray = field(default_factory=bytearray)
+    data: bytearray = msgspec.field(default_factory=bytearray)
 
 
 class Rebatcher:

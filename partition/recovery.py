@@ -2,9 +2,9 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from logbroker.partition import index
@@ -27,8 +27,7 @@ from logbroker.wire.markers import read_marker
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class LogState:
+class LogState(msgspec.Struct):
     """All of it is synced."""
 
     segments: list[Segment]

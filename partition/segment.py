@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+
+import msgspec
 
 from logbroker.partition import index
 from logbroker.partition.files import OpenFiles
@@ -84,8 +85,7 @@ def segment_named(folder: Path, name: str) -> Segment | None:
     return segment
 
 
-@dataclass(slots=True)
-class SegmentView:
+class SegmentView(msgspec.Struct):
     """A segment as it was at one moment. Later appends do not disturb it. Its methods block."""
 
     path: Path

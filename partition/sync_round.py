@@ -2,8 +2,9 @@
 
 import errno
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from logbroker.partition import bulk
 from logbroker.partition.files import Lease, OpenFiles
@@ -14,16 +15,15 @@ _INDEXES_SHARE = 1 / 16
 """Of the files that may be open."""
 
 
-@dataclass(slots=True)
-class SyncJob:
+class SyncJob(msgspec.Struct):
     """Covers exactly what was written to one log before it was made."""
 
     leases: list[Lease]
     folders: tuple[Path, ...]
     views: dict[Segment, SegmentView]
     end_offset: int
-    sync_error: OSError | None = field(default=None, init=False)
-    index_error: OSError | None = field(default=None, init=False)
+    sync_error: OSError | None = None
+    index_error: OSError | None = None
 
     @property
     def postponed(self) -> bool:

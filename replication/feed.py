@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
+import msgspec
 import trio
 
 from logbroker.metadata.model import Broker, LogEnd
@@ -41,8 +41,7 @@ class Throttle:
         self._credit_bytes -= size
 
 
-@dataclass(slots=True)
-class _Read:
+class _Read(msgspec.Struct):
     partition: PartitionId
     leader: Leader
     answer: Answer

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+
+import msgspec
 
 from logbroker.metadata.model import PartitionState
 
@@ -12,8 +13,7 @@ UNKNOWN = -1
 COPYING_PAUSE_S = 30
 
 
-@dataclass(slots=True)
-class Progress:
+class Progress(msgspec.Struct):
     position: int = UNKNOWN
     """It has everything before this offset."""
     log_start_offset: int = 0

@@ -1,6 +1,6 @@
 """One partition on this broker, in whichever role."""
 
-from dataclasses import dataclass
+import msgspec
 
 from logbroker.metadata.model import NOBODY, LogEnd, PartitionState
 from logbroker.partition.folder import PartitionId
@@ -10,8 +10,7 @@ from logbroker.replication import rules
 from logbroker.replication.leader import Leader
 
 
-@dataclass(eq=False, slots=True)
-class Replica:
+class Replica(msgspec.Struct, eq=False):
     node_id: int
     partition: PartitionId
     title: str

@@ -1,9 +1,9 @@
 """The partitions that a reader follows, and which of them may have news."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
+import msgspec
 import trio
 
 from logbroker.partition.aborts import Abort
@@ -13,8 +13,7 @@ from logbroker.replication.leader import Leader
 from logbroker.wire.errors import KafkaError
 
 
-@dataclass(eq=False, slots=True)
-class Wanted:
+class Wanted(msgspec.Struct, eq=False):
     """One partition of a fetch, and the answer for it."""
 
     replica: Leader

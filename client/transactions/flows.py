@@ -1,7 +1,8 @@
 """The two ways to run a transaction. A broker tells them apart by the versions of the requests."""
 
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from logbroker.client.cluster import Cluster
 from logbroker.client.errors import check

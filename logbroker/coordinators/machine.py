@@ -1,7 +1,6 @@
 """What a coordinator's rules look like to the runtime: no I/O and no clock, only turns."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar
 
 import msgspec
@@ -25,8 +24,7 @@ class Ticket(Generic[T]):
     """Returned by an event in place of a result that a later turn will give."""
 
 
-@dataclass(slots=True)
-class Turn:
+class Turn(msgspec.Struct):
     """One event's view of the world: the time goes in, and records and answers come out.
 
     The records of a turn are stored together or not at all, and its answers leave only once they are committed.
@@ -35,9 +33,9 @@ class Turn:
     now_s: float
     """Monotonic, for deadlines. It means nothing after a restart, so it is never stored."""
     wall_ms: int
-    records: dict[Key, Stored | None] = field(default_factory=dict)
+    records: dict[Key, Stored | None] = {}
     """None deletes the key."""
-    answers: dict[Ticket[Any], object] = field(default_factory=dict)
+    answers: dict[Ticket[Any], object] = {}
 
     def answer(self, ticket: Ticket[T], outcome: T | KafkaError) -> None:
         self.answers[ticket] = outcome

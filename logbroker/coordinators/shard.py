@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, Generic
 
+import msgspec
 import trio
 
 from logbroker.coordinators.deadlines import Deadlines
@@ -21,12 +21,11 @@ RETRY_S = 1.0
 logger = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
-class _Hosted(Generic[MachineT]):
+class _Hosted(msgspec.Struct, Generic[MachineT]):
     machine: MachineT
     depends_on: int
     """The offset after its last record."""
-    parked: dict[Ticket[Any], Reply[Any]] = field(default_factory=dict)
+    parked: dict[Ticket[Any], Reply[Any]] = {}
 
 
 class Shard(Generic[MachineT]):

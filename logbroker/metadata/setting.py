@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import IntEnum
 from typing import NamedTuple
+
+import msgspec
 
 from logbroker.wire.errors import ErrorCode, KafkaError
 
@@ -40,8 +41,7 @@ class Layer(NamedTuple):
     source: Source
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(msgspec.Struct, frozen=True):
     name: str
     kind: Kind
     default: str

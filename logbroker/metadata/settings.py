@@ -1,7 +1,8 @@
 """Every topic and broker setting, declared once. Checks, DescribeConfigs and `docs/settings.md` come from here."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import Topic

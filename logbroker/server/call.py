@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import msgspec
+
 from logbroker.coordinators.groups.coordinator import GroupCoordinator
 from logbroker.coordinators.queues.service import Queues
 from logbroker.coordinators.queues.workers import Presence
@@ -58,8 +60,7 @@ class Services(NamedTuple):
     cuts: Cuts
 
 
-@dataclass(slots=True)
-class Call:
+class Call(msgspec.Struct):
     # The broker's `Services`:
     cluster: Cluster
     replicas: Replicas
@@ -134,8 +135,7 @@ class Route:
     """Whether it carries records, and so waits while its connection is throttled."""
 
 
-@dataclass(frozen=True)
-class OwnRoute:
+class OwnRoute(msgspec.Struct, frozen=True):
     """As `Route`, for one of our own calls."""
 
     call_type: type[OwnCall[Any]]

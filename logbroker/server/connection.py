@@ -5,8 +5,8 @@ import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
+import msgspec
 import trio
 
 from logbroker.replication.peer_session import PeerSession
@@ -43,8 +43,7 @@ MAX_UNANSWERED_BYTES = 32 * 2**20
 _COUNT_REPLIES_FROM_BYTES = 16 * 1024
 
 
-@dataclass(slots=True)
-class _Reply:
+class _Reply(msgspec.Struct):
     route: Route
     version: int
     correlation_id: int

@@ -1,6 +1,6 @@
 """What one connection has had refused, so that the batches already sent behind those do not overtake them."""
 
-from dataclasses import dataclass
+import msgspec
 
 from logbroker.partition.producers import REMEMBERED_BATCHES
 from logbroker.server.admission.backlog.patience import Patience
@@ -12,8 +12,7 @@ Destination = tuple[str, bytes, int]
 """A topic's name and id as the request gave them, and a partition."""
 
 
-@dataclass(slots=True)
-class _Refusal:
+class _Refusal(msgspec.Struct):
     sequence: int
     code: int = ErrorCode.NONE
     batches_behind: int = 0

@@ -1,6 +1,5 @@
 """Turns a declared message class into the list of fields that one version of it has."""
 
-from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin, get_type_hints
@@ -10,22 +9,19 @@ import msgspec
 from logbroker.wire.schema import Field, Fixed, Message, Uuid
 
 
-@dataclass(frozen=True)
-class Sized:
+class Sized(msgspec.Struct, frozen=True):
     """A length, then that much of `content`: str, bytes, or memoryview for record batches."""
 
     content: type
     nullable: bool
 
 
-@dataclass(frozen=True)
-class Array:
+class Array(msgspec.Struct, frozen=True):
     element: "Shape"
     nullable: bool
 
 
-@dataclass(frozen=True)
-class Nested:
+class Nested(msgspec.Struct, frozen=True):
     message: type[Message]
     nullable: bool
 
@@ -33,8 +29,7 @@ class Nested:
 Shape: TypeAlias = Fixed | Sized | Array | Nested
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(msgspec.Struct, frozen=True):
     name: str
     shape: Shape
     default: object

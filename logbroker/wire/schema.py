@@ -1,15 +1,13 @@
 """The vocabulary in which messages are declared."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, ClassVar, Generic, NewType, TypeAlias, TypeVar, cast, get_args
 
 import msgspec
 
 
-@dataclass(frozen=True)
-class Fixed:
+class Fixed(msgspec.Struct, frozen=True):
     """Marks a value of fixed width, by its `struct` format."""
 
     format: str
@@ -44,8 +42,7 @@ class Spliced(ABC):
     def __len__(self) -> int: ...
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(msgspec.Struct, frozen=True):
     """The versions in which a field exists, both ends included, and its tag if it is a tagged field.
 
     A field typed `X | None` may be null from `null_since` on; before that, None is written as empty.
@@ -57,8 +54,7 @@ class Field:
     tag: int | None = None
 
 
-@dataclass(frozen=True)
-class Api:
+class Api(msgspec.Struct, frozen=True):
     """A request's key, the versions that are declared, and the first with compact lengths and tagged fields."""
 
     key: int

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import trio
-from msgspec import inspect
+from msgspec import inspect, structs
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect as open_web_socket
 
@@ -168,7 +168,9 @@ async def test_an_entry_with_no_rule_or_no_check_is_caught(world, names, monkeyp
             kind(key, handler)
     key = HeartbeatRequest.api.key
     monkeypatch.setitem(table._BY_KEY, key, replace(table._BY_KEY[key], rule=rules.IN_HANDLER))
-    monkeypatch.setitem(OWN_ROUTES, "cluster-status", replace(OWN_ROUTES["cluster-status"], rule=rules.LOGGED_IN))
+    monkeypatch.setitem(
+        OWN_ROUTES, "cluster-status", structs.replace(OWN_ROUTES["cluster-status"], rule=rules.LOGGED_IN)
+    )
     served = await served_to_the_ungranted(world, names)
     assert {title.partition(" ")[0] for title in served} == {"HeartbeatRequest", "cluster-status"}
 

@@ -3,7 +3,8 @@
 import ipaddress
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 _ORIGIN = re.compile(rf"(https?)://({_HOST.pattern})")
@@ -24,8 +25,7 @@ def read_host(text: str) -> str:
     return found[1] or found[2].removesuffix(".")
 
 
-@dataclass(frozen=True)
-class Guard:
+class Guard(msgspec.Struct, frozen=True):
     origins: frozenset[str]
     hosts: frozenset[str]
 

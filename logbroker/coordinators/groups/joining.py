@@ -1,8 +1,9 @@
 """A JoinGroup request in the terms of the rules, whatever its version."""
 
-from dataclasses import dataclass
 from random import Random
 from uuid import UUID
+
+import msgspec
 
 from logbroker.coordinators.groups.limits import MAX_SESSION_TIMEOUT_MS, MIN_SESSION_TIMEOUT_MS
 from logbroker.coordinators.groups.stored import Member
@@ -13,8 +14,7 @@ CONSUMER_PROTOCOL_TYPE = "consumer"
 _MAX_ID_PREFIX_CHARS = 255
 
 
-@dataclass(frozen=True)
-class Join:
+class Join(msgspec.Struct, frozen=True):
     member: Member
     protocol_type: str
     is_new: bool

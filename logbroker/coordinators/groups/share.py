@@ -4,8 +4,8 @@ Membership only tells a consumer what to fetch, and tools who is there. Jobs and
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+import msgspec
 from msgspec.structs import replace
 
 from logbroker.coordinators.groups.catalog import Catalog
@@ -19,8 +19,7 @@ from logbroker.wire.messages.consumer_groups import JOIN_EPOCH, LEAVE_EPOCH, Top
 from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse
 
 
-@dataclass(frozen=True, slots=True)
-class ShareBeat:
+class ShareBeat(msgspec.Struct, frozen=True):
     member_id: str
     epoch: int
     client_id: str

@@ -3,9 +3,9 @@
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
+import msgspec
 import trio
 
 from logbroker.coordinators.deadlines import LATE_S
@@ -34,8 +34,7 @@ _AFTER_A_BUG_S = 30
 _LONGEST_DELIVERY_S = 2 * STORE_TIMEOUT_S
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(msgspec.Struct, frozen=True):
     cluster: Cluster
     replicas: Replicas
     peers: Peers

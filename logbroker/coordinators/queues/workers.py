@@ -1,10 +1,10 @@
 """Workers, their requests for jobs, and the connections that they live and die with."""
 
 from collections.abc import Callable, Set
-from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import TypeAlias
 
+import msgspec
 import trio
 
 from logbroker.coordinators.queues.jobs import Jobs
@@ -27,8 +27,7 @@ def token_of(worker_id: str) -> bytes:
     return blake2b(worker_id.encode(errors="replace"), digest_size=12).digest()
 
 
-@dataclass(eq=False)
-class Worker:
+class Worker(msgspec.Struct, eq=False):
     id: str
     token: bytes
     presence: "Presence"
@@ -44,14 +43,13 @@ class Worker:
         return is_wanted and (self.may_read is None or self.may_read(source.topic.name))
 
 
-@dataclass
-class Delivery:
+class Delivery(msgspec.Struct):
     """Jobs of one partition: each run, and a batch that holds just its records."""
 
     source: Source
     mark: tuple[Jobs, int]
-    parts: list[tuple[Run, bytearray]] = field(default_factory=list)
-    began_s: float = field(default_factory=trio.current_time)
+    parts: list[tuple[Run, bytearray]] = []
+    began_s: float = msgspec.field(default_factory=trio.current_time)
 
     @property
     def runs(self) -> list[Run]:

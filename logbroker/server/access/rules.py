@@ -1,8 +1,9 @@
 """What a route asks of its caller. Every route names one of these, and none has a default."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from logbroker.metadata.quotas import ANONYMOUS
 from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
     from logbroker.server.call import Call
 
 
-@dataclass(frozen=True, eq=False)
-class Rule:
+class Rule(msgspec.Struct, frozen=True, eq=False):
     check: Callable[["Call", Any], None] | None = None
     """Raises KafkaError to refuse the whole request."""
     before_login: bool = False

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+import msgspec
 
 from logbroker.metadata.acls import address_of
 from logbroker.wire.acls import USER_PREFIX, WILDCARD, Entry, Operation, Pattern, Permission, Resource
@@ -14,12 +15,11 @@ _IMPLIED_BY = {
 """Only allowing implies: to deny reading does not deny describing."""
 
 
-@dataclass
-class _Shelf:
+class _Shelf(msgspec.Struct):
     """One principal's entries for one type of resource."""
 
-    by_name: dict[tuple[Pattern, str], set[Entry]] = field(default_factory=dict)
-    prefix_lengths: Counter[int] = field(default_factory=Counter)
+    by_name: dict[tuple[Pattern, str], set[Entry]] = {}
+    prefix_lengths: Counter[int] = msgspec.field(default_factory=Counter)
 
     def covering(self, name: str) -> Iterator[Entry]:
         yield from self.by_name.get((Pattern.LITERAL, name), ())

@@ -1,9 +1,9 @@
 """A broker's part in a backup: cutting the logs that it leads, and keeping them readable up to that cut."""
 
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
 import trio
 
 from logbroker.coordinators.transactions.pauses import Pauses
@@ -28,18 +28,16 @@ _COMMIT_PATIENCE_S = 8
 _YIELD_EVERY_PARTITIONS = 1000
 
 
-@dataclass
-class _Held:
+class _Held(msgspec.Struct):
     leader: Leader
     end_offset: int
     generation: int
     compaction: ExitStack
 
 
-@dataclass
-class _Cut:
-    life: trio.CancelScope = field(default_factory=trio.CancelScope)
-    held: dict[PartitionId, _Held] = field(default_factory=dict)
+class _Cut(msgspec.Struct):
+    life: trio.CancelScope = msgspec.field(default_factory=trio.CancelScope)
+    held: dict[PartitionId, _Held] = {}
 
 
 class Cuts:

@@ -1,7 +1,8 @@
 """How heavy each producing connection is, beside the others. Pure."""
 
 import math
-from dataclasses import dataclass
+
+import msgspec
 
 BATCH_COST_BYTES = 4096
 """What a batch counts for beyond its size, so that a storm of tiny ones is heavy too."""
@@ -13,8 +14,7 @@ _LIGHT_SHARE = 0.25
 _STORM_FROM_BYTES = 64 * 1024
 
 
-@dataclass(slots=True)
-class Weight:
+class Weight(msgspec.Struct):
     """About the bytes that one connection has sent in the last tenth of a second, its newest request included."""
 
     bytes: float = 0

@@ -1,8 +1,9 @@
 """The partitions of a fetch, and what its client was last told of each. A full fetch is a session's first."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
+
+import msgspec
 
 from logbroker.metadata.model import Topic
 from logbroker.partition.epochs import NO_EPOCH
@@ -29,8 +30,7 @@ class Terms(NamedTuple):
     as_follower: bool
 
 
-@dataclass(eq=False, slots=True)
-class _Entry:
+class _Entry(msgspec.Struct, eq=False):
     topic: _TopicKey
     asked: FetchRequest.Partition
     part: Wanted | None = None

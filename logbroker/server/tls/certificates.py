@@ -4,11 +4,11 @@ import logging
 import math
 import ssl
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import trio
 
 from logbroker.client.tls import TlsError, calling_context, explain, fault_of, show, trust
@@ -21,8 +21,7 @@ _MAX_FLIGHTS = 4
 _MAX_CHAIN = 10
 
 
-@dataclass(frozen=True)
-class TlsFiles:
+class TlsFiles(msgspec.Struct, frozen=True):
     cert: Path
     key: Path
     ca: Path | None = None

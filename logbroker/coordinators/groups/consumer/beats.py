@@ -1,9 +1,9 @@
 """A ConsumerGroupHeartbeat request in the terms of the rules, whatever its version."""
 
-from dataclasses import dataclass
 from random import Random
 from uuid import UUID
 
+import msgspec
 from msgspec.structs import replace
 
 from logbroker.coordinators.groups.consumer.assignors import ASSIGNORS
@@ -23,8 +23,7 @@ from logbroker.wire.messages.consumer_groups import (
 _UNCHANGED = -1
 
 
-@dataclass(frozen=True, slots=True)
-class Beat:
+class Beat(msgspec.Struct, frozen=True):
     member_id: str
     instance_id: str | None
     epoch: int

@@ -1,7 +1,8 @@
 """The limits that the settings of topics and queues make, and how a refusal words them."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+import msgspec
 
 from logbroker.metadata import queue_settings, settings
 from logbroker.metadata.cluster import Cluster
@@ -19,8 +20,7 @@ class Owner(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(msgspec.Struct, frozen=True):
     owner: Owner
     topic_ids: tuple[Uuid, ...]
     most: Amount

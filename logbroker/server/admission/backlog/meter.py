@@ -2,10 +2,10 @@
 
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
 import trio
 
 from logbroker.coordinators.queues.service import Queues
@@ -50,19 +50,18 @@ class Extent(NamedTuple):
     """None if every offset holds a record."""
 
 
-@dataclass
-class Measure:
+class Measure(msgspec.Struct):
     began_s: float
     written: Amount
     """`Meter.written` at the moment that it speaks of."""
     extents: dict[Leader, Extent]
     certain: bool
-    backlog: dict[str, dict[Leader, Amount]] = field(default_factory=dict)
-    totals: dict[str, Amount] = field(default_factory=dict)
+    backlog: dict[str, dict[Leader, Amount]] = {}
+    totals: dict[str, Amount] = {}
     whole: Amount = NOTHING
-    stretches: dict[tuple[Leader, int], Stretch] = field(default_factory=dict)
+    stretches: dict[tuple[Leader, int], Stretch] = {}
     """From an offset to the end, in the partitions that have a `stock`."""
-    per_s: dict[str, tuple[float, float]] = field(default_factory=dict)
+    per_s: dict[str, tuple[float, float]] = {}
 
 
 class Meter:

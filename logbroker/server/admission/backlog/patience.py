@@ -6,8 +6,9 @@ without waiting. These rules have no I/O and no clock.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from logbroker.wire.schema import Uuid
 
@@ -31,8 +32,7 @@ class Sent(NamedTuple):
     first_timestamp_ms: int
 
 
-@dataclass(slots=True)
-class _Refused:
+class _Refused(msgspec.Struct):
     first: Sent
     first_s: float
     last_s: float
