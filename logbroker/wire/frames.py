@@ -36,12 +36,8 @@ def read_request_header(frame: memoryview) -> RequestHeader:
     return RequestHeader(key, version, correlation_id, str(frame[_REQUEST_HEADER.size : size], "utf-8", "ignore"), size)
 
 
-def read_request(request_type: type[Request[Any]], header: RequestHeader, frame: memoryview) -> Request[Any]:
-    return read_counted_request(request_type, header, frame, MAX_REQUEST_ELEMENTS)[0]
-
-
 def read_counted_request(
-    request_type: type[Request[Any]], header: RequestHeader, frame: memoryview, max_elements: int
+    request_type: type[Request[Any]], header: RequestHeader, frame: memoryview, max_elements: int = MAX_REQUEST_ELEMENTS
 ) -> tuple[Request[Any], int]:
     """With the number of its elements."""
     flexible = request_type.api.is_flexible(header.version)

@@ -103,6 +103,9 @@ def compare_twins(header, records, capacity, first, first_tombstone, shift):
     agree(lambda k: k.find_timestamp(view, first, header.max_timestamp))
     agree(lambda k: k.partition_of(records[:shift], 2**31 - 1))
     agree(compact)
+    if index := agree(lambda k: k.index_records(view, base, header.base_timestamp, shift)):
+        agree(lambda k: k.renumber_records(view, array("q", index[1])))
+    agree(lambda k: k.renumber_records(view, array("q", [header.max_timestamp, header.base_timestamp])))
     if parsed := agree(lambda k: k.parse_records(view, base, 0)):
         if all(abs(record[1]) < 2**62 for record in parsed):
             agree(lambda k: k.shift_records(records, shift, header.base_timestamp // 2))

@@ -148,7 +148,7 @@ def _read(chunk):
     request_type = REQUEST_TYPES[header.key]
     if not request_type.api.oldest <= header.version <= request_type.api.newest:
         raise ValueError("no such version")
-    return frames.read_request(request_type, header, memoryview(chunk)), header
+    return frames.read_counted_request(request_type, header, memoryview(chunk))[0], header
 
 
 @cache

@@ -187,7 +187,7 @@ def test_an_array_cannot_claim_more_than_the_bytes_left():
 def test_the_elements_of_one_request_are_limited():
     def read(count):
         frame = memoryview(frames.write_request(DeleteGroupsRequest([""] * count), 2, 0, ""))[4:]
-        return frames.read_request(DeleteGroupsRequest, frames.read_request_header(frame), frame)
+        return frames.read_counted_request(DeleteGroupsRequest, frames.read_request_header(frame), frame)[0]
 
     assert len(read(200_000).groups_names) == 200_000
     with pytest.raises(codec.MalformedMessage, match="more than 200,000 elements"):

@@ -8,7 +8,7 @@ import trio
 from logbroker.server.admission.memory import ByteBudget
 from logbroker.wire.cbor_cost import MAX_ITEMS
 from logbroker.wire.codec import MalformedMessage
-from logbroker.wire.frames import MAX_REQUEST_ELEMENTS, RequestHeader, read_counted_request
+from logbroker.wire.frames import RequestHeader, read_counted_request
 from logbroker.wire.messages.configs import DescribeConfigsRequest
 from logbroker.wire.messages.produce import ProduceRequest
 from logbroker.wire.messages.topics import CreateTopicsRequest
@@ -80,7 +80,7 @@ class Account:
         self, request_type: type[Request[Any]], header: RequestHeader, frame: memoryview, now: float
     ) -> tuple[Request[Any], int]:
         """The request, and what it was charged."""
-        request, elements = read_counted_request(request_type, header, frame, MAX_REQUEST_ELEMENTS)
+        request, elements = read_counted_request(request_type, header, frame)
         if request_type is ProduceRequest:  # Batches stay in their frame, which has a budget of its own.
             size = elements * ELEMENT_BYTES
         else:
