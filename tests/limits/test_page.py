@@ -15,6 +15,7 @@ from logbroker.replication import admission
 from logbroker.server import connection, incoming
 from logbroker.server.admin import cuts
 from logbroker.server.admission import connections, growth, memory, pending
+from logbroker.server.fetch_sessions import slot
 from logbroker.server.handlers import acls as acl_handlers
 from logbroker.server.handlers import fetch, metadata, share_sessions, share_verdicts
 from logbroker.server.login import session
@@ -35,6 +36,7 @@ ROWS = {
     "A string": [codec.MAX_STRING_BYTES],
     "The CBOR in one of our own calls": [cbor_cost.MAX_DEPTH, cbor_cost.MAX_ITEMS],
     "A fetch": [fetch.MAX_FETCH_BYTES, fetch.MAX_FETCH_WAIT_S],
+    "Partitions in fetch sessions": [slot.MAX_SESSION_PARTITIONS, slot.MAX_BROKER_PARTITIONS],
     "Unanswered requests on a connection": [connection.MAX_UNANSWERED_REQUESTS, connection.MAX_UNANSWERED_BYTES],
     "An error's message": [errors.MAX_MESSAGE_CHARS],
     "A batch, as sent": [settings.MAX_MESSAGE_BYTES],
