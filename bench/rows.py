@@ -36,7 +36,7 @@ SYNCED_WRITES = Limit("synced write", lambda rate, most: rate * _RECORD_MB / mos
 THRICE = Limit("synced write", lambda rate, most: SYNCED_WRITES.share(3 * rate, most))
 LOOPBACK = Limit("loopback", lambda rate, most: rate * _RECORD_MB / most.loopback_mb_per_s)
 SMALL_SYNCS = Limit("a sync for each", lambda rate, most: rate * most.small_sync_us / 1e6)
-A_SYNC = Limit("it is one sync", lambda ms, most: most.small_sync_us / 1e3 / ms)
+A_SYNC = Limit("the best, one sync", lambda ms, most: most.small_sync_us / 1e3 / ms)
 
 
 @dataclass(frozen=True)
