@@ -152,6 +152,10 @@ class Group:
 
     def finish(self):
         self.stop_producing()
+        # A cooperative member that closes during a rebalance, as when another has just left, calls its share lost.
+        while len(self.members) > 1 and any(member.assignor == "cooperative-sticky" for member in self.members):
+            self.leave(self.members[0])
+            self._await(self._is_settled, "the rebalance")
         self.leave(*self.members)
         self.journal.catch_up()
         assert self.journal.handled == self._sent, (self.journal.handled, self._sent)
