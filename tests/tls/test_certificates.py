@@ -107,6 +107,16 @@ async def test_a_new_pair_is_taken_up_and_a_broken_one_is_not(ca, secure_broker,
         assert await lb.list_topics() == []
 
 
+def test_files_that_change_while_they_are_read_draw_no_complaint(ca):
+    pair = ca.issue("broker")
+    certificates = module.Certificates(files := module.TlsFiles(*pair, ca.file, "none"), "localhost", has_peers=False)
+    stamps = files.stamps()
+    pair.cert.write_bytes(b"")
+    assert certificates._load_if_still(stamps) is None
+    with pytest.raises(OSError, match="whole certificates"):
+        certificates._load_if_still(files.stamps())
+
+
 async def test_an_authority_can_be_replaced_without_a_restart(ca, stranger, secure_broker, monkeypatch):
     monkeypatch.setattr(module, "LOOK_EVERY_S", 0.01)
     old, new = ca.context(ca.issue("old")), ca.context(stranger.issue("new"))

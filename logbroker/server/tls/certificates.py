@@ -77,7 +77,12 @@ class Certificates:
                 logger.info("now using the TLS certificate in %s, which is valid until %s", self.files.cert, until)
 
     def _load_if_still(self, stamps: list[object]) -> Loaded | None:
-        loaded = self._load()
+        try:
+            loaded = self._load()
+        except OSError:
+            if self.files.stamps() == stamps:
+                raise
+            return None
         return loaded if self.files.stamps() == stamps else None
 
     def _load(self) -> Loaded:
