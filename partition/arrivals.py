@@ -26,9 +26,9 @@ def first_since(files: OpenFiles, segments: Sequence[SegmentView], time_ms: int)
     for segment in (each for each in segments if each.end.arrival_ms >= time_ms):
         with suppress(FileNotFoundError), files.lease(segment.index_path) as file:
             earlier, _ = index.search(file, segment.stored_entries, lambda entry: entry.arrival_ms < time_ms)
-            for number in range(earlier, segment.stored_entries):
-                if (entry := index.read_entry(file, number)) and entry.arrival_ms >= time_ms:
-                    return entry
+            for stored in index.entries_from(file, earlier, segment.stored_entries):
+                if stored.arrival_ms >= time_ms:
+                    return stored
         if entry := next((each for each in segment.unstored_entries if each.arrival_ms >= time_ms), None):
             return entry
     return None

@@ -210,8 +210,7 @@ class _Recovery:
 
     def _surviving_entries(self, segment: Segment) -> list[Point]:
         with suppress(FileNotFoundError), self._files.lease(segment.index_path) as index_file:
-            numbers = range(segment.stored_entries, index.count_entries(index_file))
-            return [entry for number in numbers if (entry := index.read_entry(index_file, number))]
+            return list(index.entries_from(index_file, segment.stored_entries, index.count_entries(index_file)))
         return []
 
     def _replay(self, header: BatchHeader, batch: memoryview, arrival_ms: int) -> bool:
