@@ -58,7 +58,7 @@ class Intake(ABC):
     ) -> Receipt | None:
         """None if it would have to wait or report. With `defer`, it leaves to that whatever needs the event loop."""
 
-    def try_plain(self, topic: str, value: object, key: object) -> Receipt | None:
+    def try_plain(self, topic: str, value: bytes, key: object) -> Receipt | None:
         """`prepare` and `try_queue` in one step, for keyed bytes that fit an open batch. It needs no event loop."""
         return None
 
@@ -107,11 +107,11 @@ class DirectIntake(Intake):
         sender.buffered_bytes += size
         return Receipt(batch, batch.records.add(record))
 
-    def try_plain(self, topic: str, value: object, key: object) -> Receipt | None:
+    def try_plain(self, topic: str, value: bytes, key: object) -> Receipt | None:
         if type(key) is str:
             key = key.encode()
         sender = self._sender
-        if type(value) is not bytes or type(key) is not bytes or (outboxes := sender.outboxes.get(topic)) is None:
+        if type(key) is not bytes or (outboxes := sender.outboxes.get(topic)) is None:
             return None
         batch, size = outboxes[partition_of(key, len(outboxes))].open, _RECORD_OVERHEAD_BYTES + len(value) + len(key)
         if batch is None or sender.unheard or sender.closed:

@@ -79,7 +79,8 @@ class Producer:
         """
         intake = self._intake
         if (
-            headers is None
+            type(value) is bytes
+            and headers is None
             and timestamp is None
             and partition is None
             and self._now() < self._yield_at

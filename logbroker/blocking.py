@@ -64,7 +64,7 @@ class Producer(Twin[producer.Producer]):
         an earlier record has failed with nobody waiting on its receipt, so that a caller who never looks is still told.
         """
         portal, intake = self._portal, self._original._intake
-        is_plain = headers is None and timestamp is None and partition is None
+        is_plain = type(value) is bytes and headers is None and timestamp is None and partition is None
         if is_plain and (receipt := portal.at_hand(intake.try_plain, topic, value, key)) is not None:
             return Receipt(portal, receipt)
         record, size = intake.prepare(value, key, headers, timestamp)
