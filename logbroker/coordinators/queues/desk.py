@@ -201,17 +201,23 @@ class Desk:
             self._woken = trio.Event()
             for source in list(self.sources.values()):
                 self._tend(source, nursery, now_ms, was_away)
-            is_reading = any(source.wants_reading(now_ms) for source in self.sources.values())
-            await self.dispatcher.serve(is_reading)
+            await self.dispatcher.serve()
             self._scribe.wake()  # Only now, so that an acknowledgement and the next jobs share a sync.
-            for source in list(self.sources.values()):  # Last, so that reading ahead overlaps that sync.
-                if source.wants_reading(now_ms):
-                    await source.read_on(now_ms)
-                    is_reading = True
-            due_s = now_s if is_reading else self._next_deadline_s(now_ms)
+            due_s = now_s if await self._read_on(now_ms) else self._next_deadline_s(now_ms)
             with trio.move_on_at(due_s):
                 await self._woken.wait()
             due_s = max(due_s, now_s)
+
+    async def _read_on(self, now_ms: int) -> bool:
+        """Returns whether it read. If it can, it leaves that until the workers have their replies and are busy."""
+        due = [source for source in self.sources.values() if source.wants_reading(now_ms)]
+        if due and any(source.is_storing for source in self.sources.values()):
+            due = [source for source in due if source.is_running_low]
+        for source in due:
+            await trio.lowlevel.checkpoint()
+            if source.wants_reading(now_ms):
+                await source.read_on(now_ms)
+        return bool(due)
 
     def _tend(self, source: Source, nursery: trio.Nursery, now_ms: int, was_away: bool) -> None:
         if (jobs := source.jobs) is None:

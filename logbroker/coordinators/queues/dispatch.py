@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection
+from functools import partial
 
 import trio
 
@@ -63,7 +64,7 @@ class Dispatcher:
         is_keeping_up = all(run.time_ms > now_ms - _KEEPING_UP_MS for _, run in ready)
         return None if is_keeping_up and 0 < _count(ready, now_ms) <= self._permits.promised else lane
 
-    async def serve(self, is_reading: bool) -> None:
+    async def serve(self) -> None:
         """Fills what it can, and ends the requests that have something or have waited long enough."""
         for take in list(self.takes):
             more = await self._fill(take)
@@ -72,10 +73,12 @@ class Dispatcher:
             if not more:
                 break
         self._permits.in_hand = 0
-        late_s = trio.current_time() - (_OVERTIME_S if is_reading else 0)
-        for take in self.takes:
-            if take.deadline_s <= late_s:
-                take.ended.set()
+        if self.deadline_s <= (now_s := trio.current_time()):
+            now_ms = self._wall_clock()
+            overtime_s = _OVERTIME_S if any(source.wants_reading(now_ms) for source in self._sources) else 0
+            for take in self.takes:
+                if take.deadline_s + overtime_s <= now_s:
+                    take.ended.set()
         self.takes = deque(take for take in self.takes if not take.ended.is_set())
 
     async def _fill(self, take: Take) -> bool:
@@ -87,7 +90,7 @@ class Dispatcher:
                 return False
             if not (own := [each for each in ready if take.worker.takes_from(each[0])]):
                 break
-            source, run = min(own, key=lambda each: (each[1].state == State.FRESH, each[1].time_ms))
+            source, run = min(own, key=partial(_precedence, take))
             jobs = source.current()
             if jobs.policy.rate and not self._permits.in_hand:
                 self._permits.ask_for(self._demand(ready, now_ms), jobs.policy.rate)
@@ -130,6 +133,13 @@ class Dispatcher:
         count = sum(each.size for each in handed)
         self._permits.in_hand = max(0, self._permits.in_hand - count)
         self.meter.add(count, trio.current_time())
+
+
+def _precedence(take: Take, offer: tuple[Source, Run]) -> tuple[bool, bool, int]:
+    """A take keeps to a partition while that has a backlog, since each one that it touches costs two writes."""
+    source, run = offer
+    is_fresh = run.state == State.FRESH
+    return is_fresh, is_fresh and source.jobs not in take.deliveries, run.time_ms
 
 
 def _count(ready: list[tuple[Source, Run]], now_ms: int) -> int:

@@ -89,6 +89,7 @@ class Runs:
         self._by_offset = _Ranking()
         self._by_state = [_Ranking() for _ in State]
         self._changed: dict[int, None] = {}
+        self._heads: dict[State, Run] = {}
 
     @property
     def first_offset(self) -> int | None:
@@ -121,10 +122,10 @@ class Runs:
 
     def head(self, state: State) -> Run | None:
         """The fresh run with the lowest offset, or in another state the one with the earliest time."""
-        if (least := self._by_state[state].least()) is None:
-            return None
-        value, page = least
-        return next(run for run in self._open(page) if run.state == state and _rank(run) == value)
+        if state not in self._heads and (least := self._by_state[state].least()):
+            value, page = least
+            self._heads[state] = next(run for run in self._open(page) if run.state == state and _rank(run) == value)
+        return self._heads.get(state)
 
     def in_state(self, state: State) -> list[Run]:
         return [run for page in self._by_state[state].values for run in self._read(page) if run.state == state]
@@ -206,6 +207,7 @@ class Runs:
         if timed := timed + self.counts[State.TIMED]:
             self._timed[page] = timed, max([latest_ms, *(run.time_ms for run in come if run.state == State.TIMED)])
         for state in {run.state for run in gone + come}:
+            self._heads.pop(state, None)
             self._by_state[state].set(page, min([_rank(run) for run in runs if run.state == state], default=None))
         self._by_offset.set(page, runs[0].first if runs else None)
         self._keep_as(page, runs)

@@ -75,6 +75,14 @@ class Source:
         return self.jobs is not None and not stalled and now_s >= self.resting_until_s and not self.leader.closed
 
     @property
+    def is_storing(self) -> bool:
+        return self.unconfirmed is not None or (self._is_awaited and self.jobs is not None and self.jobs.has_changes)
+
+    @property
+    def is_running_low(self) -> bool:
+        return self.jobs is None or self.jobs.runs.counts[State.FRESH] < _READ_AHEAD_JOBS // 2
+
+    @property
     def stored_start_offset(self) -> int:
         """All before it is settled, and stays so after a crash."""
         return min(self._stored_start, self.jobs.start_offset) if self.jobs else 0
