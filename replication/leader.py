@@ -66,9 +66,10 @@ class Leader:
         """`Replicas` puts the whole topic's here."""
         self.deposed_by: tuple[int, int] | None = None
         self.closed = False
-        self.watchers: dict[Callable[[], None], None] = {}
+        self.watchers: dict[Callable[[], object], None] = {}
         """Each is called when the high watermark or the log start offset moves, or when a wait for that should end."""
-        self._own_watchers: dict[Callable[[], None], None] = {}
+        self.own_watchers: dict[Callable[[], object], None] = {}
+        """The same, for `safe_offset`."""
         self._read_errors = ReadErrors()
         self._minimum = minimum
         self._around = around
@@ -214,17 +215,26 @@ class Leader:
             return self.log.end_offset
         return self.append_own(build_marker(marker, self.storage.wall_clock()))
 
-    async def committed(self, next_offset: int) -> None:
-        """Waits until all before `next_offset` is committed. On KafkaError it may or may not be stored."""
-        while self.high_watermark < next_offset:
-            if len(self.state.in_sync) < self._minimum and not self.closed:
-                raise KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND, self._too_few())
-            await self._wait(self.watchers)
+    def is_committed(self, next_offset: int) -> bool:
+        """Whether all before `next_offset` is. KafkaError says not to wait: it may or may not be stored."""
+        if self.high_watermark >= next_offset:
+            return True
+        if len(self.state.in_sync) < self._minimum and not self.closed:
+            raise KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND, self._too_few())
+        self._check_worth_waiting()
+        return False
 
-    async def safe_here(self, next_offset: int) -> None:
-        """As `committed`, for this broker's copy alone."""
-        while self.safe_offset < next_offset:
-            await self._wait(self._own_watchers)
+    def is_safe_here(self, next_offset: int) -> bool:
+        """As `is_committed`, for this broker's copy alone."""
+        if self.safe_offset >= next_offset:
+            return True
+        self._check_worth_waiting()
+        return False
+
+    async def committed(self, next_offset: int) -> None:
+        """Waits for `is_committed`."""
+        while not self.is_committed(next_offset):
+            await self._moved()
 
     async def read(self, offset: int, max_bytes: int) -> bytes:
         """Whole committed batches from the one that holds `offset`, at least one if there is any."""
@@ -275,20 +285,23 @@ class Leader:
         # Or the records would come back with the next leader.
         with trio.move_on_after(_FOLLOWERS_TIMEOUT_S):
             while any(follower.log_start_offset < offset for follower in self.followers.counted):
-                await self._wait(self.watchers)
+                self._check_worth_waiting()
+                await self._moved()
             return self._check_all_candidates_in_sync(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the trim has not reached every in-sync replica")
 
-    async def _wait(self, watchers: dict[Callable[[], None], None]) -> None:
+    def _check_worth_waiting(self) -> None:
         if self.closed or self.log.failure:
             cause = "the partition is no longer led here" if self.closed else self.log.failure
             raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, f"the records may or may not be stored: {cause}")
+
+    async def _moved(self) -> None:
         moved = trio.Event()
-        watchers[moved.set] = None
+        self.watchers[moved.set] = None
         try:
             await moved.wait()
         finally:
-            del watchers[moved.set]
+            del self.watchers[moved.set]
 
     def _check_all_candidates_in_sync(self, code: ErrorCode) -> None:
         if self.state.eligible:
@@ -331,7 +344,7 @@ class Leader:
         log = self.log
         if log.safe_offset > self.safe_offset:
             self.safe_offset = log.safe_offset
-            for watcher in self._own_watchers:
+            for watcher in self.own_watchers:
                 watcher()
         positions = [log.safe_offset, *(follower.position for follower in self.followers.counted)]
         reached = rules.high_watermark(self.state, self._minimum, positions, self.high_watermark)
@@ -346,5 +359,5 @@ class Leader:
         self._wake()
 
     def _wake(self) -> None:
-        for watcher in (*self.watchers, *self._own_watchers):
+        for watcher in (*self.watchers, *self.own_watchers):
             watcher()

@@ -39,6 +39,25 @@ Later: TypeAlias = Callable[[], Awaitable[T]]
 """The waiting half of a request. It is cancelled if the client hangs up, so it must change nothing."""
 
 
+class Awaited:
+    """As `Later`, but polled. That spares the commonest request a task switch and a cancel scope."""
+
+    __slots__ = ("deadline",)
+    deadline: float
+
+    def poll(self, wake: Callable[[], object]) -> Message | None:
+        """The response, as it always is from the `deadline` on. Until then, `wake` is called when to ask again."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Ends the calls to `wake`."""
+        raise NotImplementedError
+
+
+Outcome: TypeAlias = Message | Later[Message] | Awaited | None
+"""None is no reply."""
+
+
 class Disconnect(Exception):
     """Ends the connection, once the replies to earlier requests are out."""
 
@@ -121,12 +140,11 @@ class Call(msgspec.Struct):
 class Route:
     """A handler takes effect in the order of its connection's requests, and a client that hangs up does not cancel it.
 
-    It returns the response, a `Later` that gives it, or None for no reply. A KafkaError becomes the response's
-    `error_code`.
+    A KafkaError becomes the response's `error_code`.
     """
 
     request_type: type[Request[Any]]
-    handler: Callable[[Call, Any], Awaitable[Message | Later[Message] | None]]
+    handler: Callable[[Call, Any], Awaitable[Outcome]]
     rule: rules.Rule
     overlaps: bool = False
     """Whether it may take effect while earlier requests still wait for their replies."""

@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import cast
 
 import msgspec
 import trio
@@ -16,7 +17,8 @@ from logbroker.server.admission.flow import Flow
 from logbroker.server.admission.listings import is_listing
 from logbroker.server.admission.pending import MAX_WAIT_S, PENDING_PATIENCE_S, Account
 from logbroker.server.admission.traffic import Traffic
-from logbroker.server.call import Call, Disconnect, Later, Route
+from logbroker.server.alarm import Alarm
+from logbroker.server.call import Awaited, Call, Disconnect, Outcome, Route
 from logbroker.server.incoming import LOOK_EVERY_S, MAX_REQUEST_BYTES, FrameReader
 from logbroker.server.link import Link
 from logbroker.server.login.session import LOGIN_TIMEOUT_S, MAX_BYTES_BEFORE_LOGIN, Login
@@ -33,7 +35,7 @@ from logbroker.wire.frames import (
 from logbroker.wire.messages.logins import SaslAuthenticateRequest, SaslHandshakeRequest
 from logbroker.wire.messages.produce import ProduceRequest
 from logbroker.wire.own import OwnRequest, OwnResponse
-from logbroker.wire.schema import Message
+from logbroker.wire.schema import Buffer, Message
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +51,7 @@ class _Reply(msgspec.Struct):
     correlation_id: int
     request_bytes: int
     read_at: float
-    outcome: Message | Later[Message] | None = None
+    outcome: Outcome = None
     """None again once it is encoded, so that a client that does not read holds only the bytes."""
     cost_bytes: int = 0
     turn: trio.Event | None = None
@@ -65,6 +67,7 @@ class Connection:
         login: Login,
         peer: PeerSession,
         new_call: Callable[[str, int], Call],
+        nursery: trio.Nursery,
     ) -> None:
         self.reading_ended = trio.Event()
         self._link = link
@@ -79,7 +82,8 @@ class Connection:
         self._client_id: str | None = None
         self._replies: deque[_Reply] = deque()
         self._unanswered_bytes = 0
-        self._reply_queued = trio.lowlevel.ParkingLot()
+        self._reply_ready = trio.lowlevel.ParkingLot()
+        self._alarm = Alarm(nursery, self._reply_ready.unpark)
         self._reply_sent = trio.lowlevel.ParkingLot()
         self._reading = trio.CancelScope()
         self._writing = trio.CancelScope()
@@ -116,6 +120,9 @@ class Connection:
             await self._read_and_write()
         finally:
             self._account.close()
+            self._alarm.stop()
+            if self._replies and isinstance(awaited := self._replies[0].outcome, Awaited):
+                awaited.close()
             self._replies.clear()
             self._login.close()
 
@@ -139,7 +146,7 @@ class Connection:
                 self._frames.release()
                 self._flow.close()
                 self.reading_ended.set()
-                self._reply_queued.unpark()
+                self._reply_ready.unpark()
 
     async def _read_requests(self) -> None:
         while not (self._stopping or self._login.has_failed):
@@ -203,7 +210,8 @@ class Connection:
         if reply.outcome is not None and (not self._is_revoked or isinstance(reply.outcome, Message)):
             self._replies.append(reply)
             self._unanswered_bytes += len(frame)
-            self._reply_queued.unpark()
+            if len(self._replies) == 1 and self._may_begin(reply):
+                self._reply_ready.unpark()
         else:
             self._account.refund(reply.cost_bytes, self._active_at)
 
@@ -249,8 +257,8 @@ class Connection:
         try:
             with self._writing:
                 while self._replies or not self.reading_ended.is_set():
-                    if not self._replies:
-                        await self._reply_queued.park()
+                    if not (self._replies and self._may_begin(self._replies[0])):
+                        await self._reply_ready.park()
                         continue
                     await self._send(self._replies[0])
                     reply = self._replies.popleft()
@@ -261,10 +269,22 @@ class Connection:
             self._report(error)
         self.stop_reading()
 
+    def _may_begin(self, reply: _Reply) -> bool:
+        """For the first in line. If not, the writer is woken when to ask again."""
+        if isinstance(awaited := reply.outcome, Awaited):
+            if (response := awaited.poll(self._reply_ready.unpark)) is None:
+                self._awaiting_outcome = True
+                self._alarm.ring_by(awaited.deadline)
+                return False
+            reply.outcome = response
+        return True
+
     async def _send(self, reply: _Reply) -> None:
         parts, unread = await self._encoded(reply), self._traffic.replies
         if reply.turn is not None:
             reply.turn.set()
+        if len(parts) == 1 and len(whole := cast(Buffer, parts[0])) < _COUNT_REPLIES_FROM_BYTES:
+            return await self._link.send(whole)
         copy_bytes = outgoing.CROWDED_COPY_BYTES if unread.is_crowded else outgoing.COPY_BYTES
         if (size := outgoing.held_bytes(parts, copy_bytes)) < _COUNT_REPLIES_FROM_BYTES or self._peer.is_proved:
             return await outgoing.send_parts(self._link, parts, copy_bytes)
@@ -275,6 +295,7 @@ class Connection:
         self._awaiting_outcome = True
         outcome, reply.outcome = reply.outcome, None
         assert outcome is not None
+        assert not isinstance(outcome, Awaited)
         try:
             response = outcome if isinstance(outcome, Message) else await outcome()
         except KafkaError as error:

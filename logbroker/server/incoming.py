@@ -55,14 +55,12 @@ class FrameReader:
         self.release()
         due = math.inf
         while (frame := self._buffered_frame()) is None:
-            size = self._next_size()
-            if size is not None and SIZE.size + size > SMALL_BYTES:
-                return await self._large_frame(size)
-            kept = self._end - self._start
-            self._buffer[:kept] = self._buffer[self._start : self._end]
-            self._start, self._end = 0, kept
-            if kept:
+            if kept := self._end - self._start:
+                if (size := self._next_size()) is not None and SIZE.size + size > SMALL_BYTES:
+                    return await self._large_frame(size)
+                self._buffer[:kept] = self._buffer[self._start : self._end]
                 due = min(due, trio.current_time() + STALL_TIMEOUT_S)
+            self._start, self._end = 0, kept
             if not (received := await (self._more_by(due) if kept else self._link.receive_into(self._buffer))):
                 return None
             self._end += received

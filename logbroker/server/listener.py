@@ -92,7 +92,7 @@ class Server:
         fetcher, peer = Fetcher(services.replicas.storage, ahead), PeerSession(services.cluster, services.replicas)
         presence, flow, login = Presence(), Flow(services.traffic), Login(services.logins, link, peer)
         new_call = partial(Call, *services, fetcher, slot, Refusals(), peer, presence, flow, login)
-        connection = Connection(link, services.traffic, flow, services.meters, login, peer, new_call)
+        connection = Connection(link, services.traffic, flow, services.meters, login, peer, new_call, connections)
         self._connections[connection] = fetcher, presence
         self._counts.add(link.peer_host)
         services.meters.connections += 1

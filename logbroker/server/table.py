@@ -1,6 +1,6 @@
 """The handler table: all that the broker serves, and so all that it advertises."""
 
-from logbroker.server.call import Call, Disconnect, Later, Route
+from logbroker.server.call import Call, Disconnect, Outcome, Route
 from logbroker.server.handlers import (
     acls,
     cluster,
@@ -47,7 +47,7 @@ def route_for(header: RequestHeader) -> Route:
     return route
 
 
-async def serve(route: Route, call: Call, request: Message) -> Message | Later[Message] | None:
+async def serve(route: Route, call: Call, request: Message) -> Outcome:
     """The one way to a handler. Raises KafkaError."""
     route.rule.admit(call)
     if route.rule.check:

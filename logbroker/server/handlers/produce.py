@@ -1,20 +1,19 @@
 """Writing records."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
-from typing import NamedTuple
 
 import trio
 
 from logbroker.coordinators.transactions.stored import Partition
 from logbroker.metadata.model import Topic
 from logbroker.metadata.topics import refuse_internal
-from logbroker.partition.validation import RecordsRefused, read_sole_header
+from logbroker.partition.validation import read_sole_header
 from logbroker.replication.leader import Leader
 from logbroker.server.access import rules
 from logbroker.server.access.topics import topic_named, topic_with_id
-from logbroker.server.call import Call, Disconnect, Later, Route
+from logbroker.server.call import Call, Disconnect, Route
+from logbroker.server.handlers.acknowledging import Acknowledgement, Written, refuse
 from logbroker.server.handlers.enlisting import Enlistment
 from logbroker.server.handlers.hints import leader_hint
 from logbroker.wire.acls import Operation, Resource
@@ -31,19 +30,11 @@ _WRITE = Operation.WRITE
 _ZSTD_SINCE_VERSION = 7
 _TOPIC_IDS_SINCE_VERSION = 13
 _YIELD_EVERY_BATCHES = 32
-_ONE_REPLICA_TIMEOUT_S = 30
-_WITHOUT_LOG_START = {ErrorCode.CORRUPT_MESSAGE, ErrorCode.MESSAGE_TOO_LARGE}
 
 
-class _Uncommitted(NamedTuple):
-    replica: Leader
-    next_offset: int
-    answer: ProduceResponse.Partition
-
-
-async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Later[ProduceResponse] | None:
+async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Acknowledgement | None:
     response = ProduceResponse()
-    uncommitted: list[_Uncommitted] = []
+    written: list[Written] = []
     refusal = None
     batches = 0
     sizes = [len(partition.records or b"") for topic in request.topic_data for partition in topic.partition_data]
@@ -61,12 +52,12 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
                 replica, next_offset = await _append(call, request, topic, partition, answer, enlistment)
             except KafkaError as error:
                 refusal = error.message  # The error itself would tie the request into a cycle, until a collection.
-                _refuse(answer, error)
+                refuse(answer, error)
                 _count_refusal(call, topic, partition.index, error)
                 _hint(call, topic, answer, response)
             else:
                 if (replica.safe_offset if request.acks == 1 else replica.high_watermark) < next_offset:
-                    uncommitted.append(_Uncommitted(replica, next_offset, answer))
+                    written.append((replica, next_offset, answer))
             if (batches := batches + 1) % _YIELD_EVERY_BATCHES == 0:
                 await trio.lowlevel.checkpoint()
     response.throttle_time_ms = call.flow.throttle()
@@ -74,14 +65,7 @@ async def produce(call: Call, request: ProduceRequest) -> ProduceResponse | Late
         if refusal:
             raise Disconnect(f"a batch sent with acks=0 was refused: {refusal}")
         return None
-    if not uncommitted:
-        return response
-    timeout_s = request.timeout_ms / 1000
-    # Kafka spends the request's time-out on other replicas only, so a short one must not cut off our own sync.
-    if request.acks == 1 or not any(wait.replica.followers.progress for wait in uncommitted):
-        timeout_s = max(timeout_s, _ONE_REPLICA_TIMEOUT_S)
-    wait_for = Leader.safe_here if request.acks == 1 else Leader.committed
-    return partial(_once_committed, response, uncommitted, wait_for, trio.current_time() + timeout_s)
+    return Acknowledgement(request, response, written) if written else response
 
 
 async def _append(
@@ -139,24 +123,6 @@ def _replica(call: Call, request: ProduceRequest, asked: ProduceRequest.Topic, i
     return topic, replica
 
 
-async def _once_committed(
-    response: ProduceResponse,
-    waits: list[_Uncommitted],
-    wait_for: Callable[[Leader, int], Awaitable[None]],
-    deadline: float,
-) -> ProduceResponse:
-    for replica, next_offset, answer in waits:
-        try:
-            # A wait that is already over has no checkpoint, and so is not cut off by the deadline.
-            with trio.move_on_at(deadline) as patience:
-                await wait_for(replica, next_offset)
-            if patience.cancelled_caught:
-                raise KafkaError(ErrorCode.REQUEST_TIMED_OUT, "the records are written, but not yet committed")
-        except KafkaError as error:
-            _refuse(answer, error)
-    return response
-
-
 def _count_refusal(call: Call, asked: ProduceRequest.Topic, index: int, error: KafkaError) -> None:
     topic = call.cluster.topics_by_id.get(asked.topic_id) or call.cluster.topics.get(asked.name)
     if topic and call.may(_WRITE, Resource.TOPIC, topic.name):
@@ -174,15 +140,6 @@ def _hint(
             endpoint := response.NodeEndpoint(broker.id, broker.host, broker.port, broker.rack)
         ) not in response.node_endpoints:
             response.node_endpoints.append(endpoint)
-
-
-def _refuse(answer: ProduceResponse.Partition, error: KafkaError) -> None:
-    answer.error_code, answer.error_message = error.code, error.message
-    answer.base_offset = answer.log_append_time_ms = -1
-    if error.code in _WITHOUT_LOG_START:
-        answer.log_start_offset = -1
-    if isinstance(error, RecordsRefused):
-        answer.record_errors = [ProduceResponse.RecordError(at, fault.message) for at, fault in error.faults.items()]
 
 
 ROUTES = [
