@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+COMPILED := $(wildcard logbroker/wire/*.pyx logbroker/wire/*.pxi partition/*.pyx)
 
 .PHONY: help run cluster test check soak fuzz interop chaos bench bytecode docs surface golden lock clean
 
@@ -86,7 +87,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 
-.venv/.run: pyproject.toml setup.py requirements/build.txt requirements/run.txt logbroker/wire/_kernel.pyx partition/_bulk.pyx | $(BIN)/python
+.venv/.run: pyproject.toml setup.py requirements/build.txt requirements/run.txt $(COMPILED) | $(BIN)/python
 	$(PIP) -r requirements/build.txt -r requirements/run.txt
 	$(PIP) --no-deps --no-build-isolation --editable .
 	@touch $@

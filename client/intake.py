@@ -120,7 +120,7 @@ class DirectIntake(Intake):
         if batch_bytes > MAX_BATCH_BYTES or buffered_bytes > self._buffer_bytes:
             return None
         batch.size_bytes, sender.buffered_bytes = batch_bytes, buffered_bytes
-        return Receipt(batch, batch.records.add((time_ns() // 1_000_000, key, value, ())))
+        return Receipt(batch, batch.records.add_now(key, value))
 
     async def _make_ready(self, topic: str) -> None:
         await (self._sender.room.park() if topic in self._sender.outboxes else self._sender.learn(topic))

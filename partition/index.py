@@ -8,10 +8,9 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from crc32c import crc32c
-
 from logbroker.partition.disk import File
 from logbroker.partition.epochs import NO_EPOCH
+from logbroker.wire.checksum import crc32c
 
 _FIELDS = struct.Struct(">qIqqqiI")
 SLOT_BYTES = _FIELDS.size + 4

@@ -4,10 +4,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from crc32c import crc32c
-
 from logbroker.partition.disk import Disk
 from logbroker.wire import cbor
+from logbroker.wire.checksum import crc32c
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import lz4.block
 import msgspec
-from crc32c import crc32c
 
 from logbroker.client.fallback.parts import Part, Stamp
 from logbroker.client.outbox import MAX_BATCH_BYTES
 from logbroker.wire.cbor import NewerFormat
+from logbroker.wire.checksum import crc32c
 from logbroker.wire.schema import NewRecord
 
 FILE_NAME = "spool.sqlite3"

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from crc32c import crc32c
 
 from logbroker.backup.layout import BACKUP_VERSION, Piece, piece_path
 from logbroker.partition.disk import Disk, File
 from logbroker.partition.folder import PartitionId
 from logbroker.wire import cbor
 from logbroker.wire.batch import MAX_BATCH_BYTES
+from logbroker.wire.checksum import crc32c
 from logbroker.wire.schema import Buffer
 
 _HEAD = struct.Struct(">III")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Generic
 
 import trio
-from crc32c import crc32c
 
 from logbroker.coordinators.machine import Event, MachineT, Restore, Stored, T
 from logbroker.coordinators.replies import Reply
@@ -17,6 +16,7 @@ from logbroker.metadata.model import Broker, Topic
 from logbroker.metadata.topics import ensure_internal
 from logbroker.replication.leader import Leader
 from logbroker.replication.replicas import Replicas
+from logbroker.wire.checksum import crc32c
 from logbroker.wire.errors import ErrorCode, KafkaError
 
 LOAD_PATIENCE_S = 1.0

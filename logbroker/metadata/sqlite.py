@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeVar
 
 import cbor2
 import trio
-from crc32c import crc32c
 
 from logbroker.metadata.store import Changes, Entry, StoreError, Swap
 from logbroker.wire.cbor import NewerFormat
+from logbroker.wire.checksum import crc32c
 
 T = TypeVar("T")
 

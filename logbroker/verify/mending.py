@@ -2,9 +2,8 @@
 
 import struct
 
-from crc32c import crc32c
-
 from logbroker.wire.batch import CONTROL, HEADER_BYTES, MAGIC, crc_matches, read_header
+from logbroker.wire.checksum import crc32c
 
 MAX_GUESSED_BYTES = 256
 """Worse damage passes for one wrong byte once in 2³² / (255 * size) times, so only short things are mended so."""

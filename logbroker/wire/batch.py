@@ -9,9 +9,9 @@ from operator import itemgetter
 from typing import TypeVar
 
 import msgspec
-from crc32c import crc32c
 
 from logbroker.wire import kernel
+from logbroker.wire.checksum import crc32c
 from logbroker.wire.compression import Codec, OutputTooLarge, compress, decompress
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Buffer, NewRecord, StoredRecord

@@ -7,10 +7,10 @@ import struct
 from array import array
 from collections.abc import Iterable
 from hashlib import blake2b
+from time import time_ns
 from typing import TypeAlias
 
-from crc32c import crc32c
-
+from logbroker.wire.checksum import crc32c
 from logbroker.wire.schema import Buffer, NewRecord, StoredRecord
 
 MAX_ITEMS = 1_000_000
@@ -152,6 +152,10 @@ class Packer:
         self.max_timestamp = max(self.max_timestamp, timestamp)
         self._records.append(encoded)
         return index
+
+    def add_now(self, key: bytes | None, value: bytes | None) -> int:
+        """`add`, with the present time and no headers."""
+        return self.add((time_ns() // 1_000_000, key, value, ()))
 
     def data(self) -> bytes:
         return b"".join(self._records)

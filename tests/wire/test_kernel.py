@@ -1,6 +1,7 @@
 """The compiled kernel against its Python twin, and both against outside readers and writers."""
 
 from array import array
+from time import time_ns
 
 import pytest
 from hypothesis import given, settings
@@ -52,6 +53,15 @@ def test_what_is_built_parses_back(chosen, given_records):
     deltas = [record[0] - base for record in given_records]
     null_key = any(record[1] is None for record in given_records)
     assert chosen.check_records(data, len(given_records)) == (min(deltas), max(deltas), null_key)
+
+
+@either_kernel
+@given(optional_bytes, optional_bytes)
+def test_a_record_added_now_has_the_present_time(chosen, key, value):
+    packer = chosen.Packer(began_ms := time_ns() // 10**6)
+    assert packer.add_now(key, value) == 0
+    assert began_ms <= packer.max_timestamp <= time_ns() // 10**6
+    assert packer.data() == python_kernel.build_records([(packer.max_timestamp, key, value, ())], began_ms)
 
 
 @given(records)
