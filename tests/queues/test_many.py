@@ -14,9 +14,9 @@ from tests.simulation.world import simulated
 async def test_another_queue_wakes_no_idle_one_and_is_served(world, monkeypatch):
     real, woken = Dispatcher.serve, set()
 
-    async def serve(dispatcher, is_reading):
+    async def serve(dispatcher):
         woken.add(dispatcher)
-        await real(dispatcher, is_reading)
+        await real(dispatcher)
 
     monkeypatch.setattr(service, "_MANY_QUEUES", 2)
     async with world.client() as lb:
