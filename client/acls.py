@@ -40,8 +40,7 @@ async def add(cluster: Cluster, entries: list[Entry]) -> list[Acl]:
     request = CreateAclsRequest([CreateAclsRequest.Creation(*astuple(entry)) for entry in entries])
 
     async def attempt() -> None:
-        await cluster.refresh([])
-        for result in (await cluster.call(cluster.controller, request)).results:
+        for result in (await cluster.call_controller(request)).results:
             check(result.error_code, _SUBJECT, result.error_message)
 
     await cluster.retry(attempt)
@@ -58,8 +57,7 @@ async def remove(cluster: Cluster, user: str, wanted: Collection[Entry] | None) 
     others = {*own, *await _find(cluster, Filter(principal=USER_PREFIX + WILDCARD))}.difference(entries)
 
     async def attempt() -> None:
-        await cluster.refresh([])
-        for result in (await cluster.call(cluster.controller, request)).filter_results:
+        for result in (await cluster.call_controller(request)).filter_results:
             check(result.error_code, _SUBJECT, result.error_message)
             for match in result.matching_acls:
                 check(match.error_code, _SUBJECT, match.error_message)

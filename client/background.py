@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from time import perf_counter
 
 import trio
@@ -82,6 +82,13 @@ async def finishing(cleanup: Callable[[], Awaitable[object]]) -> AsyncIterator[N
             report_beside(error, failure)
         raise
     await _finish(cleanup, interrupted=False)
+
+
+async def despite_cancellation(step: Callable[[], Awaitable[object]]) -> None:
+    """Gives `step` GRACE_S more, and leaves the cancellation to the next checkpoint: it must hide no outcome."""
+    with suppress(trio.Cancelled):
+        async with finishing(step):
+            pass
 
 
 def report_beside(error: BaseException, failure: LogbrokerError) -> None:

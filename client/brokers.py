@@ -1,4 +1,4 @@
-"""The admin calls about the cluster as a whole. Only logbroker serves them."""
+"""Making logbroker's own calls, which Apache Kafka does not serve."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -38,9 +38,3 @@ async def answer_to(call: OwnCall[T], send: Callable[[OwnRequest], Awaitable[Own
         if error.code == ErrorCode.UNSUPPORTED_VERSION:
             raise BrokerError(error.code, "the broker is not logbroker, or is too old for this call") from None
         raise as_said(error.code, error.message) from None
-
-
-def checked_rate(rate: int | None) -> int | None:
-    if rate is not None and not (isinstance(rate, int) and 0 < rate < 2**63):
-        raise ValueError(f"a rate is a whole number of bytes a second above 0, not {rate!r}")
-    return rate

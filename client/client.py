@@ -373,7 +373,7 @@ class Client:
 
         `rate` is the bytes a second that each broker may send for moves. It stays in force for later ones.
         """
-        return await brokers.ask(self._cluster, Drain(index(node), brokers.checked_rate(rate)))
+        return await brokers.ask(self._cluster, Drain(index(node), _checked_rate(rate)))
 
     async def undrain_broker(self, node: int) -> None:
         """Lets a broker have replicas again, and calls off the unfinished moves away from it."""
@@ -384,7 +384,7 @@ class Client:
 
         Each partition that has fewer than `replicas` gains as many.
         """
-        return await brokers.ask(self._cluster, Rebalance(bool(dry_run), brokers.checked_rate(rate), index(replicas)))
+        return await brokers.ask(self._cluster, Rebalance(bool(dry_run), _checked_rate(rate), index(replicas)))
 
     async def elect_stale(self, topic: str, partition: int, *, dry_run: bool = False) -> Election:
         """Makes the longest running copy of an offline partition its leader. Acknowledged records may be lost."""
@@ -469,3 +469,9 @@ def _as_ms(timeout_s: float, kind: str) -> int:
     if not 0.001 <= timeout_s < 2**31 / 1000:
         raise ValueError(f"{timeout_s} seconds cannot be a {kind} time-out")
     return int(timeout_s * 1000)
+
+
+def _checked_rate(rate: int | None) -> int | None:
+    if rate is not None and not (isinstance(rate, int) and 0 < rate < 2**63):
+        raise ValueError(f"a rate is a whole number of bytes a second above 0, not {rate!r}")
+    return rate

@@ -90,10 +90,6 @@ class Cluster:
         return len(self._brokers) <= 1 and len(self.bootstrap) == 1
 
     @property
-    def controller(self) -> Address:
-        return self._brokers.get(self._controller_id, self._informant)
-
-    @property
     def broker_timeout_ms(self) -> int:
         """For a request's own time-out: short enough that the broker's verdict arrives before we hang up."""
         return int(self._pool.request_timeout_s * 800)
@@ -120,6 +116,11 @@ class Cluster:
         addresses = list(dict.fromkeys([self._informant, *self._brokers.values(), *self.bootstrap]))
         self._informant, response = await first_answer(addresses, partial(self.call, request=request))
         return response
+
+    async def call_controller(self, request: Request[ResponseT]) -> ResponseT:
+        """For a change, which goes to one broker only: a second would find it made, and refuse it."""
+        await self.refresh([])
+        return await self.call(self._brokers.get(self._controller_id, self._informant), request)
 
     async def canvass(self, request: Request[ResponseT], but: Address) -> dict[Address, ResponseT]:
         """What a few other brokers say."""

@@ -6,6 +6,9 @@ from logbroker.wire.refusal import Refusal, Why
 MISSING_TOPIC = frozenset(
     {ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID, ErrorCode.INCONSISTENT_TOPIC_ID}
 )
+TOO_LARGE = frozenset({ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE})
+NEVER_WRITTEN = MISSING_TOPIC | {ErrorCode.NOT_ENOUGH_REPLICAS}
+"""The retriable answers to a Produce that leave no doubt."""
 _DENIED_ON: dict[int, str] = {
     ErrorCode.TOPIC_AUTHORIZATION_FAILED: "the topic",
     ErrorCode.GROUP_AUTHORIZATION_FAILED: "the group",
@@ -147,12 +150,6 @@ def refusal(code: int, subject: str, message: str | None = None, needs: str = "a
     if code == ErrorCode.TOPIC_ALREADY_EXISTS and "already exists" in (message or "already exists"):
         return BrokerError(code, f"{subject} already exists")
     return BrokerError(code, f"{subject}: {message or KafkaError(code).message}")
-
-
-def check_producer_id(code: int) -> None:
-    if code == ErrorCode.CLUSTER_AUTHORIZATION_FAILED:
-        raise DeniedError(code, "this user lacks write on every topic")
-    check(code, "starting a producer")
 
 
 def undelivered(message: str, in_doubt: bool, cause: BaseException | None) -> DeliveryError:

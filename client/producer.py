@@ -142,8 +142,7 @@ async def open_producer(
     plan: Plan | None,
     terms: Terms,
 ) -> AsyncIterator[Producer]:
-    if encoding not in values.ENCODERS:
-        raise ValueError(f"the encoding is cbor or json, not {encoding!r}")
+    values.check_encoding(encoding)
     if compression.upper() not in Codec.__members__:
         raise ValueError(f"the compression is none, gzip, snappy, lz4 or zstd, not {compression!r}")
     codec = Codec[compression.upper()]

@@ -66,8 +66,7 @@ async def alter(cluster: Cluster, user: str | None, client_id: str | None, chang
     request = AlterClientQuotasRequest([AlterClientQuotasRequest.Entry(entity, ops)])
 
     async def attempt() -> None:
-        await cluster.refresh([])
-        (answer,) = (await cluster.call(cluster.controller, request)).entries
+        (answer,) = (await cluster.call_controller(request)).entries
         check(answer.error_code, f"the quota of {subject(user, client_id)}", answer.error_message)
 
     await cluster.retry(attempt)

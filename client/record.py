@@ -44,6 +44,11 @@ class Record(msgspec.Struct, dict=True):
             raise DecodeError(self.topic, self.partition, self.offset, str(error)) from error
 
 
+def size_of(record: Record) -> int:
+    headers = sum(len(name) + len(content or b"") for name, content in record.headers)
+    return len(record.raw_key or b"") + len(record.raw_value or b"") + headers
+
+
 class SetAside(Record):
     """A spooled record that the broker will not store. `offset` is -1, as is `partition` unless one was named."""
 

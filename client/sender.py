@@ -10,11 +10,13 @@ from logbroker.client.connection import NOT_SENT, Address
 from logbroker.client.dispatch import Dispatcher
 from logbroker.client.errors import (
     MISSING_TOPIC,
+    TOO_LARGE,
     DeliveryError,
+    DeniedError,
     LogbrokerError,
     TurnedAwayError,
     UnavailableError,
-    check_producer_id,
+    check,
     has_code,
     refusal,
 )
@@ -29,8 +31,16 @@ from logbroker.wire.refusal import read_refusal
 MAX_REQUEST_BYTES = 4 * 2**20
 METADATA_MAX_AGE_S = 30.0
 ACKS_ALL = -1
-ABOUT_SOME_RECORDS = (ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE)
 SEQUENCE_UNKNOWN = (ErrorCode.UNKNOWN_PRODUCER_ID, ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER)
+
+
+async def new_identity(cluster: Cluster) -> Identity:
+    """One attempt."""
+    reply = await cluster.call_any(InitProducerIdRequest())
+    if reply.error_code == ErrorCode.CLUSTER_AUTHORIZATION_FAILED:
+        raise DeniedError(reply.error_code, "this user lacks write on every topic")
+    check(reply.error_code, "starting a producer")
+    return Identity(reply.producer_id, reply.producer_epoch)
 
 
 class Sender(Tally):
@@ -109,9 +119,7 @@ class Sender(Tally):
         return ProduceRequest(acks=ACKS_ALL, timeout_ms=self._cluster.broker_timeout_ms, topic_data=topics)
 
     async def _new_identity(self) -> Identity:
-        reply = await self._cluster.call_any(InitProducerIdRequest())
-        check_producer_id(reply.error_code)
-        self._identity = Identity(reply.producer_id, reply.producer_epoch)
+        self._identity = await new_identity(self._cluster)
         return self._identity
 
     def _apply(self, outbox: Outbox, answer: ProduceResponse.Partition) -> LogbrokerError | None:
@@ -136,7 +144,7 @@ class Sender(Tally):
             # The broker has forgotten us, as it does after a long silence. A new identity cannot duplicate this part.
             self._retire_identity(outbox)
             return UnavailableError(str(error))
-        if not ((code in ABOUT_SOME_RECORDS or answer.record_errors) and outbox.split()):
+        if not ((code in TOO_LARGE or answer.record_errors) and outbox.split()):
             outbox.in_doubt |= code == ErrorCode.UNKNOWN_SERVER_ERROR
             self._fail(outbox, error)
         return None

@@ -17,7 +17,7 @@ from logbroker.client import cells, values
 from logbroker.client.cells import Cell
 from logbroker.client.columns import Column, Survey, renames
 from logbroker.client.errors import LogbrokerError
-from logbroker.client.record import Record
+from logbroker.client.record import Record, size_of
 from logbroker.client.stash import Stash
 
 Row: TypeAlias = dict[str, Cell]
@@ -131,7 +131,7 @@ class Table:
         batch: list[Row] = []
         size = 0
         for record in self._stash:
-            row_bytes = empty_row_bytes + _stored_bytes(record)
+            row_bytes = empty_row_bytes + _CELL_BYTES * len(record.headers) + size_of(record)
             if batch and (len(batch) >= max_records or size + row_bytes > MAX_BATCH_BYTES):
                 yield batch
                 batch, size = [], 0
@@ -204,10 +204,3 @@ def _text(raw: bytes | None) -> str | None:
         return None if raw is None else raw.decode()
     except UnicodeDecodeError:
         return None
-
-
-def _stored_bytes(record: Record) -> int:
-    size = len(record.raw_key or b"") + len(record.raw_value or b"")
-    for name, content in record.headers:
-        size += _CELL_BYTES + len(name) + len(content or b"")
-    return size

@@ -1,8 +1,8 @@
 """The admin calls about topics."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 import trio
@@ -24,6 +24,7 @@ from logbroker.wire.messages.topics import (
     DeleteRecordsRequest,
     DeleteTopicsRequest,
 )
+from logbroker.wire.schema import Request, ResponseT
 
 Setting: TypeAlias = str | int | float | bool
 
@@ -90,36 +91,21 @@ async def create(
         replication_factor=_BROKER_DEFAULT if replicas is None else _count(replicas, "replicas", 2**15),
         configs=[CreateTopicsRequest.Config(checked_name(key, "setting"), _text(settings[key])) for key in settings],
     )
-
-    async def ask(controller: Address) -> tuple[int, str | None]:
-        (result,) = (await cluster.call(controller, CreateTopicsRequest([topic], cluster.broker_timeout_ms))).topics
-        return result.error_code, result.error_message
-
-    await _change(cluster, name, ask)
+    await _change(cluster, name, CreateTopicsRequest([topic], cluster.broker_timeout_ms), lambda reply: reply.topics)
     await await_topic(cluster, name)
 
 
 async def grow(cluster: Cluster, name: str, partitions: int) -> None:
     topic = CreatePartitionsRequest.Topic(name, _count(partitions, "partitions", 2**31))
-
-    async def ask(controller: Address) -> tuple[int, str | None]:
-        (result,) = (
-            await cluster.call(controller, CreatePartitionsRequest([topic], cluster.broker_timeout_ms))
-        ).results
-        return result.error_code, result.error_message
-
-    await _change(cluster, name, ask)
+    await _change(
+        cluster, name, CreatePartitionsRequest([topic], cluster.broker_timeout_ms), lambda reply: reply.results
+    )
     await await_topic(cluster, name, at_least=partitions)
 
 
 async def delete(cluster: Cluster, name: str) -> None:
     request = DeleteTopicsRequest([DeleteTopicsRequest.Topic(name)], [name], cluster.broker_timeout_ms)
-
-    async def ask(controller: Address) -> tuple[int, str | None]:
-        (result,) = (await cluster.call(controller, request)).responses
-        return result.error_code, result.error_message
-
-    await _change(cluster, name, ask)
+    await _change(cluster, name, request, lambda reply: reply.responses)
     cluster.note_deleted(name)
 
 
@@ -131,12 +117,7 @@ async def configure(cluster: Cluster, name: str, settings: Mapping[str, Setting 
         for key, value in settings.items()
     ]
     request = IncrementalAlterConfigsRequest([IncrementalAlterConfigsRequest.Resource(_TOPIC_RESOURCE, name, configs)])
-
-    async def ask(controller: Address) -> tuple[int, str | None]:
-        (result,) = (await cluster.call(controller, request)).responses
-        return result.error_code, result.error_message
-
-    await _change(cluster, name, ask)
+    await _change(cluster, name, request, lambda reply: reply.responses)
 
 
 async def close(cluster: Cluster, name: str, reason: str) -> None:
@@ -221,13 +202,14 @@ async def own_settings(cluster: Cluster, names: list[str], keys: list[str]) -> d
     return found
 
 
-async def _change(cluster: Cluster, name: str, ask: Callable[[Address], Awaitable[tuple[int, str | None]]]) -> None:
+async def _change(
+    cluster: Cluster, name: str, request: Request[ResponseT], results: Callable[[ResponseT], Sequence[Any]]
+) -> None:
     checked_name(name, "topic")
 
     async def attempt() -> None:
-        await cluster.refresh([])
-        code, message = await ask(cluster.controller)
-        check(code, f"topic {name}", message)
+        (result,) = results(await cluster.call_controller(request))
+        check(result.error_code, f"topic {name}", result.error_message)
 
     await cluster.retry(attempt)
 

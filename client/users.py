@@ -65,8 +65,7 @@ async def _store(cluster: Cluster, name: str, password: bytes) -> None:
 
 async def _alter(cluster: Cluster, name: str, request: Alter) -> None:
     async def attempt() -> None:
-        await cluster.refresh([])
-        for result in (await cluster.call(cluster.controller, request)).results:
+        for result in (await cluster.call_controller(request)).results:
             check(result.error_code, f"user {name}", result.error_message)
 
     try:

@@ -23,6 +23,11 @@ _KINDS: dict[bytes | None, str] = {b"text/plain": "text", b"application/json": "
 _DECODERS: dict[str, Callable[[bytes], Any]] = {"text": bytes.decode, "json": msgspec.json.decode, "cbor": cbor2.loads}
 
 
+def check_encoding(encoding: Encoding) -> None:
+    if encoding not in ENCODERS:
+        raise ValueError(f"the encoding is cbor or json, not {encoding!r}")
+
+
 def encode(value: object, encoding: Encoding) -> tuple[bytes | None, Headers]:
     """The bytes to store, and the header that describes them. None stays None: it is a tombstone."""
     if value is None:

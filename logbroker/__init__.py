@@ -89,8 +89,8 @@ if TYPE_CHECKING:
     from logbroker.client.outbox import Receipt, Stored
     from logbroker.client.producer import Producer
     from logbroker.client.queues.admin import QueueInfo
-    from logbroker.client.queues.dead import DeadLetter, Origin
-    from logbroker.client.queues.job import Job
+    from logbroker.client.queues.dead import DeadLetter
+    from logbroker.client.queues.job import Job, Origin
     from logbroker.client.queues.queue import Queue, Ticket
     from logbroker.client.quotas import Quota
     from logbroker.client.record import Record, SetAside

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from logbroker.client.queues.dead import DeadLetter
+from logbroker.client.queues.job import id_of
 from logbroker.tools import rendering
 from logbroker.tools.session import write_out
 from logbroker.tools.terminal import note, print_table
@@ -20,21 +21,17 @@ async def print_as_table(letters: AsyncIterator[DeadLetter], limit: int | None) 
                 note(f"these are the first {_TABLE_ROWS}; --limit or --json shows more")
             break
         error, value = _cut(letter.error, _ERROR_CHARS), _cut(rendering.as_text(letter).decode(), _VALUE_CHARS)
-        rows.append((_ticket(letter), letter.attempts, error, value))
+        rows.append((id_of(letter.origin), letter.attempts, error, value))
     print_table(["origin", "attempts", "error", "value"], rows)
 
 
 async def print_as_json(letters: AsyncIterator[DeadLetter], limit: int | None) -> None:
     count = 0
     async for letter in letters:
-        line = rendering.as_json(letter, origin=_ticket(letter), attempts=letter.attempts, error=letter.error)
+        line = rendering.as_json(letter, origin=id_of(letter.origin), attempts=letter.attempts, error=letter.error)
         await write_out(line + b"\n")
         if (count := count + 1) == limit:
             break
-
-
-def _ticket(letter: DeadLetter) -> str:
-    return f"{letter.origin.topic}:{letter.origin.partition}:{letter.origin.offset}"
 
 
 def _cut(text: str, most: int) -> str:

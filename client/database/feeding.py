@@ -1,12 +1,11 @@
 """`consumer.work`: each batch is one transaction of the user's database, which also moves the partition's offset."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 import trio
 
-from logbroker.client.background import finishing, log
+from logbroker.client.background import despite_cancellation, log
 from logbroker.client.cluster import TopicPartition
 from logbroker.client.database.claims import Claims
 from logbroker.client.database.offset_rows import Advance, Row
@@ -94,9 +93,7 @@ class Feeding:
                 )
 
         try:
-            with suppress(trio.Cancelled):  # The next checkpoint raises it again.
-                async with finishing(commit):
-                    pass
+            await despite_cancellation(commit)
         finally:
             if not is_known and self._holds(row):
                 self._member.take_anew({row.key.partition})

@@ -13,26 +13,27 @@ from logbroker.client.connection import NOT_SENT, Address
 from logbroker.client.dispatch import MISSING_TOPIC_PATIENCE_S
 from logbroker.client.errors import (
     MISSING_TOPIC,
+    NEVER_WRITTEN,
+    TOO_LARGE,
     BrokerError,
     DeliveryError,
     LogbrokerError,
     LoginError,
     TurnedAwayError,
     UnavailableError,
-    check_producer_id,
     has_code,
     refusal,
 )
 from logbroker.client.fallback.parts import Entry, Part, Stamp, first_of_each_partition, place
 from logbroker.client.outbox import SEQUENCES, Identity, Stored, Where
 from logbroker.client.retry import Backoff
-from logbroker.client.sender import ABOUT_SOME_RECORDS, ACKS_ALL, METADATA_MAX_AGE_S, SEQUENCE_UNKNOWN
+from logbroker.client.sender import ACKS_ALL, METADATA_MAX_AGE_S, SEQUENCE_UNKNOWN, new_identity
 from logbroker.client.tally import not_stored
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.cluster import ApiVersionsRequest
-from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest, ProduceResponse
+from logbroker.wire.messages.produce import ProduceRequest, ProduceResponse
 from logbroker.wire.refusal import read_refusal
 
 Settle: TypeAlias = Callable[[list[Entry], Stored | DeliveryError], None]
@@ -40,7 +41,6 @@ Settle: TypeAlias = Callable[[list[Entry], Stored | DeliveryError], None]
 
 LOGIN_REST_S = 60
 _STALE = -math.inf
-_NOT_WRITTEN = (*MISSING_TOPIC, ErrorCode.NOT_ENOUGH_REPLICAS)
 
 
 class Courier:
@@ -80,9 +80,7 @@ class Courier:
             await self._look_up()
         if self._identity is None:
             self._fresh_until, fresh_until = _STALE, self._fresh_until  # Should this fail, look again.
-            reply = await self._cluster.call_any(InitProducerIdRequest())
-            check_producer_id(reply.error_code)
-            self._identity, self._fresh_until = Identity(reply.producer_id, reply.producer_epoch), fresh_until
+            self._identity, self._fresh_until = await new_identity(self._cluster), fresh_until
         assert self.partitions
         loose = [entry for part in parts if part.topic_id != self._topic_id for entry in part.entries]
         placed, strays = place(loose, self.partitions, self._wraps)
@@ -206,8 +204,8 @@ class Courier:
             self.retire_identity()  # The broker has forgotten the stamp. Better twice than never.
             part.stamp = None
             return UnavailableError(str(error))
-        if not (said or code in ABOUT_SOME_RECORDS or answer.record_errors):
-            part.in_doubt |= code == ErrorCode.UNKNOWN_SERVER_ERROR or (error.retriable and code not in _NOT_WRITTEN)
+        if not (said or code in TOO_LARGE or answer.record_errors):
+            part.in_doubt |= code == ErrorCode.UNKNOWN_SERVER_ERROR or (error.retriable and code not in NEVER_WRITTEN)
             return error
         if part.in_doubt:
             self.retire_identity()

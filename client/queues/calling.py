@@ -20,6 +20,7 @@ from logbroker.client.background import Backstage, in_background
 from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.errors import (
     MISSING_TOPIC,
+    TOO_LARGE,
     BrokerError,
     DeliveryError,
     JobError,
@@ -42,7 +43,6 @@ ERROR_TYPE = "lb-error"
 _PARTITIONS = 4
 _SETTINGS = {"retention.ms": 600_000, "segment.ms": 600_000}
 _HEADER = re.compile(rb"([^:]+):([0-9]{1,9}):([0-9A-Za-z_-]{1,64})")
-_TOO_LARGE = (ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE)
 
 
 class Caller(NamedTuple):
@@ -117,7 +117,7 @@ class Replies:
         try:
             await self._send(caller, record, size)
         except DeliveryError as error:
-            if not has_code(error.__cause__, *_TOO_LARGE):
+            if not has_code(error.__cause__, *TOO_LARGE):
                 raise
             return ValueError(f"the result is too large to send: {error.__cause__}")
         return None

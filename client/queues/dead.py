@@ -12,19 +12,14 @@ from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.errors import MISSING_TOPIC, OffsetOutOfRangeError
 from logbroker.client.inbox import Inbox
 from logbroker.client.offsets import find_offsets
-from logbroker.client.record import Record
+from logbroker.client.queues.job import Origin
+from logbroker.client.record import Record, size_of
 from logbroker.wire import jobs as names
 from logbroker.wire.queue_calls import DEAD_LETTER, QueueSpec
 from logbroker.wire.schema import Uuid
 
 _PAGE_OFFSETS = 2000
 _PAGE_BYTES = 4 * 2**20
-
-
-class Origin(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
 
 
 class DeadLetter(Record):
@@ -95,11 +90,6 @@ async def pages(cluster: Cluster, queue: str, span: Span) -> AsyncGenerator[tupl
         if (reached := inbox.progress()[span.partition]) <= start:
             return  # The log has lost its end.
         yield letters, (start := min(reached, span.end))
-
-
-def size_of(record: Record) -> int:
-    headers = sum(len(name) + len(content or b"") for name, content in record.headers)
-    return len(record.raw_key or b"") + len(record.raw_value or b"") + headers
 
 
 def _letter(record: Record, queue: str) -> DeadLetter | None:

@@ -21,15 +21,11 @@ NEWS_TRAVELS_S = 0.5
 
 
 async def ask(cluster: Cluster, call: OwnCall[T], *, is_change: bool = False) -> T:
-    """A change goes to one broker at a time, as a second would find it made and refuse it."""
     patience_ends = trio.current_time() + NEWS_TRAVELS_S
 
     async def attempt() -> T:
-        if is_change:
-            await cluster.refresh([])
-        send = partial(cluster.call, cluster.controller) if is_change else cluster.call_any
         try:
-            return await answer_to(call, send)
+            return await answer_to(call, cluster.call_controller if is_change else cluster.call_any)
         except BrokerError as error:
             if is_missing(error) and len(cluster.brokers) > 1 and trio.current_time() < patience_ends:
                 raise UnavailableError(str(error)) from None

@@ -11,7 +11,8 @@ from logbroker.client.errors import DeliveryError, LogbrokerError, undelivered
 from logbroker.client.outbox import Receipt, outcome_at_hand
 from logbroker.client.queues.directory import Directory, topics_of
 from logbroker.client.queues.job import TARGET
-from logbroker.client.queues.post import Post, check_key
+from logbroker.client.queues.post import Post
+from logbroker.client.queues.putting import check_key
 from logbroker.wire.queue_calls import COMBINE_MS, HEAVY_FAN_OUT, QueueSpec
 from logbroker.wire.schema import NewRecord
 

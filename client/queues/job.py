@@ -1,5 +1,7 @@
 """A job as its handler sees it, and the headers that only our client knows."""
 
+from typing import NamedTuple
+
 from logbroker.client.errors import DecodeError
 from logbroker.client.outbox import Stored
 from logbroker.client.record import Record
@@ -30,7 +32,13 @@ class Job(Record):
             raise DecodeError(self.topic, self.partition, self.offset, "the target is not UTF-8") from None
 
 
-def id_of(record: Record | Stored) -> str:
+class Origin(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+
+
+def id_of(record: Record | Stored | Origin) -> str:
     return f"{record.topic}:{record.partition}:{record.offset}"
 
 

@@ -13,8 +13,6 @@ from logbroker.client.queues.errands import Errands
 from logbroker.client.sender import Sender
 from logbroker.client.times import now_ms
 from logbroker.wire.compression import Codec
-from logbroker.wire.jobs import key_matcher
-from logbroker.wire.queue_calls import MATCH, QueueSpec
 from logbroker.wire.schema import NewRecord
 
 _BUFFER_BYTES = 32 * 2**20
@@ -71,12 +69,3 @@ class Post:
         finally:
             self._sender.closed = True
             self._sender.abandon()
-
-
-def check_key(spec: QueueSpec, key: bytes | None) -> None:
-    """Refuses a record that the queue would pass over."""
-    if (pattern := spec.settings[MATCH]) and not key_matcher(pattern)(key):
-        given = "no key" if key is None else f"the key {key[:100].decode(errors='replace')!r}"
-        raise ValueError(
-            f"queue {spec.name!r} takes only keys that match {pattern!r}, so it would skip a job with {given}"
-        )

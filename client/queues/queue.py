@@ -1,6 +1,5 @@
 """A queue's front door, and the tickets that it gives."""
 
-import math
 import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -20,13 +19,12 @@ from logbroker.client.queues.dead import DeadLetter
 from logbroker.client.queues.directory import ask, find, topics_of
 from logbroker.client.queues.fan_out import FanOut, in_chunks, open_fan_out
 from logbroker.client.queues.handling import Handling
-from logbroker.client.queues.job import TARGET, Job, id_of
-from logbroker.client.queues.post import check_key
+from logbroker.client.queues.job import Job, id_of
+from logbroker.client.queues.putting import check_headers, check_key, choose_lane, with_delay
 from logbroker.client.queues.redrive import Redrive
 from logbroker.client.queues.shared import Shared
 from logbroker.client.queues.sizing import Sizing
 from logbroker.client.times import Duration, to_seconds
-from logbroker.wire.jobs import CALL, COUNT, NOT_BEFORE
 from logbroker.wire.queue_calls import FindPlace, Place
 from logbroker.wire.schema import NewRecord
 
@@ -56,8 +54,7 @@ class Queue:
     """Tasks may share it. `put`, `call`, `fan_out` and `work` create a missing queue with the defaults."""
 
     def __init__(self, shared: Shared, name: str, encoding: values.Encoding) -> None:
-        if encoding not in values.ENCODERS:
-            raise ValueError(f"the encoding is cbor or json, not {encoding!r}")
+        values.check_encoding(encoding)
         self._shared = shared
         self._name = name
         self._encoding = encoding
@@ -86,11 +83,9 @@ class Queue:
         `topic` picks a lane other than the highest. Puts that are made at the same time share a request.
         """
         (timestamp_ms, raw_key, raw, described), size = self._shared.post.prepare(value, key, headers, self._encoding)
-        for name, _ in described:
-            if name in (CALL, COUNT, TARGET):
-                raise ValueError(f"the header {name} is the queue's own")
-        if delay is not None and (delay_ms := math.ceil(to_seconds(delay, "delay") * 1000)):
-            described = (*described, (NOT_BEFORE, b"%d" % (timestamp_ms + delay_ms)))
+        check_headers(described)
+        if delay is not None:
+            described = with_delay(described, to_seconds(delay, "delay"), timestamp_ms)
         stored = await self._store((timestamp_ms, raw_key, raw, described), size, topic)
         return Ticket(self._shared.cluster, self._name, stored)
 
@@ -186,8 +181,6 @@ class Queue:
     async def _store(self, record: NewRecord, size: int, topic: str | None) -> Stored:
         await trio.lowlevel.checkpoint_if_cancelled()
         spec = await self._shared.directory.get(self._name)
-        lanes = topics_of(spec)
-        if topic is not None and topic not in lanes:
-            raise ValueError(f"topic {topic!r} is no lane of queue {self._name!r}, which has {', '.join(lanes)}")
+        lane = choose_lane(spec, topic)
         check_key(spec, record[1])
-        return await (await self._shared.post.send(topic or lanes[0], record, size)).wait()
+        return await (await self._shared.post.send(lane, record, size)).wait()

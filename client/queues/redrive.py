@@ -8,9 +8,12 @@ from logbroker.client.brokers import answer_to
 from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.errors import BrokerError, LogbrokerError
 from logbroker.client.queues import dead
-from logbroker.client.queues.dead import DeadLetter, Origin, Span
+from logbroker.client.queues.dead import DeadLetter, Span
 from logbroker.client.queues.directory import Directory, ask, find, topics_of
-from logbroker.client.queues.post import Post, check_key
+from logbroker.client.queues.job import Origin
+from logbroker.client.queues.post import Post
+from logbroker.client.queues.putting import check_key
+from logbroker.client.record import size_of
 from logbroker.wire import jobs as names
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
@@ -68,7 +71,7 @@ class Redrive:
         size = 0
         for number, letter in enumerate(letters):
             if (job := (dict(letter.headers).get(names.DEAD_TOPIC_ID), letter.origin)) not in self._seen:
-                size += dead.size_of(letter)
+                size += size_of(letter)
                 if self._sent + len(chosen) == self._limit or (chosen and size > _STEP_BYTES):
                     return chosen, letters[number:]
                 chosen.append(letter)

@@ -1,13 +1,13 @@
 """`async with producer.transaction():`, from its entry to what its exit raises."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from typing import NamedTuple, NoReturn
 from uuid import uuid4
 
 import trio
 
-from logbroker.client.background import finishing, log, report_beside
+from logbroker.client.background import despite_cancellation, log, report_beside
 from logbroker.client.cluster import Cluster, checked_name
 from logbroker.client.errors import (
     DeliveryError,
@@ -148,7 +148,7 @@ class _Transaction:
         if self._stake:
             self._stake.outcome = "unknown"
         try:
-            await _despite_cancellation(attempt)
+            await despite_cancellation(attempt)
         except TransactionInDoubtError:
             raise
         except LogbrokerError as error:
@@ -173,16 +173,7 @@ class _Transaction:
         if self._stake:
             self._stake.outcome = "aborted"
         try:
-            await _despite_cancellation(self._session.settle)
+            await despite_cancellation(self._session.settle)
         except LogbrokerError as failure:
             return failure
         return None
-
-
-async def _despite_cancellation(step: Callable[[], Awaitable[None]]) -> None:
-    """Gives `step` a few seconds more, and leaves the cancellation to the next checkpoint: it must hide no outcome."""
-    try:
-        async with finishing(step):
-            pass
-    except trio.Cancelled:
-        pass

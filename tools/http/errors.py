@@ -8,7 +8,7 @@ from http import HTTPStatus
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from logbroker.client.errors import MISSING_TOPIC, BrokerError, LogbrokerError
+from logbroker.client.errors import MISSING_TOPIC, TOO_LARGE, BrokerError, LogbrokerError
 from logbroker.tools.http.replies import json_reply
 from logbroker.wire.acls import DENIALS
 from logbroker.wire.errors import ErrorCode
@@ -24,7 +24,6 @@ _REFUSALS: dict[Why, tuple[int, float]] = {
 }
 """The status, and the seconds to wait if the broker names none."""
 _MISSING = {*MISSING_TOPIC, ErrorCode.GROUP_ID_NOT_FOUND}
-_TOO_LARGE = {ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE}
 _CHALLENGE = 'Basic realm="logbroker", charset="UTF-8"'
 _BROKEN = {ErrorCode.UNKNOWN_SERVER_ERROR, ErrorCode.CORRUPT_MESSAGE}
 
@@ -87,7 +86,7 @@ def as_http_error(error: BaseException) -> HttpError:
             return HttpError(403, "denied", str(error))
         case BrokerError() if error.code in _MISSING:
             return HttpError(404, "not_found", str(error))
-        case BrokerError() if error.code in _TOO_LARGE:
+        case BrokerError() if error.code in TOO_LARGE:
             return HttpError(413, "too_large", str(error))
         case BrokerError() if error.code == ErrorCode.INVALID_TOPIC_EXCEPTION and "exception" in error.message:
             return bad_request(f"{error}; a name is 1 to 249 ASCII letters, digits, '.', '_' and '-'")

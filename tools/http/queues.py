@@ -1,6 +1,5 @@
 """Putting, taking and acknowledging jobs."""
 
-import math
 from typing import Literal
 
 import msgspec
@@ -9,9 +8,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from logbroker.client.cluster import checked_name
-from logbroker.client.queues.directory import topics_of
-from logbroker.client.queues.job import TARGET, id_of
-from logbroker.client.queues.post import check_key
+from logbroker.client.queues.job import id_of
+from logbroker.client.queues.putting import check_headers, check_key, choose_lane, with_delay
 from logbroker.client.times import now_ms
 from logbroker.tools.http import limits
 from logbroker.tools.http.errors import HttpError, bad_request
@@ -23,7 +21,7 @@ from logbroker.tools.http.query import Query
 from logbroker.tools.http.replies import json_reply
 from logbroker.tools.http.taking import Taker, settle
 from logbroker.tools.http.tokens import Receipt, read_token
-from logbroker.wire.jobs import CALL, COUNT, MAX_ERROR_CHARS, NOT_BEFORE, Verdict
+from logbroker.wire.jobs import MAX_ERROR_CHARS, Verdict
 
 _VERDICTS = {"done": Verdict.ACCEPT, "retry": Verdict.RELEASE, "reject": Verdict.REJECT, "extend": Verdict.RENEW}
 _LONGEST_DELAY_S = 10 * 365 * 86_400
@@ -50,18 +48,15 @@ async def describe_queue(request: Request) -> Response:
 
 async def put(request: Request) -> Response:
     backend, query, pacer = backend_of(request), Query(request, "key", "lane", "delay"), Pacer()
-    delay_ms = math.ceil(query.seconds("delay", _LONGEST_DELAY_S) * 1000)
+    delay_s = query.seconds("delay", _LONGEST_DELAY_S)
     records, is_list = await read_posted(request, query.raw("key"), None)
-    lanes = topics_of(spec := await backend.directory.get(_name(request)))
-    if (lane := query.text("lane") or lanes[0]) not in lanes:
-        raise bad_request(f"{lane[:300]!r} is no lane of queue {spec.name!r}, which has {', '.join(lanes)}")
+    spec = await backend.directory.get(_name(request))
+    lane = choose_lane(spec, query.text("lane") or None)
     for posted in records:
         timestamp_ms, key, value, headers = posted.record
         check_key(spec, key)
-        if reserved := {CALL, COUNT, TARGET}.intersection(name for name, _ in headers):
-            raise bad_request(f"the header {min(reserved)} is the queue's own")
-        if delay_ms:
-            posted.record = timestamp_ms, key, value, (*headers, (NOT_BEFORE, b"%d" % (now_ms() + delay_ms)))
+        check_headers(headers)
+        posted.record = timestamp_ms, key, value, with_delay(headers, delay_s, now_ms())
         await pacer.breathe()
     with backend.caller(query.client_id) as caller:
         return report(await backend.storer.store(caller, lane, records), is_list, with_tickets=True)

@@ -11,10 +11,17 @@ from dataclasses import dataclass, field
 import trio
 
 from logbroker.client.background import plain_nursery
-from logbroker.client.cluster import Cluster, TopicPartition
+from logbroker.client.cluster import TopicPartition
 from logbroker.client.connection import Address, NotSentError
-from logbroker.client.errors import MISSING_TOPIC, BrokerError, LogbrokerError, UnavailableError, check, refusal
+from logbroker.client.errors import (
+    NEVER_WRITTEN,
+    BrokerError,
+    LogbrokerError,
+    UnavailableError,
+    refusal,
+)
 from logbroker.client.outbox import Identity
+from logbroker.client.sender import ACKS_ALL, new_identity
 from logbroker.tools.http import limits
 from logbroker.tools.http.callers import Caller
 from logbroker.tools.http.errors import HttpError, as_http_error, bad_request, refused
@@ -24,12 +31,10 @@ from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.kernel import partition_of
-from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest, ProduceResponse
+from logbroker.wire.messages.produce import ProduceRequest, ProduceResponse
 from logbroker.wire.refusal import read_refusal
 
-_ACKS_ALL = -1
 _LAST_EPOCH = 2**15 - 2
-_NEVER_WRITTEN = {*MISSING_TOPIC, ErrorCode.NOT_ENOUGH_REPLICAS}
 
 
 @dataclass(eq=False)
@@ -62,7 +67,7 @@ class Storer:
         await caller.keep_pace(ProduceRequest, limits.HOLD_S)
         cluster = caller.cluster
         parts = _place(topic, await caller.count_partitions(topic, self._revision()), records)
-        identity = self._spare.pop() if self._spare else await cluster.retry(lambda: _new_identity(cluster))
+        identity = self._spare.pop() if self._spare else await cluster.retry(lambda: new_identity(cluster))
         try:
             pacer = Pacer()
             for part in parts:
@@ -74,12 +79,6 @@ class Storer:
             if identity.epoch < _LAST_EPOCH:
                 self._spare.append(identity._replace(epoch=identity.epoch + 1))
         return parts
-
-
-async def _new_identity(cluster: Cluster) -> Identity:
-    reply = await cluster.call_any(InitProducerIdRequest())
-    check(reply.error_code, "starting a producer")
-    return Identity(reply.producer_id, reply.producer_epoch)
 
 
 def _place(topic: str, count: int, records: Sequence[Posted]) -> list[Part]:
@@ -136,7 +135,7 @@ class _Delivery:
     async def _send(self, leader: Address, parts: list[Part]) -> None:
         data = [ProduceRequest.Partition(part.partition.partition, part.batch) for part in parts]
         topics = [ProduceRequest.Topic(self._topic, partition_data=data)]
-        request = ProduceRequest(acks=_ACKS_ALL, timeout_ms=limits.HOLD_S * 1000, topic_data=topics)
+        request = ProduceRequest(acks=ACKS_ALL, timeout_ms=limits.HOLD_S * 1000, topic_data=topics)
         try:
             reply = await self._caller.call(leader, [part.partition for part in parts], request)
         except BaseException as error:
@@ -159,7 +158,7 @@ class _Delivery:
             else:
                 part.fail(refused(said.why, said.message, said.retry_after_s))
         elif (error := refusal(code, str(part.partition), answer.error_message)).retriable:
-            part.in_doubt |= code not in _NEVER_WRITTEN
+            part.in_doubt |= code not in NEVER_WRITTEN
             self._trouble = error
         else:
             part.in_doubt |= code == ErrorCode.UNKNOWN_SERVER_ERROR

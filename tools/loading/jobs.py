@@ -11,7 +11,8 @@ from logbroker.client.client import Client
 from logbroker.client.errors import DeliveryError
 from logbroker.client.producer import Producer
 from logbroker.client.queues.job import id_of
-from logbroker.client.times import now_ms, parse_duration
+from logbroker.client.queues.putting import with_delay
+from logbroker.client.times import now_ms, to_seconds
 from logbroker.tools.failure import Failure
 from logbroker.tools.loading.entries import Entry
 from logbroker.tools.loading.hints import BadInput, Hints
@@ -19,7 +20,6 @@ from logbroker.tools.loading.reading import reading
 from logbroker.tools.loading.source import Source
 from logbroker.tools.session import advice_for, write_out
 from logbroker.tools.terminal import counted, note
-from logbroker.wire.jobs import NOT_BEFORE
 from logbroker.wire.schema import Headers
 
 
@@ -68,8 +68,7 @@ class Putting:
 
     async def _put_run(self, producer: Producer, run: list[Entry]) -> None:
         assert self.topic
-        delay_ms = parse_duration(self.delay or "0s").total_seconds() * 1000
-        delay: Headers = ((NOT_BEFORE, b"%d" % (now_ms() + delay_ms)),) if delay_ms else ()
+        delay = with_delay((), to_seconds(self.delay or 0, "delay"), now_ms())
         receipts, tickets, problems = [], [], {}
         try:
             for line, text, _, _ in run:

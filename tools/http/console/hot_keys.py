@@ -15,8 +15,7 @@ from logbroker.client.cluster import Cluster, TopicPartition
 from logbroker.client.errors import UnavailableError, check
 from logbroker.client.fetcher import Chunk, read_chunks
 from logbroker.client.offsets import Offsets, find_offsets
-from logbroker.client.queues.dead import size_of
-from logbroker.client.record import Record
+from logbroker.client.record import Record, size_of
 from logbroker.tools.http.pacing import heavy_lane
 from logbroker.tools.http.watching import fetch_request
 from logbroker.wire.batch import split_batches

@@ -9,6 +9,7 @@ import trio
 from logbroker.client.cluster import Cluster
 from logbroker.client.queues import dead
 from logbroker.client.queues.directory import find
+from logbroker.client.queues.job import id_of
 from logbroker.tools.http import limits
 from logbroker.tools.http.pacing import Pacer
 
@@ -34,7 +35,7 @@ async def read_page(cluster: Cluster, queue: str, cursor: str) -> tuple[list[msg
                 for letter in letters:
                     if len(page) == PAGE_LETTERS or size > limits.PAGE_BYTES:
                         return page, f"{partition}-{letter.offset}"
-                    origin = "{}:{}:{}".format(*letter.origin)
+                    origin = id_of(letter.origin)
                     page.append(await pacer.render(letter, origin=origin, attempts=letter.attempts, error=letter.error))
                     size += len(page[-1])
                 if trio.current_time() > deadline:
