@@ -285,9 +285,9 @@ def delete(
 
 
 def _run(bootstrap: str, timeout: str, work: "Callable[[Client], Awaitable[T]]") -> T:
-    from logbroker.tools import session
+    from logbroker.tools import advice, session
 
-    return session.run(bootstrap, timeout, work, session.QUEUE_ADVICE)
+    return session.run(bootstrap, timeout, work, advice.QUEUE_ADVICE)
 
 
 def _given(*values: object) -> dict[str, Any]:

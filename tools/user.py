@@ -81,9 +81,9 @@ def delete(
 
 def _run(bootstrap: str, timeout: str, work: "Callable[[Cluster], Awaitable[T]]") -> T:
     from logbroker.client.client import cluster_of
-    from logbroker.tools import session
+    from logbroker.tools import advice, session
 
-    return session.run(bootstrap, timeout, lambda lb: work(cluster_of(lb)), session.USER_ADVICE)
+    return session.run(bootstrap, timeout, lambda lb: work(cluster_of(lb)), advice.USER_ADVICE)
 
 
 def _password(from_stdin: bool) -> bytes:

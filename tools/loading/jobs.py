@@ -13,12 +13,13 @@ from logbroker.client.producer import Producer
 from logbroker.client.queues.job import id_of
 from logbroker.client.queues.putting import with_delay
 from logbroker.client.times import now_ms, to_seconds
+from logbroker.tools.advice import advice_for
 from logbroker.tools.failure import Failure
 from logbroker.tools.loading.entries import Entry
 from logbroker.tools.loading.hints import BadInput, Hints
 from logbroker.tools.loading.reading import reading
 from logbroker.tools.loading.source import Source
-from logbroker.tools.session import advice_for, write_out
+from logbroker.tools.session import write_out
 from logbroker.tools.terminal import counted, note
 from logbroker.wire.schema import Headers
 

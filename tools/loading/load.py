@@ -10,12 +10,12 @@ from logbroker.client.client import Client, cluster_of
 from logbroker.client.errors import MISSING_TOPIC, BrokerError, DeliveryError, LogbrokerError
 from logbroker.client.outbox import Receipt
 from logbroker.client.producer import Producer
+from logbroker.tools.advice import advice_for
 from logbroker.tools.failure import Failure
 from logbroker.tools.loading.entries import Entry
 from logbroker.tools.loading.hints import BadInput, Hints
 from logbroker.tools.loading.reading import Runs, reading
 from logbroker.tools.loading.source import Source
-from logbroker.tools.session import advice_for
 from logbroker.tools.terminal import counted, note
 
 _CLEAR_LINE = "\r\x1b[K"

@@ -14,6 +14,7 @@ from logbroker.client.queues.handling import NotStarted
 from logbroker.client.queues.job import Job
 from logbroker.client.queues.queue import Queue
 from logbroker.tools import session
+from logbroker.tools.advice import QUEUE_ADVICE
 from logbroker.tools.terminal import counted, note, spell_duration
 from logbroker.tools.working.command import CannotGoOn, CannotStart, Command
 from logbroker.tools.working.function import call_function, find_function
@@ -40,7 +41,7 @@ def work_through(plan: Plan, what: str | list[str], bootstrap: str, timeout: str
         shift = _Shift(plan, partial(call_function, find_function(what), trio.CapacityLimiter(plan.workers[1])))
     else:
         shift = _Shift(plan, Command(what, plan.queue).run)
-    session.run_loop(partial(shift.run, bootstrap, timeout), session.QUEUE_ADVICE)
+    session.run_loop(partial(shift.run, bootstrap, timeout), QUEUE_ADVICE)
 
 
 class _Shift:
