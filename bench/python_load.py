@@ -1,4 +1,4 @@
-"""One Python client at work: `python -m bench.python_load CLIENT ACTION BOOTSTRAP TOPIC RECORDS` prints its cost.
+"""One Python client at work: `python bench/python_load.py CLIENT ACTION BOOTSTRAP TOPIC RECORDS` prints its cost.
 
 Each client sends bytes with lz4, idempotence and `acks=all`, places keys by murmur2, and hears of every record that
 fails. Each reads in a group, checks CRCs, and touches every key and value. The clock starts after the first record,

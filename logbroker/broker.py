@@ -23,7 +23,7 @@ from logbroker.metadata import model
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.ids import ProducerIdSource, new_uuid
 from logbroker.metadata.membership import Membership
-from logbroker.metadata.sqlite import SqliteStore
+from logbroker.metadata.sqlite import STORE_FILE, SqliteStore
 from logbroker.metadata.store import CannotServe, Store, StoreError
 from logbroker.partition.disk import Disk, LocalDisk
 from logbroker.partition.folder import DataFolder, UnusableFolder
@@ -100,7 +100,7 @@ class Seams:
     disk: Disk = field(default_factory=LocalDisk)
     network: Network = field(default_factory=TcpNetwork)
     wall_clock: Callable[[], int] = lambda: time.time_ns() // 1_000_000
-    open_store: Callable[[Path], Store] = lambda data_dir: SqliteStore(data_dir / "metadata.sqlite3")
+    open_store: Callable[[Path], Store] = lambda data_dir: SqliteStore(data_dir / STORE_FILE)
     open_shared_store: Callable[[], Store] | None = None
     """With this, the broker is one of a cluster."""
     random: Random = field(default_factory=SystemRandom)

@@ -67,6 +67,17 @@ class Disk(Protocol):
         """Runs blocking work off the event loop. Once begun, it is not abandoned on cancellation."""
 
 
+def make_folders(disk: Disk, folder: Path) -> None:
+    """With any parents that are missing, durably. The path must be absolute."""
+    try:
+        made = disk.make_folder(folder)
+    except FileNotFoundError:
+        make_folders(disk, folder.parent)
+        made = disk.make_folder(folder)
+    if made:
+        disk.sync_folder(folder.parent)
+
+
 def _sync(descriptor: int, sync_call: Callable[[int], None]) -> None:
     if sys.platform == "darwin":
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # A plain fsync stops at the drive's cache there.
@@ -106,6 +117,8 @@ class LocalFile:
 
 
 class LocalDisk:
+    folder_mode = 0o750
+
     def __init__(self) -> None:
         # Callers bound their own share, so that a sync never queues behind reads or a host program's threads.
         self._threads = trio.CapacityLimiter(64)
@@ -134,7 +147,7 @@ class LocalDisk:
 
     def make_folder(self, folder: Path) -> bool:
         try:
-            folder.mkdir(0o750)
+            folder.mkdir(self.folder_mode)
         except FileExistsError:
             return False
         return True

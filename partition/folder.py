@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from logbroker.partition.disk import Disk, File
+from logbroker.partition.disk import Disk, File, make_folders
 from logbroker.partition.sealed import read_sealed, write_sealed
 from logbroker.wire.cbor import NewerFormat
 from logbroker.wire.schema import Uuid
@@ -72,7 +72,7 @@ class DataFolder:
         self._disk = disk
         self._partitions = path / "partitions"
         try:
-            self._make(path.absolute())
+            make_folders(disk, path.absolute())
             names = disk.names(path)
             if BACKUP_MANIFEST in names and BACKUP_PIECES in names and "identity" not in names:
                 advice = f"Make a data folder of it with `lb restore {path} --data-dir DIR`, and serve that."
@@ -82,7 +82,7 @@ class DataFolder:
                 raise UnusableFolder(path, "it holds only part of a backup", advice)
             self._lock = self._take_lock()
             try:
-                self._make(self._partitions)
+                make_folders(disk, self._partitions)
                 self.identity = self._read_identity() or self._write_identity(Identity(new_storage_id))
             except BaseException:
                 self.close()
@@ -102,15 +102,6 @@ class DataFolder:
 
     def partitions(self) -> list[PartitionId]:
         return partitions_named(self._disk.names(self._partitions))
-
-    def _make(self, folder: Path) -> None:
-        try:
-            made = self._disk.make_folder(folder)
-        except FileNotFoundError:
-            self._make(folder.parent)
-            made = self._disk.make_folder(folder)
-        if made:
-            self._disk.sync_folder(folder.parent)
 
     def _take_lock(self) -> File:
         try:

@@ -1,6 +1,7 @@
 """The list of partitions that this folder must hold, so that a lost one is not mistaken for a new one."""
 
 import logging
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
 import msgspec
@@ -34,10 +35,11 @@ class Inventory:
         self._disk = disk
         self._folder = folder
         self._path = folder.path / "inventory"
-        self._listed: set[PartitionId] | None = None
+        self._listed: dict[Uuid, list[int]] | None = None
 
     def __contains__(self, partition: PartitionId) -> bool:
-        return partition in self._load()
+        numbers = self._load().get(partition.topic_id, [])
+        return bisect_left(numbers, partition.number) < bisect_right(numbers, partition.number)
 
     def add(self, partitions: Iterable[PartitionId]) -> None:
         """Makes their folders durable, and then lists them."""
@@ -45,13 +47,18 @@ class Inventory:
             for partition in new:
                 self._disk.sync_folder(self._folder.folder_of(partition))
             self._disk.sync_folder(self._folder.folder_of(new[0]).parent)
-            self._store(self._load().union(new))
+            listed, added = self._load(), Listed.of(new).partitions
+            self._store(listed | {topic: sorted(listed.get(topic, []) + numbers) for topic, numbers in added.items()})
 
     def discard(self, partitions: Iterable[PartitionId]) -> None:
-        if (left := self._load().difference(partitions)) != self._load():
-            self._store(left)
+        if gone := Listed.of(partition for partition in partitions if partition in self).partitions:
+            listed = self._load().copy()
+            for topic, numbers in gone.items():
+                if left := set(listed.pop(topic)).difference(numbers):
+                    listed[topic] = sorted(left)
+            self._store(listed)
 
-    def _load(self) -> set[PartitionId]:
+    def _load(self) -> dict[Uuid, list[int]]:
         if self._listed is None:
             try:
                 stored = read_sealed(self._disk, self._path, Listed, FORMAT_VERSION) or Listed({})
@@ -60,9 +67,9 @@ class Inventory:
                     "%s is damaged (%s), and will list what is found; `lb verify` checks the rest", self._path, error
                 )
                 stored = Listed({})
-            self._listed = stored.as_set()
+            self._listed = Listed.of(stored.as_set()).partitions
         return self._listed
 
-    def _store(self, listed: set[PartitionId]) -> None:
-        write_sealed(self._disk, self._path, Listed.of(listed), FORMAT_VERSION)
+    def _store(self, listed: dict[Uuid, list[int]]) -> None:
+        write_sealed(self._disk, self._path, Listed(listed), FORMAT_VERSION)
         self._listed = listed

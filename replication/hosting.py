@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,6 @@ import trio
 from logbroker.metadata import settings
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import PartitionState, Topic, partition_key
-from logbroker.metadata.setting import Layers
 from logbroker.metadata.topics import plan_files_removed
 from logbroker.partition.folder import PartitionId
 from logbroker.partition.rewinding import Prefix
@@ -38,11 +38,14 @@ class Hosting:
         self._replicas = replicas
         self._storage = replicas.storage
         self._trust = trust
-        self._applied: dict[Uuid, tuple[Topic, Layers | None]] = {}
-        """Each topic as it was last configured, and the broker's settings of that time."""
+        self._applied: dict[str, Topic] = {}
+        """Each topic as it was last configured."""
+        self._stale = dict.fromkeys(cluster.topics)
+        """The names of those to look at again."""
         self._settings: dict[Uuid, LogSettings] = {}
         self._failed: dict[PartitionId, Exception | None] = {}
         self._retry_at = math.inf
+        cluster.observers.append(self._observe)
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Has started once every partition is recovered."""
@@ -94,16 +97,23 @@ class Hosting:
             self._failed[partition] = damage
         self._retry_at = min(self._retry_at, trio.current_time() + _RETRY_S)
 
+    def _observe(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            if key.startswith("topics/"):
+                self._stale[key.removeprefix("topics/")] = None
+            elif key.startswith("settings/"):
+                self._stale |= dict.fromkeys(self._cluster.topics)
+
     async def _apply_settings(self) -> None:
-        for topic_id in [topic_id for topic_id in self._applied if topic_id not in self._cluster.topics_by_id]:
-            del self._settings[topic_id]
-            for index in range(self._applied.pop(topic_id)[0].partitions):
-                self._replicas.drop(partition := PartitionId(topic_id, index))
-                self._replicas.ask_for(partition)
-        defaults = settings.layers(self._cluster)
-        for topic in list(self._cluster.topics.values()):
-            if self._applied.get(topic.id) != (topic, defaults):
-                self._applied[topic.id] = topic, settings.layers(self._cluster)
+        stale, self._stale = self._stale, {}
+        for name in stale:
+            if (old := self._applied.pop(name, None)) and old.id not in self._cluster.topics_by_id:
+                del self._settings[old.id]
+                for index in range(old.partitions):
+                    self._replicas.drop(partition := PartitionId(old.id, index))
+                    self._replicas.ask_for(partition)
+            if topic := self._cluster.topics.get(name):
+                self._applied[name] = topic
                 await self._configure(topic, log_settings(settings.layers(self._cluster, topic)))
 
     async def _configure(self, topic: Topic, wanted: LogSettings) -> None:
@@ -115,7 +125,7 @@ class Hosting:
                     "%s is synced at every write until this broker can record that it is not: %s", topic.name, error
                 )
                 wanted = replace(wanted, sync_always=True)
-                self._applied[topic.id] = topic, None  # So that the retry sees a change.
+                self._stale[topic.name] = None
                 self._try_again()
         self._settings[topic.id], setting = wanted, min_in_sync_setting(self._cluster, topic)
         for partition in (PartitionId(topic.id, index) for index in range(topic.partitions)):
@@ -200,7 +210,7 @@ class Hosting:
 
     async def _finish_deletions(self) -> None:
         for topic in list(self._cluster.deleted_topics.values()):
-            if self._cluster.node_id in topic.nodes and topic.id not in self._applied:
+            if self._cluster.node_id in topic.nodes and topic.id not in self._settings:
                 try:
                     await self._storage.remove([PartitionId(topic.id, index) for index in range(topic.partitions)])
                     await self._cluster.change(partial(plan_files_removed, self._cluster, topic.id))

@@ -7,12 +7,7 @@ from functools import partial
 
 from bench.growth.subject import Figures, Subject, expect, produce_request, seconds
 from logbroker.wire.batch import build_batch
-from logbroker.wire.messages.groups import (
-    FindCoordinatorRequest,
-    HeartbeatRequest,
-    JoinGroupRequest,
-    SyncGroupRequest,
-)
+from logbroker.wire.messages.groups import FindCoordinatorRequest, HeartbeatRequest, JoinGroupRequest, SyncGroupRequest
 from logbroker.wire.messages.offsets import OffsetCommitRequest
 from tests.support.waiting import wait_until
 

@@ -12,12 +12,11 @@ from logbroker.backup.layout import (
     BackupError,
     Copy,
     Manifest,
-    make_folders,
     piece_name,
     piece_path,
     read_manifest,
 )
-from logbroker.partition.disk import Disk
+from logbroker.partition.disk import Disk, make_folders
 from logbroker.partition.sealed import write_sealed
 from logbroker.wire.backup_calls import Metadata
 

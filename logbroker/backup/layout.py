@@ -78,15 +78,10 @@ class Manifest(msgspec.Struct, frozen=True):
 class PrivateDisk(LocalDisk):
     """What it makes is for this user alone. It opens other files only to read, so a backup may be read-only."""
 
+    folder_mode = 0o700
+
     def open(self, path: Path, create: bool = False) -> LocalFile:
         return LocalFile(os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o600))
-
-    def make_folder(self, folder: Path) -> bool:
-        try:
-            folder.mkdir(0o700)
-        except FileExistsError:
-            return False
-        return True
 
 
 def piece_name(partition: PartitionId, piece: Piece) -> str:
@@ -95,16 +90,6 @@ def piece_name(partition: PartitionId, piece: Piece) -> str:
 
 def piece_path(folder: Path, partition: PartitionId, piece: Piece) -> Path:
     return folder / PIECES / piece_name(partition, piece)
-
-
-def make_folders(disk: Disk, folder: Path) -> None:
-    try:
-        made = disk.make_folder(folder)
-    except FileNotFoundError:
-        make_folders(disk, folder.parent)
-        made = disk.make_folder(folder)
-    if made:
-        disk.sync_folder(folder.parent)
 
 
 def read_manifest(disk: Disk, folder: Path) -> Manifest | None:

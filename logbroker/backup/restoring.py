@@ -20,18 +20,19 @@ from logbroker.backup.layout import (
     Piece,
     PrivateDisk,
     check_unchanged,
-    make_folders,
     piece_path,
     read_whole_manifest,
 )
 from logbroker.backup.pieces import Frame, Gap, read_piece
 from logbroker.backup.rehoming import NODE_ID, NewMetadata
-from logbroker.backup.settling import LastValues, Settler
+from logbroker.backup.settling import Settler
 from logbroker.client.background import plain_nursery
+from logbroker.coordinators.records import LastValues
 from logbroker.metadata.ids import new_uuid
 from logbroker.metadata.model import GROUPS_TOPIC, TRANSACTIONS_TOPIC
+from logbroker.metadata.sqlite import STORE_FILE
 from logbroker.metadata.store import StoreError
-from logbroker.partition.disk import Disk, LocalDisk
+from logbroker.partition.disk import Disk, LocalDisk, make_folders
 from logbroker.partition.folder import UNFINISHED_RESTORE, DataFolder, UnusableFolder
 from logbroker.partition.log import Log
 from logbroker.partition.rewinding import Prefix
@@ -73,7 +74,7 @@ async def restore(
         for topic in expired if keep_expired else ():
             metadata.keep_for_ever(topic)
         try:
-            await metadata.store(data_dir / "metadata.sqlite3")
+            await metadata.store(data_dir / STORE_FILE)
         except StoreError as error:
             raise BackupError(f"cannot write to {data_dir}: {error}") from None
         folder.bind(replace(folder.identity, cluster_id=metadata.identity.id, node_id=NODE_ID))

@@ -4,7 +4,6 @@ One is committed if its coordinator had decided so by the cut, and then all that
 coordinator cannot be left to do this: it does not know of those that began, or reached more partitions, after its cut.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -13,35 +12,13 @@ from logbroker.coordinators.groups import stored as groups
 from logbroker.coordinators.groups.offsets import Offsets
 from logbroker.coordinators.groups.pending import PendingOffsets
 from logbroker.coordinators.machine import Key, Stored, Turn
-from logbroker.coordinators.records import decode_record, encode_key, encode_value
+from logbroker.coordinators.records import LastValues, encode_key, encode_value
 from logbroker.coordinators.transactions import stored as transactions
 from logbroker.coordinators.transactions.stored import STANDING_KEY, Identity, Standing, State
 from logbroker.partition.folder import PartitionId
 from logbroker.partition.log import Log
-from logbroker.wire.batch import build_batch, read_records, split_batches
+from logbroker.wire.batch import build_batch
 from logbroker.wire.markers import NO_SERIAL, Marker, build_marker, next_serial
-
-
-class LastValues:
-    """Of one partition of an internal topic. Raises KafkaError for a record that cannot be read."""
-
-    def __init__(self) -> None:
-        self._last: dict[bytes, bytes] = {}
-
-    def note(self, batches: memoryview) -> None:
-        for header, batch in split_batches(batches):
-            for _, _, key, value, _ in read_records(header, batch):
-                if value is None:
-                    self._last.pop(key or b"", None)
-                else:
-                    self._last[key or b""] = value
-
-    def by_name(self, kinds: Mapping[str, type[Stored]]) -> dict[str, dict[Key, Stored]]:
-        found: dict[str, dict[Key, Stored]] = defaultdict(dict)
-        for record in self._last.items():
-            name, key, value = decode_record(*record, kinds)
-            found[name][key] = value
-        return found
 
 
 class Settler:

@@ -6,7 +6,35 @@ import cbor2
 
 from logbroker.coordinators.machine import Key, Stored
 from logbroker.wire import cbor
+from logbroker.wire.batch import read_records, split_batches
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.schema import Buffer
+
+
+class LastValues:
+    """Of one partition of an internal topic, as they are stored."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[bytes, bytes] = {}
+        self.next_offset = 0
+
+    def note(self, batches: Buffer) -> None:
+        """Raises KafkaError for a batch that cannot be read."""
+        for header, batch in split_batches(batches):
+            for _, _, key, value, _ in read_records(header, batch):
+                if value is None:
+                    self.by_key.pop(key or b"", None)
+                else:
+                    self.by_key[key or b""] = value
+            self.next_offset = header.next_offset
+
+    def by_name(self, kinds: Mapping[str, type[Stored]]) -> dict[str, dict[Key, Stored]]:
+        """Raises as `decode_record` does."""
+        found: dict[str, dict[Key, Stored]] = {}
+        for record in self.by_key.items():
+            name, key, value = decode_record(*record, kinds)
+            found.setdefault(name, {})[key] = value
+        return found
 
 
 def encode_key(name: str, key: Key) -> bytes:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 import trio
 
 from logbroker.coordinators.machine import Key, Stored
-from logbroker.coordinators.records import decode_record, encode_key, encode_value
+from logbroker.coordinators.records import LastValues, decode_record, encode_key, encode_value
 from logbroker.replication.leader import Leader
-from logbroker.wire.batch import HEADER_BYTES, build_batch, read_records, split_batches
+from logbroker.wire.batch import HEADER_BYTES, build_batch
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import NewRecord
 
@@ -60,21 +60,16 @@ class StateLog:
             self._set(name, key, value, size)
 
     async def _read_last_values(self) -> dict[bytes, bytes]:
-        last: dict[bytes, bytes] = {}
+        last = LastValues()
         self.end_offset, high_watermark = self._replica.log_start_offset, self._replica.high_watermark
         while self.end_offset < high_watermark:
             data = await self._replica.read(self.end_offset, _CHUNK_BYTES)
             if not data:
                 raise KafkaError(ErrorCode.CORRUPT_MESSAGE, f"offset {self.end_offset} is missing")
-            for header, batch in split_batches(data):
-                for _, _, key, value, _ in read_records(header, batch):
-                    if value is None:
-                        last.pop(key or b"", None)
-                    else:
-                        last[key or b""] = value
-                self.end_offset = header.next_offset
+            last.note(data)
+            self.end_offset = last.next_offset
             await trio.lowlevel.checkpoint()
-        return last
+        return last.by_key
 
     def _write(self, records: Iterable[tuple[bytes, bytes | None]]) -> None:
         now_ms = self._wall_clock()

@@ -18,6 +18,7 @@ from logbroker.wire.checksum import crc32c
 
 T = TypeVar("T")
 
+STORE_FILE = "metadata.sqlite3"
 SCHEMA_VERSION = 1
 TABLES = "entries", "spare"
 """Each has every row, on pages of its own, so that either can stand in for the other in a repair."""

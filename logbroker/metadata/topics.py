@@ -8,15 +8,7 @@ from msgspec.structs import replace
 from logbroker.metadata import members, settings
 from logbroker.metadata.cluster import Cluster, Edit
 from logbroker.metadata.ids import new_uuid
-from logbroker.metadata.model import (
-    DeletedTopic,
-    PartitionState,
-    Topic,
-    Value,
-    deleted_key,
-    partition_key,
-    topic_key,
-)
+from logbroker.metadata.model import DeletedTopic, PartitionState, Topic, Value, deleted_key, partition_key, topic_key
 from logbroker.metadata.placement import Load, Placer
 from logbroker.metadata.settings import MAX_TOPIC_PARTITIONS
 from logbroker.wire.errors import ErrorCode, KafkaError

@@ -7,9 +7,9 @@ from logbroker.metadata.cluster import Cluster, Edit
 from logbroker.metadata.model import LOGINS_KEY, LoginsRequired, User, user_key
 from logbroker.metadata.quotas import ANONYMOUS
 from logbroker.wire import scram
+from logbroker.wire.acls import ADMIN as ADMIN
 from logbroker.wire.errors import ErrorCode, KafkaError
 
-ADMIN = "admin"
 MAX_USERS = 10_000
 MAX_NAME_CHARS = 255
 MAX_SALT_BYTES = 256

@@ -25,13 +25,7 @@ from logbroker.server.login.session import LOGIN_TIMEOUT_S, MAX_BYTES_BEFORE_LOG
 from logbroker.server.meters import Meters
 from logbroker.wire.codec import MalformedMessage
 from logbroker.wire.errors import KafkaError
-from logbroker.wire.frames import (
-    SIZE,
-    Part,
-    RequestHeader,
-    read_request_header,
-    write_response,
-)
+from logbroker.wire.frames import SIZE, Part, RequestHeader, read_request_header, write_response
 from logbroker.wire.messages.logins import SaslAuthenticateRequest, SaslHandshakeRequest
 from logbroker.wire.messages.produce import ProduceRequest
 from logbroker.wire.own import OwnRequest, OwnResponse

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -20,6 +19,7 @@ from logbroker.server.fetch_sessions.slot import SessionRoom, SessionSlot
 from logbroker.server.link import Link, link_over
 from logbroker.server.login.session import Login
 from logbroker.server.refusals import Refusals
+from logbroker.server.spells import Spells
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 _ACCEPT_RETRY_S = 0.1
 SWEEP_EVERY_S = 30
 _LOG_EVERY_S = 10
+_MAX_LINES = 10
 
 
 class Server:
@@ -38,7 +39,7 @@ class Server:
         self._connections: dict[Connection, tuple[Fetcher, Presence]] = {}
         self._connection_ended = trio.lowlevel.ParkingLot()
         self._accepting = trio.CancelScope()
-        self._refusal_logged_at: dict[str, float] = {}
+        self._spells = Spells(_LOG_EVERY_S, _MAX_LINES)
 
     async def run(self, listeners: Sequence[trio.abc.Listener[trio.abc.Stream]]) -> None:
         """Returns after `stop_taking_requests`, once every connection has ended."""
@@ -136,7 +137,6 @@ class Server:
             await trio.aclose_forcefully(link.stream)
 
     def _note_full(self, cause: str) -> None:
-        kind, now = cause.partition(",")[0], trio.current_time()  # Whichever host it goes on to name.
-        if now - self._refusal_logged_at.get(kind, -math.inf) >= _LOG_EVERY_S and not self._accepting.cancel_called:
-            self._refusal_logged_at[kind] = now
+        kind = cause.partition(",")[0]  # Whichever host it goes on to name.
+        if not self._accepting.cancel_called and self._spells.may_tell(kind):
             logger.warning("refusing new connections: %s", cause)

@@ -1,11 +1,9 @@
 """What the server counts of its connections and requests, and what it logs of refusals."""
 
 import logging
-import math
 from collections import Counter
 
-import trio
-
+from logbroker.server.spells import Spells
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.figures import Latencies, TopicCounts
 from logbroker.wire.refusal import Refusal
@@ -33,18 +31,14 @@ class Meters:
         self.requests: Counter[int] = Counter()
         """By API key."""
         self.produce = Latencies()
-        self._told: set[tuple[str, str]] = set()
-        self._spell_ends = -math.inf
+        self._spells = Spells(TELL_EVERY_S, MAX_LINES)
 
     def note_refused(self, counts: TopicCounts, error: KafkaError, topic: str, partition: int, client: str) -> None:
         """Counts a batch, and logs it unless one was just now logged for that topic and cause."""
         if (why := why_refused(error)) is None:
             return
         count = counts.refused[why] = counts.refused.get(why, 0) + 1
-        if (now := trio.current_time()) >= self._spell_ends:
-            self._told, self._spell_ends = set(), now + TELL_EVERY_S
-        if (topic, why) not in self._told and len(self._told) < MAX_LINES:
-            self._told.add((topic, why))
+        if self._spells.may_tell((topic, why)):
             facts = {"topic": topic, "partition": partition, "client": client[:255], "why": why, "count": count}
             text = "refused a batch of client %r for %s-%d (%d such so far): %s"
             logger.warning(text, facts["client"], topic, partition, count, error.message, extra=facts)

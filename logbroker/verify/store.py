@@ -8,14 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from logbroker.metadata import sqlite
-from logbroker.metadata.sqlite import HEAD, SCHEMA_VERSION, TABLES, Row
+from logbroker.metadata.sqlite import HEAD, SCHEMA_VERSION, STORE_FILE, TABLES, Row
 from logbroker.partition.disk import Disk
 from logbroker.partition.scanning import CHUNK_BYTES
 from logbroker.verify.survey import opened
 from logbroker.wire.cbor import NewerFormat
 
-STORE = "metadata.sqlite3"
-JOURNAL = f"{STORE}-journal"
+JOURNAL = f"{STORE_FILE}-journal"
 _PAGE_COUNT = slice(28, 32)
 _FAILURES = sqlite3.Error, UnicodeError, MemoryError
 
@@ -33,8 +32,8 @@ class Contents:
 def examine(disk: Disk, root: Path) -> Contents:
     """Works on a copy, since merely opening a database may roll a journal back. Raises NewerFormat."""
     with TemporaryDirectory(prefix="lb-verify-") as scratch:
-        path = Path(scratch, STORE)
-        if not _copy(disk, root / STORE, path):
+        path = Path(scratch, STORE_FILE)
+        if not _copy(disk, root / STORE_FILE, path):
             return Contents(problem="is missing")
         _copy(disk, root / JOURNAL, Path(scratch, JOURNAL))
         version = 0

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from logbroker.metadata.sqlite import HEAD, Row
+from logbroker.metadata.sqlite import HEAD, STORE_FILE, Row
 from logbroker.partition.disk import Disk
 from logbroker.partition.folder import FORMAT_VERSION, Identity, PartitionId, partition_folder, partitions_named
 from logbroker.partition.inventory import Listed
@@ -17,7 +17,7 @@ from logbroker.verify import store
 from logbroker.verify.catalog import Catalog
 from logbroker.verify.findings import CannotVerify, Finding
 from logbroker.verify.mending import MAX_GUESSED_BYTES, mend_byte
-from logbroker.verify.store import JOURNAL, STORE
+from logbroker.verify.store import JOURNAL
 from logbroker.verify.survey import opened
 from logbroker.verify.swapping import names_in
 from logbroker.wire import cbor
@@ -47,7 +47,7 @@ class TopFiles:
         self.listed = self._check_inventory(present)
         identity = self._read_identity(is_needed=bool(present))
         # Only a broker of a cluster takes stamps.
-        is_shared = identity.shared_store if identity else bool(self._run.stamp) or STORE not in self._names
+        is_shared = identity.shared_store if identity else bool(self._run.stamp) or STORE_FILE not in self._names
         contents = store.Contents() if is_shared else store.examine(disk, root)
         self.catalog = Catalog(contents.rows)
         self.identity = identity or self._new_identity(is_shared)
@@ -63,7 +63,7 @@ class TopFiles:
             write_sealed(self._disk, staging / name, value, FORMAT_VERSION)
         if self._new_rows is None:
             return []
-        store.write(staging / STORE, self._new_rows, self._revision)
+        store.write(staging / STORE_FILE, self._new_rows, self._revision)
         return [JOURNAL]
 
     def note_repaired(self, partition: PartitionId) -> None:
@@ -130,7 +130,7 @@ class TopFiles:
     def _check_store(self, contents: store.Contents, partitions: set[PartitionId]) -> None:
         cluster_id = self.catalog.cluster_id
         if cluster_id and self.identity.cluster_id not in (None, cluster_id):
-            cause = f"{self._root / STORE} is that of cluster {cluster_id}, not of {self.identity.cluster_id}"
+            cause = f"{self._root / STORE_FILE} is that of cluster {cluster_id}, not of {self.identity.cluster_id}"
             raise CannotVerify(cause, "Put the right one in its place; or move it away, and repair the folder.")
         is_complete = contents.is_complete and cluster_id is not None
         if is_complete and not contents.problem:
@@ -140,7 +140,7 @@ class TopFiles:
         stand_ins = {} if is_complete else self.catalog.stand_ins(self.identity, partitions)
         self._new_rows = [*rows.values(), *(Row.of(key, value, self._revision) for key, value in stand_ins.items())]
         loss = None if is_complete else _describe_loss(len(rows), contents.broken_keys, stand_ins)
-        self._note(STORE, contents.problem or "is empty", loss)
+        self._note(STORE_FILE, contents.problem or "is empty", loss)
 
 
 def _describe_loss(kept: int, broken_keys: set[str], stand_ins: dict[str, bytes]) -> str:

@@ -14,8 +14,8 @@ import logbroker
 from logbroker.backup.entries import topics_in
 from logbroker.backup.layout import BackupError, piece_path, read_manifest
 from logbroker.backup.pieces import read_piece
-from logbroker.backup.settling import LastValues
 from logbroker.coordinators.queues import ledger
+from logbroker.coordinators.records import LastValues
 from logbroker.coordinators.transactions.pauses import Pauses
 from logbroker.metadata.model import QUEUES_TOPIC
 from logbroker.server.admin import cuts

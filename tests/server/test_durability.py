@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 import trio
 
+from logbroker.server.handlers import acknowledging
 from logbroker.wire.errors import RETRIABLE, ErrorCode
 from logbroker.wire.messages.produce import InitProducerIdRequest
 from logbroker.wire.messages.topics import DeleteRecordsRequest, DeleteTopicsRequest
@@ -81,6 +82,24 @@ async def test_a_client_that_hangs_up_cancels_its_reply_and_not_its_append(simul
     disk.resume()
     await eventually(lambda: replica.high_watermark == 3)
     assert await consumer.values("t") == [b"0", b"1", b"2"]
+
+
+@pytest.mark.parametrize("acks", [1, -1])
+async def test_each_write_to_a_stuck_disk_times_out_at_its_own_time(disk, producer, replica, monkeypatch, acks):
+    monkeypatch.setattr(acknowledging, "_ONE_REPLICA_TIMEOUT_S", 0)
+    await producer.produce("t", batch_of(b"a"))  # Its time-out of 30 s has set the connection's timer.
+    disk.hold()
+    began, sent = trio.current_time(), {}
+    for timeout_ms in 50, 300:
+        request = produce_request("t", batch_of(b"b"), acks=acks)
+        request.timeout_ms = timeout_ms
+        sent[timeout_ms] = await producer.send(request)
+    with trio.fail_after(20):
+        for timeout_ms, each in sent.items():
+            assert (await producer.produced(each)).error_code == ErrorCode.REQUEST_TIMED_OUT
+            assert trio.current_time() - began >= timeout_ms / 1000
+    assert not replica.watchers
+    assert not replica.own_watchers
 
 
 async def test_a_failed_sync_stops_that_partitions_writes_and_nothing_else(disk, producer, caplog):

@@ -50,7 +50,6 @@ class GroupCoordinator:
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._watch_topics)
             nursery.start_soon(self._drop_offsets_of_deleted_topics)
             await self.runtime.run(task_status)
 
@@ -102,17 +101,12 @@ class GroupCoordinator:
     def _update_catalog(self, keys: Iterable[str]) -> None:
         prefix = topic_key("")
         for name in [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]:
+            if (old := self._catalog.by_name.get(name)) and old.id not in self._cluster.topics_by_id:
+                self._cleaning_due.set()
             if topic := self._cluster.topics.get(name):
                 self._catalog.put(name, topic.id, topic.partitions)
             else:
                 self._catalog.remove(name)
-
-    async def _watch_topics(self) -> None:
-        while True:
-            known = set(self._cluster.topics_by_id)
-            await self._cluster.changed()
-            if not self._cluster.topics_by_id.keys() >= known:
-                self._cleaning_due.set()
 
     async def _drop_offsets_of_deleted_topics(self) -> None:
         """No request can see those offsets, so any that a failed write leaves can wait for the next round."""

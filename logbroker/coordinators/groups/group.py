@@ -137,12 +137,11 @@ class Group:
         """A producer that names no member is fenced by its own epoch alone."""
         if generation >= 0:
             self.must_exist()
-        if generation < 0 and not (self.membership.in_use and (member_id or instance_id is not None)):
-            pass
-        elif isinstance(self.membership, Classic):
-            self.membership.identify(member_id, instance_id, generation)
-        else:
-            self.membership.admit_commit(member_id, generation, None, offsets)
+        if generation >= 0 or (self.membership.in_use and (member_id or instance_id is not None)):
+            if isinstance(self.membership, Classic):
+                self.membership.identify(member_id, instance_id, generation)
+            else:
+                self.membership.admit_commit(member_id, generation, None, offsets)
         for partition, position in offsets.items():
             self.pending.put(turn, partition, producer_id, serial, position)
             self.is_consumer_group = True

@@ -9,9 +9,7 @@ from msgspec.structs import replace
 
 from logbroker.metadata import settings
 from logbroker.server.access import rules
-from logbroker.server.access.topics import (
-    may_describe,
-)
+from logbroker.server.access.topics import may_describe
 from logbroker.server.admin.status import cluster_status
 from logbroker.server.admission.backlog.limits import value_of
 from logbroker.server.call import Call, Later, OwnRoute, responding

@@ -10,9 +10,9 @@ from logbroker.metadata.queue_settings import DEAD_LETTER
 from logbroker.metadata.setting import Layers
 from logbroker.server.access import rules
 from logbroker.server.access.queues import check_change
-from logbroker.server.call import Call, Later, OwnRoute
+from logbroker.server.call import Call, Later, OwnRoute, responding
 from logbroker.wire.errors import ErrorCode, KafkaError
-from logbroker.wire.own import OwnResponse, respond
+from logbroker.wire.own import OwnResponse
 from logbroker.wire.schema import NO_UUID
 
 
@@ -51,10 +51,7 @@ async def _look(call: Call, name: str) -> bool:
 
 
 async def is_consumer_group(call: Call, body: IsConsumerGroup) -> Later[OwnResponse]:
-    async def answer() -> OwnResponse:
-        return respond(await _look(call, body.group))
-
-    return answer
+    return responding(partial(_look, call, body.group))
 
 
 OWN_ROUTES = [OwnRoute(IsConsumerGroup, is_consumer_group, rules.PEERS)]

@@ -11,9 +11,7 @@ from logbroker.metadata.model import Broker
 from logbroker.server.access import rules
 from logbroker.server.access.groups import ask_groups
 from logbroker.server.access.operations import operations_on
-from logbroker.server.access.topics import (
-    may_describe,
-)
+from logbroker.server.access.topics import may_describe
 from logbroker.server.admission import growth
 from logbroker.server.call import Call, Later, Route
 from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource

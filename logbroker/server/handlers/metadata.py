@@ -6,11 +6,7 @@ from logbroker.metadata import settings, topics
 from logbroker.metadata.model import INTERNAL_TOPICS, NOBODY, Topic
 from logbroker.server.access import rules
 from logbroker.server.access.operations import operations_on, operations_on_cluster
-from logbroker.server.access.topics import (
-    may_describe,
-    require_creation,
-    topic_with_id,
-)
+from logbroker.server.access.topics import may_describe, require_creation, topic_with_id
 from logbroker.server.admission import growth
 from logbroker.server.call import Call, Route
 from logbroker.wire.acls import Operation, Resource

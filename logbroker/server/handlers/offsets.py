@@ -14,10 +14,7 @@ from logbroker.coordinators.machine import Turn
 from logbroker.metadata.model import TRANSACTIONS_TOPIC, Topic
 from logbroker.server.access import rules
 from logbroker.server.access.groups import ask_groups
-from logbroker.server.access.topics import (
-    denial_by_id,
-    may_describe,
-)
+from logbroker.server.access.topics import denial_by_id, may_describe
 from logbroker.server.admission import growth
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id

@@ -20,10 +20,7 @@ from logbroker.wire.acls import Operation, Resource
 from logbroker.wire.batch import TRANSACTIONAL, BatchHeader
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import ErrorCode, KafkaError
-from logbroker.wire.messages.produce import (
-    ProduceRequest,
-    ProduceResponse,
-)
+from logbroker.wire.messages.produce import ProduceRequest, ProduceResponse
 from logbroker.wire.messages.transactions import PRODUCE_BUMPING_SINCE
 
 _WRITE = Operation.WRITE

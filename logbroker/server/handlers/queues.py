@@ -11,10 +11,7 @@ from logbroker.metadata import queues
 from logbroker.metadata.model import Queue
 from logbroker.server.access import rules
 from logbroker.server.access.queues import begin_take, check_change, end_take, may_survey, may_take_all, require_topics
-from logbroker.server.access.topics import (
-    topic_named,
-    topic_with_id,
-)
+from logbroker.server.access.topics import topic_named, topic_with_id
 from logbroker.server.call import Call, Later, OwnRoute, responding, switchboard_routes
 from logbroker.server.handlers.group_settings import names_consumer_group
 from logbroker.wire import queue_calls as calls

@@ -7,9 +7,7 @@ from logbroker.coordinators.queues.desk import Desk
 from logbroker.coordinators.queues.workers import Delivery, Partition
 from logbroker.server.access import rules
 from logbroker.server.access.queues import begin_take, end_take, may_take_all
-from logbroker.server.access.topics import (
-    topic_with_id,
-)
+from logbroker.server.access.topics import topic_with_id
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.hints import leader_hint
 from logbroker.server.handlers.share_sessions import continue_session, find_desk, open_session

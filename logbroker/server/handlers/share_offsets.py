@@ -11,9 +11,7 @@ from logbroker.metadata import queues
 from logbroker.metadata.model import Queue, Topic
 from logbroker.server.access import rules
 from logbroker.server.access.groups import ask_groups
-from logbroker.server.access.topics import (
-    may_describe,
-)
+from logbroker.server.access.topics import may_describe
 from logbroker.server.call import Call, Later, Route
 from logbroker.server.handlers.groups import check_group_id
 from logbroker.server.handlers.share_groups import subscribe

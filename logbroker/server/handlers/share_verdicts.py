@@ -9,9 +9,7 @@ import trio
 from logbroker.coordinators.queues.desk import Desk
 from logbroker.coordinators.queues.source import LOAD_PATIENCE_S, STORE_TIMEOUT_S
 from logbroker.coordinators.queues.workers import Partition
-from logbroker.server.access.topics import (
-    topic_with_id,
-)
+from logbroker.server.access.topics import topic_with_id
 from logbroker.server.call import Call, Later
 from logbroker.server.handlers.share_sessions import MAX_SESSION_PARTITIONS
 from logbroker.wire.acls import Operation

@@ -14,10 +14,7 @@ from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.metadata.topics import check_name
 from logbroker.partition.log import Log
 from logbroker.server.access import rules
-from logbroker.server.access.topics import (
-    may_describe,
-    topic_named,
-)
+from logbroker.server.access.topics import may_describe, topic_named
 from logbroker.server.call import Call, Route
 from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import ErrorCode, KafkaError

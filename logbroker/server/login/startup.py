@@ -10,6 +10,7 @@ from logbroker.metadata import users
 from logbroker.metadata.cluster import Cluster, Edit
 from logbroker.metadata.model import LOGINS_KEY, LoginsRequired, User, user_key
 from logbroker.metadata.store import CannotServe
+from logbroker.wire.acls import ADMIN
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ async def settle(cluster: Cluster, auth: bool, setup: LoginSetup) -> None:
 
     From then on, the broker stops if the store comes to differ, as when two that disagree start at once.
     """
-    if auth and (setup.resets_admin or users.ADMIN not in cluster.users):
+    if auth and (setup.resets_admin or ADMIN not in cluster.users):
         _check_password_given(setup)
     if not auth and _is_required(cluster) and not setup.may_open:
         advice = "Pass --auth, or --no-auth to turn logins off and open the data to all who can connect."
@@ -54,8 +55,8 @@ async def settle(cluster: Cluster, auth: bool, setup: LoginSetup) -> None:
 
 async def _store(cluster: Cluster, auth: bool, setup: LoginSetup) -> None:
     admin, edit = None, dict[str, User | LoginsRequired | None]()
-    if auth and setup.admin_password and (setup.resets_admin or users.ADMIN not in cluster.users):
-        admin = User(users.ADMIN, await trio.to_thread.run_sync(users.derive, setup.admin_password, cluster.random))
+    if auth and setup.admin_password and (setup.resets_admin or ADMIN not in cluster.users):
+        admin = User(ADMIN, await trio.to_thread.run_sync(users.derive, setup.admin_password, cluster.random))
 
     def plan() -> Edit:
         edit.clear()
@@ -63,21 +64,21 @@ async def _store(cluster: Cluster, auth: bool, setup: LoginSetup) -> None:
             if others := _others(cluster):
                 raise _disagreement(f"broker {others[0]} is running", auth)
             edit[LOGINS_KEY] = LoginsRequired() if auth else None
-        if admin and (setup.resets_admin or users.ADMIN not in cluster.users):
-            edit[user_key(users.ADMIN)] = admin
+        if admin and (setup.resets_admin or ADMIN not in cluster.users):
+            edit[user_key(ADMIN)] = admin
         return edit
 
     await cluster.change(plan)
-    if user_key(users.ADMIN) in edit:
-        logger.info("set the password of the user %s from LB_ADMIN_PASSWORD", users.ADMIN)
+    if user_key(ADMIN) in edit:
+        logger.info("set the password of the user %s from LB_ADMIN_PASSWORD", ADMIN)
     elif auth and setup.admin_password and not admin:
-        logger.info("the user %s exists, so LB_ADMIN_PASSWORD was not used, and can be unset", users.ADMIN)
+        logger.info("the user %s exists, so LB_ADMIN_PASSWORD was not used, and can be unset", ADMIN)
 
 
 def _check_password_given(setup: LoginSetup) -> None:
     if not setup.admin_password:
         advice = "Set LB_ADMIN_PASSWORD for this one start."
-        raise CannotServe(f"there is no password for the user {users.ADMIN}, so nobody could log in", advice)
+        raise CannotServe(f"there is no password for the user {ADMIN}, so nobody could log in", advice)
 
 
 def _is_required(cluster: Cluster) -> bool:

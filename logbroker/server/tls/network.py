@@ -1,13 +1,13 @@
 """The network under TLS: every connection that it accepts, and every one that it makes to another broker."""
 
 import logging
-import math
 from contextlib import suppress
 
 import trio
 
 from logbroker.client.tls import TlsError, secured
 from logbroker.server.network import Address, Bound, Network
+from logbroker.server.spells import Spells
 from logbroker.server.tls.certificates import Certificates
 from logbroker.server.tls.stream import TlsStream
 
@@ -26,8 +26,7 @@ class TlsNetwork:
         self._plain = plain
         self._certificates = certificates
         self._to_plain = to_plain
-        self._told: set[str] = set()
-        self._spell_ends = -math.inf
+        self._spells = Spells(TELL_EVERY_S, MAX_LINES)
 
     async def listen(self, address: Address) -> Bound:
         listeners, port = await self._plain.listen(address)
@@ -49,11 +48,7 @@ class TlsNetwork:
         return TlsStream(stream, self._certificates.current.accepting, self, self._to_plain)
 
     def _tell(self, host: str, line: str) -> None:
-        """Clients and brokers try again many times a second."""
-        if (now := trio.current_time()) >= self._spell_ends:
-            self._told, self._spell_ends = set(), now + TELL_EVERY_S
-        if line not in self._told and len(self._told) < MAX_LINES:
-            self._told.add(line)
+        if self._spells.may_tell(line):
             logger.warning("%s", line, extra={"host": host})
 
 
