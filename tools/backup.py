@@ -123,7 +123,7 @@ def _progress(label: str) -> Callable[[int], None]:
 
     def show(size: int) -> None:
         nonlocal shown_at
-        if time.monotonic() - shown_at >= _PROGRESS_EVERY_S and sys.stderr and sys.stderr.isatty():
+        if time.monotonic() - shown_at >= _PROGRESS_EVERY_S and sys.stderr.isatty():
             shown_at = time.monotonic()
             note(_megabytes(size), label)
 

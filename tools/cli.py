@@ -14,6 +14,8 @@ from logbroker.tools.terminal import printable
 
 def main() -> NoReturn:
     passwords.hide()
+    if sys.stderr is None:  # It is closed, and `print` would send the notes to stdout, among the data.
+        sys.stderr = open(os.devnull, "w", errors="backslashreplace")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond the locale's characters.
     try:

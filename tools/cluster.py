@@ -187,7 +187,7 @@ async def await_moves(lb: "Client", timeout: str, matters: "Callable[[PartitionS
 
     shown, hopeful_at = 0, trio.current_time()
     while left := list(filter(matters, (found := await lb.cluster_status()).moving)):
-        if len(left) != shown and sys.stderr and sys.stderr.isatty():
+        if len(left) != shown and sys.stderr.isatty():
             note(f"{counted(len(left), 'partition')} to go", "moving")
         shown = len(left)
         down = {broker.id for broker in found.brokers if broker.state == "down"}

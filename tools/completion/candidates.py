@@ -9,7 +9,7 @@ from logbroker.tools import queue
 from logbroker.tools.options import DEFAULT_BOOTSTRAP
 
 _PATIENCE_S = 2
-_PATHS = ("FILE", "DIR", "OUT")
+_PATHS = ("FILE", "DIR", "OUT", "SRC", "DEST")
 
 
 def candidates(command: Any, words: list[str], start: str) -> list[str] | None:

@@ -11,7 +11,7 @@ from logbroker.client.replay import Spans
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float, int], None]]:
     """Gives a function to call with the share that is done, and the count of records so far."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    if not sys.stderr.isatty():
         yield lambda share, records: None
         return
 

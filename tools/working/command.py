@@ -141,7 +141,7 @@ class _Pump:
 class _Lines:
     """Passes output on in whole lines, so that those of commands that run together do not mix."""
 
-    def __init__(self, stream: TextIO | None) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._rest = b""
 
@@ -151,7 +151,7 @@ class _Lines:
         if len(pending) - end >= _PIPE_BYTES:
             end = len(pending)
         self._rest = pending[end:]
-        if end and self._stream:
+        if end:
             await write_out(pending[:end], self._stream)
 
 
