@@ -17,6 +17,7 @@ from logbroker.client.errors import LogbrokerError
 from logbroker.client.login import Credentials, credentials_of
 from logbroker.client.portal import is_second_ctrl_c
 from logbroker.client.tls import dial_with
+from logbroker.wire.acls import ADMIN
 
 if TYPE_CHECKING:
     from logbroker.broker_thread import BrokerThread
@@ -75,7 +76,6 @@ async def _open_embedded(
 ) -> AsyncIterator[Client]:
     from logbroker import guest_seams  # Late, as `blocking.connect` needs no broker.
     from logbroker.broker_thread import BrokerThread
-    from logbroker.metadata.users import ADMIN
     from logbroker.server.login.startup import LoginSetup
 
     if not (no_auth or credentials):

@@ -13,13 +13,7 @@ import trio
 from logbroker.client.background import plain_nursery
 from logbroker.client.cluster import TopicPartition
 from logbroker.client.connection import Address, NotSentError
-from logbroker.client.errors import (
-    NEVER_WRITTEN,
-    BrokerError,
-    LogbrokerError,
-    UnavailableError,
-    refusal,
-)
+from logbroker.client.errors import NEVER_WRITTEN, BrokerError, LogbrokerError, UnavailableError, refusal
 from logbroker.client.outbox import Identity
 from logbroker.client.sender import ACKS_ALL, new_identity
 from logbroker.tools.http import limits
