@@ -71,5 +71,5 @@ class Inventory:
         return self._listed
 
     def _store(self, listed: dict[Uuid, list[int]]) -> None:
-        write_sealed(self._disk, self._path, Listed(listed), FORMAT_VERSION)
+        write_sealed(self._disk, self._path, Listed(dict(sorted(listed.items()))), FORMAT_VERSION)
         self._listed = listed
