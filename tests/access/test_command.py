@@ -1,16 +1,15 @@
 """`lb acl` on a cluster: a change is in force on every broker when the command returns."""
 
 import json
-import sys
 from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer, Producer
 
-from logbroker.tools import cli
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.cluster import MetadataRequest
 from tests.support.cluster import ClusterProcess
+from tests.support.command import printed, run_lb_here
 from tests.support.local import ADMIN_PASSWORD
 from tests.support.logins import WITH_AUTH, raw_as, user_request
 from tests.support.waiting import wait_until
@@ -27,12 +26,7 @@ def lb(cluster, capfd, monkeypatch):
     def run(line, status=0, user="admin"):
         for name, value in {"BOOTSTRAP": cluster.bootstrap, "USER": user, "PASSWORD": ADMIN_PASSWORD}.items():
             monkeypatch.setenv(f"LB_{name}", value)
-        monkeypatch.setattr(sys, "argv", ["lb", *line.split()])
-        with pytest.raises(SystemExit) as end:
-            cli.main()
-        printed = "".join(capfd.readouterr())
-        assert (end.value.code or 0) == status, printed
-        return printed
+        return printed(run_lb_here(capfd, *line.split(), status=status))
 
     return run
 

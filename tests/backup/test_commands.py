@@ -2,11 +2,9 @@
 
 import json
 import os
-import subprocess
-import sys
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -15,6 +13,7 @@ from tests.interop.test_transfers import Clerk
 from tests.support import bank
 from tests.support.certificates import Authority
 from tests.support.cluster import ClusterProcess
+from tests.support.command import Command, run_lb
 from tests.support.local import ADMIN_PASSWORD
 from tests.support.process import BrokerProcess
 from tests.support.waiting import wait_until
@@ -22,19 +21,9 @@ from tests.support.waiting import wait_until
 BULK = [os.urandom(500_000)] * 80
 
 
-def start(*arguments, **variables):
-    env = {name: value for name, value in os.environ.items() if not name.startswith("LB_")} | variables
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(
-        [sys.executable, "-m", "logbroker.tools", *map(str, arguments)], env=env, text=True, **streams
-    )
-
-
-def lb(*arguments, status=0, stdin="", **variables):
-    with start(*arguments, **variables) as child:
-        stdout, stderr = child.communicate(stdin, timeout=90)
-    assert (child.returncode, "Traceback" in stderr) == (status, False), stderr
-    return stderr if status else stdout
+def lb(*arguments, **options):
+    done = run_lb(*arguments, **options)
+    return done.stderr if done.returncode else done.stdout
 
 
 def read(client, topic, **options):
@@ -101,8 +90,8 @@ def test_a_node_under_load_is_restored_to_all_that_it_had_acknowledged(tmp_path)
     with BrokerProcess(tmp_path / "data") as broker, ExitStack() as running:
         lb("backup", backup, "-b", broker.bootstrap)
         load = Bank(running, tmp_path, broker.bootstrap)
-        with start("backup", backup, "-b", broker.bootstrap) as killed:
-            until_copying(killed, backup)
+        with closing(Command(broker.bootstrap)) as command:
+            until_copying(killed := command.start("backup", backup), backup)
             killed.kill()
         assert json.loads(lb("restore", backup, "--data-dir", tmp_path / "earlier", "--json"))["topics"] == 0
         load.note_acknowledged()
@@ -120,8 +109,8 @@ def test_a_cluster_that_loses_a_broker_meanwhile_is_restored_to_three_brokers(tm
     with ClusterProcess(tmp_path / "old", etcd=etcd) as cluster, ExitStack() as running:
         load = Bank(running, tmp_path, cluster.bootstrap)
         load.note_acknowledged()
-        with start("backup", backup, "-b", cluster.brokers[1].bootstrap) as child:
-            until_copying(child, backup)
+        with closing(Command(cluster.brokers[1].bootstrap)) as command:
+            until_copying(child := command.start("backup", backup), backup)
             cluster.brokers[1].kill()
             assert child.poll() is None
             assert (child.communicate(timeout=90)[1], child.returncode) == ("", 0)

@@ -1,8 +1,6 @@
 """Each client, and each of our own readers, on logs that a real broker has compacted."""
 
 import json
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -11,6 +9,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 import logbroker.blocking
 from tests.clients.drivers import Record, confluent
 from tests.clients.stories import every_client, take
+from tests.support.command import run_lb
 from tests.support.outside import unique
 from tests.support.stored import CODECS, stored_batches
 from tests.support.waiting import wait_until
@@ -71,11 +70,8 @@ def test_our_client_replays_from_any_offset(bootstrap, survivors):
 
 
 def test_an_export_has_the_survivors(bootstrap, survivors, tmp_path):
-    command = [sys.executable, "-m", "logbroker.tools", "export", TOPIC, tmp_path / "out.jsonl", "-b", bootstrap]
-    subprocess.run(command, check=True, capture_output=True)
-    assert [json.loads(line)["_offset"] for line in (tmp_path / "out.jsonl").read_text().splitlines()] == list(
-        survivors
-    )
+    run_lb("export", TOPIC, file := tmp_path / "out.jsonl", "-b", bootstrap)
+    assert [json.loads(line)["_offset"] for line in file.read_text().splitlines()] == list(survivors)
 
 
 def test_lags_that_contradict_each_other_are_refused(bootstrap):

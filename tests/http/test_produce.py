@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +9,7 @@ from hypothesis import strategies as st
 
 from logbroker.tools.http.posted import is_deeper_than
 from tests.http.talk import error_of, poll, post, values
+from tests.support.command import run_lb
 
 JSON = {"content-type": "application/json"}
 
@@ -19,8 +18,7 @@ def test_json_reads_back_as_written_through_lb_and_kafka(served, web, name):
     value = '{"kw":1520.50,"big":123456789012345678901234567890,"site":"Ærø"}'
     reply = web.post(f"/v1/topics/{name}/records", content=f'{{"key":"t7","value":{value}}}', headers=JSON)
     assert reply.json() == {"partition": 0, "offset": 0}
-    command = [sys.executable, "-m", "logbroker.tools", "consume", name, "--bootstrap", served.bootstrap]
-    assert subprocess.run(command, capture_output=True, check=True).stdout.decode() == value + "\n"
+    assert run_lb("consume", name, "--bootstrap", served.bootstrap).stdout == value + "\n"
     consumer = Consumer({"bootstrap.servers": served.bootstrap, "group.id": name, "enable.auto.commit": False})
     consumer.assign([TopicPartition(name, 0, 0)])
     message = consumer.poll(60)

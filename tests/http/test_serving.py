@@ -4,8 +4,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -20,24 +18,19 @@ from logbroker.tools.http.door import HttpConfig
 from logbroker.tools.serving.running import _open_door
 from tests.http.talk import error_of, poll, post, raw, stream, until, values, web_socket
 from tests.support.cluster import ClusterProcess
+from tests.support.command import run_lb
 from tests.support.etcd import EtcdProcess
 from tests.support.ports import free_ports
 from tests.support.process import BrokerProcess
 from tests.support.waiting import wait_until
-
-SERVE = [sys.executable, "-m", "logbroker.tools", "serve", "--listen", "127.0.0.1:0"]
-ENV = {name: value for name, value in os.environ.items() if not name.startswith("LB_")}
 
 
 def client(url):
     return httpx.Client(base_url=url, timeout=60, trust_env=False)
 
 
-def refusal(folder, *flags, **variables):
-    command = [*SERVE, "--data-dir", folder, *flags]
-    result = subprocess.run(command, env=ENV | variables, capture_output=True, text=True, timeout=60)
-    assert result.returncode
-    return result.stderr
+def refusal(folder, *flags, status=1, **variables):
+    return run_lb("serve", "--listen", "127.0.0.1:0", "--data-dir", folder, *flags, status=status, **variables).stderr
 
 
 @pytest.mark.lengthy
@@ -47,8 +40,8 @@ def test_bad_addresses_and_origins_stop_the_start(tmp_path):
         address = f"127.0.0.1:{busy.getsockname()[1]}"
         assert f"cannot serve HTTP on {address}: address already in use" in refusal(tmp_path, LB_HTTP=address)
     assert "beyond loopback" in refusal(tmp_path, "--http", "0.0.0.0:0")
-    assert "is not HOST:PORT" in refusal(tmp_path, "--config", tmp_path / "lb.toml")
-    assert "is not an origin" in refusal(tmp_path, "--http", "127.0.0.1:0", "--http-allow-origin", "*")
+    assert "is not HOST:PORT" in refusal(tmp_path, "--config", tmp_path / "lb.toml", status=2)
+    assert "is not an origin" in refusal(tmp_path, "--http", "127.0.0.1:0", "--http-allow-origin", "*", status=2)
 
 
 async def test_a_busy_default_port_is_done_without(tmp_path):

@@ -6,8 +6,8 @@ import pyarrow
 import pytest
 
 from logbroker import RefusedError, TransactionAbortedError
+from tests.support.command import Command
 from tests.support.waiting import wait_until
-from tests.tools.conftest import Command
 
 
 class Oops(Exception):

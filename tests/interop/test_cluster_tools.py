@@ -8,9 +8,9 @@ from random import Random
 import pytest
 
 from tests.support.cluster import ClusterProcess
+from tests.support.command import Command
 from tests.support.kafka import run_tool
 from tests.support.waiting import wait_until
-from tests.tools.conftest import Command
 
 
 @pytest.fixture

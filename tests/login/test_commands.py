@@ -2,17 +2,17 @@
 
 import io
 import json
-import os
 import subprocess
 import sys
 
 import pytest
 
-from logbroker.tools import cli, passwords
+from logbroker.tools import passwords
+from tests.support.command import printed, run_lb_here
 from tests.support.kafka import run_tool
 from tests.support.local import ADMIN_PASSWORD
 from tests.support.logins import WITH_AUTH, raw_as
-from tests.support.process import BrokerProcess
+from tests.support.process import LB, BrokerProcess, lb_environment
 
 AS_ADMIN = {"LB_USER": "admin", "LB_PASSWORD": ADMIN_PASSWORD}
 
@@ -31,14 +31,12 @@ def lb(served, capfd, monkeypatch):
     monkeypatch.setattr(passwords, "_taken", {})
 
     def run(*arguments, stdin=b"", status=0, env=AS_ADMIN):
-        with monkeypatch.context() as patch, pytest.raises(SystemExit) as end:  # noqa: PT012
+        with monkeypatch.context() as patch:
             for name, value in {"LB_BOOTSTRAP": served.bootstrap, **env}.items():
                 patch.setenv(name, value)
-            patch.setattr(sys, "argv", ["lb", *map(str, arguments)])
             patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-            cli.main()
-        said = "".join(capfd.readouterr())
-        assert ((end.value.code or 0), "hunter" in said) == (status, False), said
+            said = printed(run_lb_here(capfd, *arguments, status=status))
+        assert "hunter" not in said
         return said
 
     return run
@@ -109,10 +107,8 @@ def test_a_workers_children_inherit_no_password(lb, served, tmp_path, handler):
     lb("queue", "put", queue, "job")
     (tmp_path / "jobs.py").write_text("import os\ndef handle(job): os.system('env > seen; kill $PPID')\n")
     others = dict.fromkeys(("LB_ADMIN_PASSWORD", "LB_ETCD_PASSWORD"), "hunter2")
-    env = os.environ | AS_ADMIN | others | {"LB_BOOTSTRAP": served.bootstrap}
-    subprocess.run(
-        [sys.executable, "-m", "logbroker.tools", "work", queue, *handler], env=env, cwd=tmp_path, timeout=60
-    )
+    env = lb_environment(**AS_ADMIN, **others, LB_BOOTSTRAP=served.bootstrap)
+    subprocess.run([*LB, "work", queue, *handler], env=env, cwd=tmp_path, timeout=60)
     seen = (tmp_path / "seen").read_text()
     assert ("LB_USER=admin" in seen, ADMIN_PASSWORD in seen, "hunter2" in seen) == (True, False, False)
 

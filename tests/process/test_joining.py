@@ -1,6 +1,5 @@
 """`lb serve --etcd` as an admin meets it: joining a cluster, and being kept out of the wrong one."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -9,22 +8,19 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.cluster import ClusterProcess
+from tests.support.command import run_lb
 from tests.support.etcd import EtcdProcess
 from tests.support.local import BY_NAME, batch_of, create_request, fetch_request, produce_request, values_in
 from tests.support.ports import free_ports
-from tests.support.process import BrokerProcess
+from tests.support.process import LB, BrokerProcess, lb_environment
 from tests.support.raw import RawConnection
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.lengthy
 
-LB = [sys.executable, "-m", "logbroker.tools"]
-ENV = {name: value for name, value in os.environ.items() if not name.startswith("LB_")}
-
 
 def lb(broker, *arguments, stdin=""):
-    command = [*LB, *arguments, "--bootstrap", broker.bootstrap]
-    return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=60, check=True).stdout
+    return run_lb(*arguments, "--bootstrap", broker.bootstrap, stdin=stdin).stdout
 
 
 def store_a_record(broker):
@@ -39,8 +35,8 @@ def stored_values(broker):
         return values_in(connection.call(fetch_request("orders", {0: 0}), BY_NAME).responses[0].partitions[0].records)
 
 
-def serve_command(folder, *flags):
-    return [*LB, "serve", "--http=off", "--listen", "127.0.0.1:0", "--data-dir", folder, *flags]
+def serve_arguments(folder, *flags):
+    return ["serve", "--http=off", "--listen", "127.0.0.1:0", "--data-dir", folder, *flags]
 
 
 def error_in(log):
@@ -52,9 +48,7 @@ def error_in(log):
 
 
 def refusal(folder, *flags, status=1, **env):
-    result = subprocess.run(serve_command(folder, *flags), capture_output=True, text=True, timeout=30, env=ENV | env)
-    assert result.returncode == status, result.stderr
-    return error_in(result.stderr)
+    return error_in(run_lb(*serve_arguments(folder, *flags), status=status, **env).stderr)
 
 
 def exit_status(broker):
@@ -113,8 +107,8 @@ def test_a_duplicate_node_id_leaves_the_first_broker_alone(etcd, tmp_path):
         impatient = (
             "import logbroker.metadata.membership as m, logbroker.tools.cli as c; m.TAKEN_PATIENCE_S = 2; c.main()"
         )
-        command = [sys.executable, "-c", impatient, *serve_command(tmp_path / "twin", *cluster.flags(1))[len(LB) :]]
-        twin = subprocess.run(command, capture_output=True, text=True, timeout=60, env=ENV)
+        command = [sys.executable, "-c", impatient, *serve_arguments(tmp_path / "twin", *cluster.flags(1))]
+        twin = subprocess.run(command, capture_output=True, text=True, timeout=60, env=lb_environment())
         assert twin.returncode == 1
         assert f"node id 1 is in use by the broker at {first.bootstrap}" in error_in(twin.stderr)
         assert stored_values(first) == [b"kept"]
@@ -157,8 +151,8 @@ def test_an_etcd_restored_from_a_snapshot_stops_a_broker_and_keeps_it_stopped(tm
 @contextmanager
 def waiting_broker(folder, url):
     with open(log := folder / "log", "w") as output:
-        command = serve_command(folder / "data", "--node-id", "1", "--etcd", url)
-        broker = subprocess.Popen(command, stderr=output, env=ENV)
+        command = [*LB, *serve_arguments(folder / "data", "--node-id", "1", "--etcd", url)]
+        broker = subprocess.Popen(command, stderr=output, env=lb_environment())
     try:
         wait_until(lambda: f"waiting for etcd: {url}: connection refused" in log.read_text(), "the warning")
         yield broker, log

@@ -11,6 +11,7 @@ from logbroker.server import meters
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.figures import TopicCounts
 from logbroker.wire.refusal import Refusal
+from tests.support.command import run_lb
 from tests.support.local import batch_of, create_request, produce_request
 from tests.support.process import BrokerProcess
 from tests.support.raw import RawConnection
@@ -41,9 +42,8 @@ def events(text):
     return found
 
 
-def serve(*arguments):
-    command = [sys.executable, "-m", "logbroker.tools", "serve", "--listen=127.0.0.1:0", "--http=off", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+def refusal(*arguments, status):
+    return run_lb("serve", "--listen=127.0.0.1:0", "--http=off", *arguments, status=status).stderr
 
 
 def test_each_line_is_an_object_and_a_refusal_has_its_fields(tmp_path):
@@ -65,9 +65,8 @@ def test_each_line_is_an_object_and_a_refusal_has_its_fields(tmp_path):
 
 def test_the_error_that_stops_a_start_is_an_object_too(tmp_path):
     (tmp_path / "file").touch()
-    done = serve("--log-format=json", f"--data-dir={tmp_path / 'file'}")
-    last = events(done.stderr)[-1]
-    assert (done.returncode, last["level"]) == (1, "error")
+    last = events(refusal("--log-format=json", f"--data-dir={tmp_path / 'file'}", status=1))[-1]
+    assert last["level"] == "error"
     assert "file" in last["message"]
     assert last["advice"]
 
@@ -85,9 +84,7 @@ def test_what_python_would_print_by_itself_is_json_too():
 
 
 def test_an_unknown_format_is_refused(tmp_path):
-    done = serve("--log-format=xml", f"--data-dir={tmp_path / 'data'}")
-    assert done.returncode == 2
-    assert "'xml' is not one of text, json" in done.stderr
+    assert "'xml' is not one of text, json" in refusal("--log-format=xml", f"--data-dir={tmp_path / 'data'}", status=2)
 
 
 async def test_refusals_are_all_counted_but_logged_sparingly(autojump_clock, caplog):

@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
@@ -13,25 +12,15 @@ from logbroker.partition.disk import LocalDisk
 from logbroker.partition.sealed import write_sealed
 from logbroker.wire.messages.cluster import MetadataRequest
 from tests.support.local import BY_NAME, batch_of, create_request, fetch_request, produce_request, values_in
-from tests.support.process import BrokerProcess
+from tests.support.process import LB, BrokerProcess, lb_environment
 from tests.support.raw import RawConnection
 from tests.support.waiting import wait_until
 
 
 def refusal(*arguments, status=1, prefix=()):
     """The cause that a failing start gives. With its advice, that must be all that it says."""
-    command = [
-        *prefix,
-        sys.executable,
-        "-m",
-        "logbroker.tools",
-        "serve",
-        "--http=off",
-        "--listen",
-        "127.0.0.1:0",
-        *arguments,
-    ]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    command = [*prefix, *LB, "serve", "--http=off", "--listen", "127.0.0.1:0", *arguments]
+    result = subprocess.run(command, env=lb_environment(), capture_output=True, text=True, timeout=60)
     assert (result.returncode, result.stdout) == (status, "")
     assert len(result.stderr.splitlines()) <= 2, result.stderr
     return result.stderr.splitlines()[0]

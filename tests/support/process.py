@@ -13,10 +13,17 @@ from typing import Self
 
 from tests.support.waiting import wait_until
 
+LB = (sys.executable, "-m", "logbroker.tools")
+
 
 def inherited() -> dict[str, str]:
     """The environment, from any thread: pytest removes a variable after each test, perhaps during the copy."""
     return {name: value for name in list(os.environ) if (value := os.environ.get(name)) is not None}
+
+
+def lb_environment(**variables: str) -> dict[str, str]:
+    """The developer's own LB_* variables must not configure a test's broker or command."""
+    return {name: value for name, value in inherited().items() if not name.startswith("LB_")} | variables
 
 
 class ServerProcess(ABC):
@@ -111,9 +118,8 @@ class BrokerProcess(ServerProcess):
         self.http_port = http_port
         self._scheme = "https" if "--tls-cert" in arguments else "http"
         limit = ["sh", "-c", f'ulimit -n {max_open_files} && exec "$@"', "sh"] if max_open_files else []
-        self._command = [*limit, *prefix, sys.executable, "-m", "logbroker.tools", "serve", *arguments]
-        # The developer's own LB_* variables must not configure a test's broker.
-        self._env = {name: value for name, value in inherited().items() if not name.startswith("LB_")} | dict(env or {})
+        self._command = [*limit, *prefix, *LB, "serve", *arguments]
+        self._env = lb_environment(**env or {})
 
     @property
     def http(self) -> str:

@@ -5,13 +5,14 @@ import subprocess
 import sys
 
 from tests.support.browser import open_browser
+from tests.support.process import LB
 
 _WELL_DRAINED = """() => document.querySelector(".card-head .badge")?.textContent === "Draining"
     && Number(document.querySelector("figcaption .depth b").textContent.replaceAll(",", "")) < 130_000"""
 
 
 def main(path: str) -> None:
-    command = [sys.executable, "-m", "logbroker.tools", "demo"]
+    command = [*LB, "demo"]
     with open_browser() as browser, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         try:
             address = next(found[0] for line in demo.stdout if (found := re.search(r"http://\S+", line)))

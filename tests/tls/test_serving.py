@@ -1,9 +1,6 @@
 """`lb serve` and the other commands under TLS, the HTTP port, and brokers calling each other."""
 
 import json
-import os
-import subprocess
-import sys
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
@@ -21,16 +18,11 @@ from logbroker.tools.serving.flags import Flags
 from logbroker.tools.tls_variables import tls_from_variables
 from tests.http.talk import error_of, events, poll, post, values
 from tests.support.certificates import Authority
+from tests.support.command import run_lb
 from tests.support.process import BrokerProcess
 from tests.support.waiting import wait_until
 
 EXPIRY = datetime(2999, 1, 1, tzinfo=UTC)
-
-
-def lb(*arguments, **variables):
-    env = {name: value for name, value in os.environ.items() if not name.startswith("LB_")} | variables
-    command = [sys.executable, "-m", "logbroker.tools", *arguments]
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60, check=False)
 
 
 @pytest.fixture(scope="module")
@@ -84,15 +76,15 @@ def test_a_full_http_port_says_so_over_tls(served, web):
 def test_commands_read_their_variables_and_advise(served):
     broker, ca, client = served
     files = {"LB_TLS_CA": str(ca.file), "LB_TLS_CERT": str(client.cert), "LB_TLS_KEY": str(client.key)}
-    assert lb("topic", "list", LB_BOOTSTRAP=broker.bootstrap, **files).returncode == 0
-    plain = lb("topic", "list", LB_BOOTSTRAP=broker.bootstrap, LB_TLS="false", **files)
-    assert (plain.returncode, "For TLS, set LB_TLS=true" in plain.stderr) == (1, True)
+    run_lb("topic", "list", LB_BOOTSTRAP=broker.bootstrap, **files)
+    plain = run_lb("topic", "list", status=1, LB_BOOTSTRAP=broker.bootstrap, LB_TLS="false", **files)
+    assert "For TLS, set LB_TLS=true" in plain.stderr
 
 
 def test_a_broker_with_a_bad_pair_does_not_start(ca, tmp_path):
     flags = ca.flags(ca.issue("one")._replace(key=ca.issue("other").key))
-    done = lb("serve", "--data-dir", str(tmp_path / "data"), "--listen", "127.0.0.1:0", "--http", "off", *flags)
-    assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
+    done = run_lb("serve", "--data-dir", tmp_path / "data", "--listen", "127.0.0.1:0", "--http=off", *flags, status=1)
+    assert len(done.stderr.splitlines()) == 2
     assert "other.key: it is not the key of" in done.stderr
 
 

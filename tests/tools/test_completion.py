@@ -15,7 +15,7 @@ import logbroker
 from logbroker.tools.commands import app
 from logbroker.tools.completion.answer import answer
 from logbroker.tools.completion.scripts import WANTS_FILES
-from tests.support.process import BrokerProcess
+from tests.support.process import LB, BrokerProcess
 from tests.support.waiting import wait_until
 
 COMMAND = typer.main.get_command(app)
@@ -51,7 +51,7 @@ def bash(bootstrap, tmp_path_factory):
     (home / "bin/lb").chmod(0o755)
     env = {"HOME": str(home), "PATH": f"{home}/bin:{os.defpath}", "LB_BOOTSTRAP": bootstrap, "SHELL": "/bin/bash"}
     env |= {"TERM": "dumb", "LC_ALL": "C.UTF-8", "PYTHONDONTWRITEBYTECODE": "1"}
-    subprocess.run([sys.executable, "-m", "logbroker.tools", "--install-completion"], env=env, check=True)
+    subprocess.run([*LB, "--install-completion"], env=env, check=True)
     keyboard, terminal = pty.openpty()
     os.set_blocking(keyboard, False)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)

@@ -6,7 +6,6 @@ import pty
 import re
 import signal
 import subprocess
-import sys
 import urllib.request
 
 import psutil
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 from bench.wind import verdicts
 from logbroker.tools.wind.play import Figures
 from logbroker.tools.wind.readings import Tally, reading
+from tests.support.process import LB
 from tests.support.waiting import wait_until
 
 
@@ -25,7 +25,7 @@ def start_demo(tmp_path):
 
     def start(*arguments, stdout=subprocess.PIPE):
         environment = os.environ | {"TMPDIR": str(tmp_path), "LB_ETCD": "not even a URL"}
-        command = [sys.executable, "-m", "logbroker.tools", "demo", *arguments]
+        command = [*LB, "demo", *arguments]
         started.append(subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True, env=environment))
         return started[-1]
 

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 from pathlib import Path
 from stat import ST_DEV
@@ -19,9 +18,9 @@ from logbroker.backup.layout import PIECES
 from logbroker.client.times import now_ms
 from logbroker.metadata.sqlite import TABLES
 from logbroker.metadata.store import CannotServe
-from logbroker.tools import cli
 from logbroker.verify.folder import Verification
 from logbroker.verify.media import PatientDisk
+from tests.support.command import printed, run_lb_here
 from tests.support.local import local_broker
 from tests.support.process import BrokerProcess
 from tests.verify.folders import files_in, serve, verify
@@ -33,16 +32,8 @@ def folder(sample, tmp_path):
 
 
 @pytest.fixture
-def lb(capfd, monkeypatch):
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["lb", *map(str, arguments)])
-        with pytest.raises(SystemExit) as end:
-            cli.main()
-        stdout, stderr = capfd.readouterr()
-        assert (end.value.code or 0) == status, stdout + stderr
-        return stdout + stderr
-
-    return run
+def lb(capfd):
+    return lambda *arguments, status=0: printed(run_lb_here(capfd, *arguments, status=status))
 
 
 def segments_of(sample, folder, topic):
