@@ -1,49 +1,23 @@
-from contextlib import asynccontextmanager
-from itertools import count
-
 import pytest
 
-import logbroker
-from tests.support.local import ADMIN_PASSWORD, local_broker
-from tests.support.logins import add_user, logged_in
-
-PASSWORD = "a-password"
-
-
-class World:
-    """A broker with `--auth` in the test's own event loop. `admin` is a client, and `wire` the admin's raw one."""
-
-    def __init__(self, broker, admin, wire):
-        self.broker = broker
-        self.admin = admin
-        self.wire = wire
-        self._numbers = count(1)
-
-    async def user(self, *rights, **names):
-        """A new user's name."""
-        await add_user(self.wire, name := f"user{next(self._numbers)}", PASSWORD)
-        if rights:
-            await self.admin.grant(name, *rights, **names)
-        return name
-
-    def client(self, user):
-        return logbroker.connect(str(self.broker.listening), user=user, password=PASSWORD, timeout=20)
-
-    def raw(self, user):
-        return logged_in(self.broker, user, PASSWORD)
-
-
-@asynccontextmanager
-async def open_world(folder):
-    async with (
-        local_broker(folder, auth=True) as broker,
-        logbroker.connect(str(broker.listening), user="admin", password=ADMIN_PASSWORD) as admin,
-        logged_in(broker) as wire,
-    ):
-        yield World(broker, admin, wire)
+from tests.access import samples
+from tests.access.steps import open_world
 
 
 @pytest.fixture
 async def world(tmp_path):
     async with open_world(tmp_path / "data") as opened:
         yield opened
+
+
+@pytest.fixture
+async def names(world):
+    """Of the things that the broker then has."""
+    admin, names = world.admin, samples.Names(b"")
+    await admin.create_queue(names.queue, topics=names.topic)
+    async with admin.producer(transactional_id=names.transactional_id) as producer, producer.transaction():
+        await producer.send(names.topic, "a secret")
+    await admin.reset_group(names.group, "latest", topic=names.topic)
+    await admin.grant("secret-user", "read", topic=names.topic)
+    await admin.describe_queue(names.queue)  # So that it has stored its first state.
+    return names._replace(topic_id=world.broker.cluster.topic(names.topic).id)

@@ -7,8 +7,8 @@ import trio
 from logbroker.server.access import audit
 from logbroker.wire.messages.groups import DescribeGroupsRequest
 from tests.access import samples
-from tests.access.test_client import put, read
-from tests.access.test_every_route import entries, names, state_of  # noqa: F401
+from tests.access.entries import entries, state_of
+from tests.access.steps import put, read
 
 NOT_BY_ADMINS = {
     "ProduceRequest",
@@ -25,7 +25,7 @@ def lines(caplog, level=logging.INFO):
     return [each.getMessage() for each in caplog.records if (each.name, each.levelno) == ("logbroker.audit", level)]
 
 
-async def test_every_request_that_changes_something_says_who_did(world, names, caplog):  # noqa: F811
+async def test_every_request_that_changes_something_says_who_did(world, names, caplog):
     caplog.set_level(logging.INFO, "logbroker.audit")
     user, logged = await world.user("admin"), set()
     order = [type(each) for each in samples.requests(names)]

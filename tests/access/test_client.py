@@ -5,20 +5,9 @@ import trio
 
 from logbroker import Acl, BrokerError, DeliveryError, DeniedError, TransactionAbortedError, connect
 from logbroker.client.fallback import drain
-from tests.access.conftest import PASSWORD
+from tests.access.steps import PASSWORD, put, read
 from tests.support.local import eventually
 from tests.support.ports import free_ports
-
-
-async def put(lb, topic, *values):
-    async with lb.producer() as producer:
-        for value in values:
-            await producer.send(topic, value)
-
-
-async def read(reader):
-    async with reader as records:
-        return [record.value async for record in records]
 
 
 async def test_a_producer_a_group_and_a_monitor_take_one_grant_each(world):

@@ -1,4 +1,4 @@
-"""The HTTP routes act as their caller. That each refuses the wrong one is in `test_every_route.py`."""
+"""The HTTP routes act as their caller. That each refuses the wrong one is in `test_every_http_route.py`."""
 
 import base64
 import json
@@ -20,7 +20,7 @@ from logbroker.tools.http.errors import HttpError
 from logbroker.tools.http.tokens import Cursor
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.figures import RollCall
-from tests.access.conftest import PASSWORD
+from tests.access.steps import PASSWORD
 from tests.http.talk import error_of, values
 from tests.support import local
 from tests.support.gateway import events, open_web

@@ -15,7 +15,7 @@ from logbroker.wire.messages.share_fetch import ShareFetchRequest, SharePartitio
 from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest
 from logbroker.wire.messages.share_offsets import AlterShareGroupOffsetsRequest
 from tests.access.samples import codes_in
-from tests.access.test_client import put, read
+from tests.access.steps import put, read
 from tests.support.local import batch_of
 
 DENIED = ErrorCode.TOPIC_AUTHORIZATION_FAILED

@@ -10,7 +10,7 @@ from logbroker.wire import queue_calls as calls
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.share_fetch import ShareFetchRequest, SharePartition, ShareTopic
 from tests.access.samples import codes_in
-from tests.access.test_client import put, read
+from tests.access.steps import put, read
 from tests.support.local import batch_of, eventually, fetch_request
 
 DENIED = ErrorCode.TOPIC_AUTHORIZATION_FAILED

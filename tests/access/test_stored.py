@@ -11,8 +11,8 @@ from logbroker.server.access.verdicts import Verdicts
 from logbroker.wire.acls import Entry, Operation, Pattern, Permission, Resource
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.acls import CreateAclsRequest, DeleteAclsRequest
-from tests.access.conftest import open_world
 from tests.access.samples import codes_in
+from tests.access.steps import open_world
 from tests.support.local import batch_of
 
 NAMES = "a", "ab", "abc", "b", "*"
