@@ -3,35 +3,11 @@
 import re
 from pathlib import Path
 
-import httpx
-import pytest
-
 from logbroker import Reject
-from logbroker.blocking import connect
 from logbroker.client.cluster import TopicPartition
 from logbroker.tools.http.console import hot_keys
-from tests.support.process import BrokerProcess
 
 STATIC = Path(hot_keys.__file__).parent / "static"
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with BrokerProcess(tmp_path_factory.mktemp("console") / "data", http_port=0) as broker:
-        yield broker
-        assert "Traceback" not in broker.log
-
-
-@pytest.fixture(scope="module")
-def lb(server):
-    with connect(server.bootstrap) as lb:
-        yield lb
-
-
-@pytest.fixture(scope="module")
-def get(server):
-    with httpx.Client(base_url=server.http, trust_env=False, timeout=60) as http:
-        yield http.get
 
 
 def fill(lb, topic, records):
@@ -41,11 +17,11 @@ def fill(lb, topic, records):
             producer.send(topic, value, key=key)
 
 
-def test_only_the_consoles_own_files_are_served(get):
-    assert get("/").headers["content-type"] == "text/html; charset=utf-8"
-    assert get("/console/main.js").headers["content-type"] == "text/javascript; charset=utf-8"
+def test_only_the_consoles_own_files_are_served(web):
+    assert web.get("/").headers["content-type"] == "text/html; charset=utf-8"
+    assert web.get("/console/main.js").headers["content-type"] == "text/javascript; charset=utf-8"
     for name in ("files.py", "..%2Ffiles.py", "%2E%2E", "%00", "index.html"):
-        assert get(f"/console/{name}").status_code == 404
+        assert web.get(f"/console/{name}").status_code == 404
 
 
 def test_no_script_has_a_way_to_turn_text_into_markup():
@@ -62,11 +38,11 @@ def test_a_sample_is_shared_out_by_the_partitions_lengths():
     assert hot_keys.sample_starts(starts, ends, 10**6) == starts
 
 
-def test_hot_keys_come_from_the_newest_records(lb, get):
+def test_hot_keys_come_from_the_newest_records(lb, web):
     long = "\N{EURO SIGN}" * 100
     newest = ["hot"] * 4000 + [b"\xff"] * 600 + [long + "a"] * 200 + [long + "b"] * 150 + [None] * 50
     fill(lb, "skewed", [(key, b"") for key in ["old"] * 500 + newest])
-    found = get("/v1/topics/skewed/keys").json()
+    found = web.get("/v1/topics/skewed/keys").json()
     assert found.pop("keys") == [
         {"key": "hot", "cut": False, "records": 4000, "bytes": 12_000, "partitions": [0]},
         {"key_base64": "/w==", "cut": False, "records": 600, "bytes": 600, "partitions": [0]},
@@ -78,22 +54,22 @@ def test_hot_keys_come_from_the_newest_records(lb, get):
     }  # fmt: skip
 
 
-def test_a_sample_of_large_records_stops_at_its_bound_with_the_newest(lb, get):
+def test_a_sample_of_large_records_stops_at_its_bound_with_the_newest(lb, web):
     fill(lb, "large", [(key, bytes(200_000)) for key in ["old"] * 50 + ["new"] * 50])
-    found = get("/v1/topics/large/keys").json()
+    found = web.get("/v1/topics/large/keys").json()
     assert (found["stopped_by"], [key["key"] for key in found["keys"]]) == ("bytes", ["new"])
     assert hot_keys.MAX_BYTES <= found["bytes"] < hot_keys.MAX_BYTES + 200_003
 
 
-def test_an_empty_topic_has_no_keys_and_a_missing_one_is_not_created(lb, get):
+def test_an_empty_topic_has_no_keys_and_a_missing_one_is_not_created(lb, web):
     lb.create_topic("empty", partitions=3)
-    assert get("/v1/topics/empty/keys").json()["records"] == 0
-    assert get("/v1/topics/absent/keys").status_code == 404
-    assert get("/v1/queues/absent/dead").status_code == 404
+    assert web.get("/v1/topics/empty/keys").json()["records"] == 0
+    assert web.get("/v1/topics/absent/keys").status_code == 404
+    assert web.get("/v1/queues/absent/dead").status_code == 404
     assert "absent" not in [topic.name for topic in lb.list_topics()]
 
 
-def test_dead_letters_are_paged_across_partitions_until_they_are_redriven(lb, get):
+def test_dead_letters_are_paged_across_partitions_until_they_are_redriven(lb, web):
     def refuse(job):
         raise Reject(f"not {job.value}")
 
@@ -103,28 +79,28 @@ def test_dead_letters_are_paged_across_partitions_until_they_are_redriven(lb, ge
         for number in range(120):
             producer.send("jobs", number, key=str(number))
     lb.queue("mail").work(refuse, workers=8, until_empty=True)
-    pages = [get("/v1/queues/mail/dead").json()]
+    pages = [web.get("/v1/queues/mail/dead").json()]
     while cursor := pages[-1]["cursor"]:
-        pages.append(get("/v1/queues/mail/dead", params={"cursor": cursor}).json())
+        pages.append(web.get("/v1/queues/mail/dead", params={"cursor": cursor}).json())
     letters = [letter for page in pages for letter in page["records"]]
     assert max(len(page["records"]) for page in pages) == 50
     assert sorted(letter["value"] for letter in letters) == list(range(120))
     assert all(letter["error"].endswith(f"not {letter['value']}") and letter["attempts"] == 1 for letter in letters)
-    assert get("/v1/queues/mail/dead?cursor=-1").status_code == 400
+    assert web.get("/v1/queues/mail/dead?cursor=-1").status_code == 400
     lb.queue("mail").redrive()
-    assert get("/v1/queues/mail/dead").json() == {"records": [], "cursor": None}
+    assert web.get("/v1/queues/mail/dead").json() == {"records": [], "cursor": None}
 
 
-def test_topics_are_listed_with_the_settings_asked_for(lb, get):
+def test_topics_are_listed_with_the_settings_asked_for(lb, web):
     lb.create_topic("brief", settings={"retention.ms": 60_000, "lb.sync": "interval"})
-    topics = {topic["name"]: topic for topic in get("/v1/topics?settings=retention.ms,retention.bytes").json()}
+    topics = {topic["name"]: topic for topic in web.get("/v1/topics?settings=retention.ms,retention.bytes").json()}
     assert topics["brief"] == {"name": "brief", "partitions": 1, "replicas": 1, "settings": {"retention.ms": "60000"}}
-    assert get("/v1/topics?settings=" + "a," * 50).status_code == 400
+    assert web.get("/v1/topics?settings=" + "a," * 50).status_code == 400
 
 
-def test_a_page_of_many_partitions_is_the_same_when_it_is_opened_again(lb, get):
+def test_a_page_of_many_partitions_is_the_same_when_it_is_opened_again(lb, web):
     lb.create_topic("wide", partitions=8)
     with lb.producer() as producer:
         for number in range(80):
             producer.send("wide", number, partition=number % 8)
-    assert len({get("/v1/topics/wide/records?limit=5").text for _ in range(8)}) == 1
+    assert len({web.get("/v1/topics/wide/records?limit=5").text for _ in range(8)}) == 1

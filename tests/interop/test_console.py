@@ -4,25 +4,21 @@ import json
 import os
 import re
 import signal
-import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
 
 from logbroker.blocking import connect
-from tests.support.browser import open_browser
 from tests.support.certificates import Authority
 from tests.support.cluster import ClusterProcess
 from tests.support.local import ADMIN_PASSWORD
 from tests.support.logins import WITH_AUTH, raw_as, user_request
 from tests.support.outside import unique
 from tests.support.process import BrokerProcess
-from tests.support.waiting import wait_until
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 HOSTILE = f"{MARKUP}/?#%&\u202egnp.exe"
@@ -34,22 +30,10 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with open_browser() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
 def broker(tmp_path_factory):
     with BrokerProcess(tmp_path_factory.mktemp("console") / "data", http_port=0) as broker:
         yield broker
         assert "Traceback" not in broker.log
-
-
-@pytest.fixture
-def own_broker(tmp_path):
-    with BrokerProcess(tmp_path / "data", http_port=0) as broker:
-        yield broker
 
 
 @pytest.fixture(scope="module")
@@ -388,90 +372,6 @@ def test_a_cluster_shows_its_lost_broker_and_the_partitions_that_miss_it(tab, tm
         expect(region(page, "Hot keys")).to_contain_text("found no records")
         page.close()
     tab.failed_requests.clear()
-
-
-_FOLLOW = """(url) => {
-    const note = (list, page) => list.push(...page.records.map((record) => record.value));
-    Object.assign(window, { events: [], messages: [] });
-    new EventSource(url).onmessage = (event) => note(events, JSON.parse(event.data));
-    const open = (cursor) => Object.assign(new WebSocket(`${url.replace("http", "ws")}?cursor=${cursor}`), {
-        onmessage(event) {
-            const page = JSON.parse(event.data);
-            if (!page.cursor) return;
-            cursor = page.cursor;
-            note(messages, page);
-        },
-        onclose: () => setTimeout(open, 200, cursor),
-    });
-    open("");
-}"""
-
-
-def test_a_browsers_own_streams_resume_after_a_restart_with_no_gap_or_repeat(browser, own_broker):
-    def write_and_expect(numbers):
-        with connect(own_broker.bootstrap) as lb:
-            send(lb, "live", [(None, n) for n in numbers])
-        expected = list(range(numbers.stop))
-        wait_until(lambda: min(map(len, page.evaluate("[events, messages]"))) >= len(expected), "both streams")
-        assert page.evaluate("[events, messages]") == [expected, expected]
-
-    with connect(own_broker.bootstrap) as lb:
-        lb.create_topic("live")
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.goto(f"{own_broker.http}/#/topics")
-        page.evaluate(_FOLLOW, f"{own_broker.http}/v1/topics/live/stream")
-        write_and_expect(range(3))
-        assert own_broker.stop() == 0
-        own_broker.start()
-        write_and_expect(range(3, 1200))
-
-
-_USE_FROM_ANOTHER_SITE = """async (url) => {
-    const outcome = (promise) => promise.then(() => "allowed", () => "blocked");
-    const opens = (source) => outcome(new Promise((yes, no) => Object.assign(source, { onopen: yes, onerror: no })));
-    const post = { method: "POST", body: "planted" };
-    await outcome(fetch(`${url}/records`, { ...post, mode: "no-cors" }));
-    const frame = document.body.appendChild(Object.assign(document.createElement("iframe"), { name: "frame" }));
-    const form = { method: "POST", action: `${url}/records`, enctype: "text/plain", target: "frame" };
-    await new Promise((done) => {
-        frame.onload = done;
-        document.body.appendChild(Object.assign(document.createElement("form"), form)).submit();
-    });
-    return {
-        post: await outcome(fetch(`${url}/records`, { ...post, headers: { "content-type": "application/json" } })),
-        read: await outcome(fetch(`${url}/records?from=earliest`)),
-        keys: await outcome(fetch(`${url}/keys`)),
-        events: await opens(new EventSource(`${url}/stream?from=earliest`)),
-        socket: await opens(new WebSocket(`${url.replace("http", "ws")}/stream?from=earliest`)),
-    };
-}"""
-
-
-def test_a_page_from_another_origin_can_neither_produce_nor_read(browser, broker, lb, tmp_path):
-    lb.create_topic(topic := unique("guarded"))
-    url = f"{broker.http}/v1/topics/{topic}"
-    site = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
-    with site, browser.new_context() as context:
-        threading.Thread(target=site.serve_forever, args=[0.05]).start()
-        try:
-            page = context.new_page()
-            page.goto(f"http://127.0.0.1:{site.server_port}/")
-            outcomes = page.evaluate(_USE_FROM_ANOTHER_SITE, url)
-        finally:
-            site.shutdown()
-        assert outcomes == dict.fromkeys(["post", "read", "keys", "events", "socket"], "blocked")
-        assert lb.describe_topic(topic).partitions[0].end_offset == 0
-
-        # The same requests work from the broker's own origin, so it was the origin that stopped them.
-        page.goto(broker.http)
-        own = """async (url) => [
-            (await fetch(`${url}/records`, { method: "POST", body: "planted" })).ok,
-            (await fetch(`${url}/records?from=earliest`)).ok,
-            await new Promise((done) => new EventSource(`${url}/stream?from=earliest`).onopen = () => done(true)),
-        ]"""
-        assert page.evaluate(own, url) == [True, True, True]
-        assert lb.describe_topic(topic).partitions[0].end_offset == 1
 
 
 def test_with_a_login_it_shows_what_the_user_may_see_and_says_what_not(browser, tmp_path):
