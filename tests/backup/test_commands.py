@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing
 import pytest
 
 from logbroker import blocking
-from tests.interop.test_transfers import Clerk
 from tests.support import bank
 from tests.support.certificates import Authority
+from tests.support.clerk import Clerk
 from tests.support.cluster import ClusterProcess
 from tests.support.command import Command, run_lb
 from tests.support.local import ADMIN_PASSWORD

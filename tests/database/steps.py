@@ -8,6 +8,8 @@ from functools import partial
 import trio
 
 from logbroker.client.background import plain_nursery
+from logbroker.client.database import job_rows, pruning
+from logbroker.client.database.threads import open_database
 
 
 class Db:
@@ -123,3 +125,11 @@ async def meanwhile(function, *args, **options):
         async with plain_nursery() as nursery:
             nursery.start_soon(partial(function, *args, **options))
             yield
+
+
+async def prune(lb, queue, db, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(pruning, "KEEP_S", 0)
+        patch.setattr(pruning, "PAGE_ROWS", 2)
+        async with open_database(db.connect, job_rows.TABLES, 30) as database:
+            await pruning.prune(lb._cluster, database, queue.name)

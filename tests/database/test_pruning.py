@@ -6,8 +6,7 @@ import logbroker
 from logbroker.coordinators.queues.scribe import Scribe
 from tests.client.queue_steps import counts, working
 from tests.client.steps import until_async
-from tests.database.steps import note
-from tests.database.test_workers import prune
+from tests.database.steps import note, prune
 
 
 async def test_an_id_stays_while_a_crash_could_bring_its_job_back(broker, db, monkeypatch):

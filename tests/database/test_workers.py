@@ -7,13 +7,12 @@ import pytest
 import trio
 
 from logbroker import Reject
-from logbroker.client.database import job_rows, jobs, pruning
-from logbroker.client.database.threads import open_database
+from logbroker.client.database import jobs, pruning
 from logbroker.client.queues.locks import Locks
 from logbroker.wire.jobs import Verdict
 from tests.client.queue_steps import counts, letters, put_all, working
 from tests.client.steps import until, until_async
-from tests.database.steps import Gate, meanwhile, note
+from tests.database.steps import Gate, meanwhile, note, prune
 
 
 @pytest.fixture
@@ -25,14 +24,6 @@ async def queue(lb, name):
 async def drain(queue, db, handler=note, **options):
     with trio.fail_after(60):
         await queue.work(handler, until_empty=True, **{"database": db.connect} | options)
-
-
-async def prune(lb, queue, db, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(pruning, "KEEP_S", 0)
-        patch.setattr(pruning, "PAGE_ROWS", 2)
-        async with open_database(db.connect, job_rows.TABLES, 30) as database:
-            await pruning.prune(lb._cluster, database, queue.name)
 
 
 def lose_acknowledgements(patch):

@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
 from tests.support.browser import open_browser
-from tests.support.kafka import KafkaProcess
+from tests.support.kafka import KafkaProcess, run_tool
 from tests.support.outside import *  # noqa: F403
 from tests.support.process import BrokerProcess
 
@@ -29,3 +31,19 @@ def own_broker(tmp_path):
     """It serves HTTP, and the test may stop it."""
     with BrokerProcess(tmp_path / "data", http_port=0) as broker:
         yield broker
+
+
+@pytest.fixture
+def tool(bootstrap):
+    """Runs a command line such as `topics --list` against the broker, and returns its stdout."""
+
+    def run(command_line, **options):
+        name, *arguments = command_line.split()
+        done = run_tool(name, *arguments, "--bootstrap-server", bootstrap, **options)
+        if options.get("check", True):
+            # Several tools report a failure only in words, and exit 0.
+            assert not re.search("Exception|Error", done.stdout + done.stderr), done
+            return done.stdout
+        return done.stdout + done.stderr
+
+    return run

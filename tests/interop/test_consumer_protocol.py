@@ -10,9 +10,8 @@ import pytest
 from confluent_kafka import ConsumerGroupType
 
 from tests.interop.members import PARTITIONS, PROGRAMS, busy_group
-from tests.interop.test_kafka_tools import table
 from tests.support.cluster import ClusterProcess
-from tests.support.kafka import run_tool
+from tests.support.kafka import run_tool, table
 from tests.support.outside import committed
 
 CLIENTS = list(PROGRAMS)

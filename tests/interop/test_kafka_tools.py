@@ -9,30 +9,8 @@ from confluent_kafka import KafkaException, Producer
 
 from tests.clients.drivers import Record, confluent
 from tests.clients.stories import one_per_partition, take
-from tests.support.kafka import run_tool
+from tests.support.kafka import run_tool, table
 from tests.support.outside import committed, unique
-
-
-@pytest.fixture
-def tool(bootstrap):
-    """Runs a command line such as `topics --list` against the broker, and returns its stdout."""
-
-    def run(command_line, **options):
-        name, *arguments = command_line.split()
-        done = run_tool(name, *arguments, "--bootstrap-server", bootstrap, **options)
-        if options.get("check", True):
-            # Several tools report a failure only in words, and exit 0.
-            assert not re.search("Exception|Error", done.stdout + done.stderr), done
-            return done.stdout
-        return done.stdout + done.stderr
-
-    return run
-
-
-def table(output, *columns):
-    """The named columns of a printed table, with its rows sorted."""
-    header, *rows = [line.split() for line in output.splitlines() if line.strip()]
-    return sorted(tuple(row[header.index(column)] for column in columns) for row in rows)
 
 
 def write_five(bootstrap, topic):

@@ -9,10 +9,9 @@ from logbroker.wire import queue_calls as calls
 from logbroker.wire.messages.groups import FindCoordinatorRequest
 from tests.clients.crew import CONFLUENT, Crew
 from tests.clients.test_share_consumers import *  # noqa: F403
-from tests.interop.test_kafka_tools import table, tool  # noqa: F401
 from tests.support import peers
 from tests.support.cluster import ClusterProcess
-from tests.support.kafka import java_command
+from tests.support.kafka import java_command, table
 from tests.support.raw import RawConnection
 from tests.support.waiting import wait_until
 
@@ -65,7 +64,7 @@ def test_no_job_is_lost_or_comes_back_when_a_broker_that_leads_and_coordinates_i
         assert "Traceback" not in cluster.log
 
 
-def test_the_share_group_tool(crew, tool):  # noqa: F811
+def test_the_share_group_tool(crew, tool):
     name, on = crew.queue, f"share-groups --group {crew.queue}"
     crew.create()
     assert (name, "Empty") in table(tool("share-groups --list --state"), "GROUP", "STATE")

@@ -1,9 +1,6 @@
 """Money moves between accounts on three real brokers, while tellers, workers and brokers are killed."""
 
 import json
-import os
-import subprocess
-import sys
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -13,47 +10,11 @@ import pytest
 
 from logbroker import blocking
 from tests.support import bank
+from tests.support.clerk import SEED, Clerk
 from tests.support.cluster import ClusterProcess
-from tests.support.peers import ROOT
 from tests.support.waiting import wait_until
 
-_SEED = int(os.environ.get("TRANSFERS_SEED", 0))
 _PATIENCE_S = 90
-
-
-class Clerk:
-    """One transactional id, and the processes that hold it in turn."""
-
-    def __init__(self, folder, client, role, bootstrap, number):
-        self._name = f"{role}-{number}"
-        self._command = [sys.executable, "-m", "tests.support.bank", client, role, bootstrap, self._name]
-        self._reports = folder / f"{self._name}.out"
-        self._lives = 0
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
-
-    def start(self):
-        self._lives += 1
-        with self._reports.open("ab") as reports:
-            life = f"{_SEED}/{self._name}/{self._lives}"
-            self._child = subprocess.Popen([*self._command, life], cwd=ROOT, stdout=reports)
-
-    def kill(self):
-        self._child.kill()
-        self._child.wait()
-
-    def keep_running(self):
-        if (status := self._child.poll()) is not None:
-            assert status == bank.FENCED, f"{self._name} failed"
-            self.start()
-
-    def committed(self):
-        return [name for line in self._reports.read_text().split("\n")[:-1] for name in json.loads(line)]
 
 
 def _await_commits(*teams):
@@ -97,7 +58,7 @@ def _fence(lb, role):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("client", ["ours", "confluent"])
 def test_each_transfer_applies_once(tmp_path, client):
-    random = Random(f"{client} {_SEED}")
+    random = Random(f"{client} {SEED}")
     with ClusterProcess(tmp_path) as cluster, blocking.connect(cluster.bootstrap) as lb, ExitStack() as running:
         for topic in (bank.TRANSFERS, bank.ENTRIES):
             lb.create_topic(topic, partitions=3, replicas=3)

@@ -40,13 +40,14 @@ from logbroker.wire.own import OwnRequest
 from logbroker.wire.python_kernel import MAX_ITEMS
 from logbroker.wire.queue_calls import CreateQueue, ReviveJobs
 from tests.limits.capped import CAP_BYTES, OPEN_FILES, UNDER_THE_CAP, capped, is_closed, no_descriptors
-from tests.server.test_bad_input import forged
+from tests.support.forging import forged
 from tests.support.local import (
     ADMIN_PASSWORD,
     BY_NAME,
     batch_of,
     create_request,
     fetch_request,
+    first_batch_of,
     produce_request,
     values_in,
 )
@@ -124,7 +125,7 @@ def test_requests_and_batches(trial):
         refused(answer, ErrorCode.INVALID_RECORD, f"{MAX_ITEMS:,} records and headers")
     assert produce(connection, "wide", build_batch([(1, None, None, ())] * MAX_ITEMS, Codec.ZSTD)).error_code == 0
     page = f"{trial.broker.http}/v1/topics/wide/records?from=earliest"
-    assert all(at_once(trial, [lambda _: httpx.get(page, timeout=120).json()["records"]] * 4))
+    assert all(at_once(trial, [lambda _: httpx.get(page, timeout=120, trust_env=False).json()["records"]] * 4))
 
     deep, many = b"\x81" * (cbor_cost.MAX_DEPTH + 1) + b"\0", b"\x9f" + b"\x80" * 90 * 2**20
     refused(connection.call(OwnRequest("queue.find", deep)), ErrorCode.INVALID_REQUEST, "more than 100 deep")
@@ -147,7 +148,7 @@ def test_requests_and_batches(trial):
     assert {answer.error_code for answer in answers[:-1]} == {0}
     refused(answers[-1], ErrorCode.GROUP_MAX_SIZE_REACHED, "100 different patterns")
 
-    with httpx.Client(base_url=trial.broker.http, timeout=60) as web:
+    with httpx.Client(base_url=trial.broker.http, timeout=60, trust_env=False) as web:
         post = partial(web.post, "/v1/topics/t/records")
         as_json = {"content-type": "application/json"}
         assert post(content=bytes(http.BODY_BYTES + 1)).status_code == 413
@@ -284,15 +285,14 @@ def test_counts_and_half_sent_requests(trial):
     assert connection.call(last).error_code == ErrorCode.POLICY_VIOLATION
     assert connection.call(fitting[0]).error_code == 0
 
-    def first_of(producer_id):
-        return batch_of(b"", timestamp=1, producer_id=producer_id, producer_epoch=0, base_sequence=0)
-
     for start in range(0, MAX_PRODUCERS, 10_000):
-        data = [ProduceRequest.Partition(0, first_of(each)) for each in range(start, start + 10_000)]
+        data = [ProduceRequest.Partition(0, first_batch_of(each)) for each in range(start, start + 10_000)]
         request = ProduceRequest(None, -1, 60_000, [ProduceRequest.Topic("t", partition_data=data)])
         assert {each.error_code for each in connection.call(request, BY_NAME).responses[0].partition_responses} == {0}
-    refused(produce(connection, "t", first_of(MAX_PRODUCERS)), ErrorCode.NOT_ENOUGH_REPLICAS, "100,000 producer ids")
-    assert produce(connection, "t", first_of(0)).base_offset == 0  # The oldest still has its retry recognised.
+    refused(
+        produce(connection, "t", first_batch_of(MAX_PRODUCERS)), ErrorCode.NOT_ENOUGH_REPLICAS, "100,000 producer ids"
+    )
+    assert produce(connection, "t", first_batch_of(0)).base_offset == 0  # The oldest still has its retry recognised.
 
     topics = [CreateTopicsRequest.Topic(f"n{number}", 1, 1) for number in range(20_001)]
     refused(connection.call(CreateTopicsRequest(topics)).topics[0], ErrorCode.POLICY_VIOLATION, "20000 topics")
@@ -356,7 +356,7 @@ def test_running_out_of_descriptors(tmp_path):
             trial.logs("upkeep failed, and will be tried again")
         assert is_served(waiting)
         web.close()
-        assert httpx.get(f"{broker.http}/readyz", timeout=60).status_code == 200
+        assert httpx.get(f"{broker.http}/readyz", timeout=60, trust_env=False).status_code == 200
         wait_until(lambda: write().error_code == 0 == write("new").error_code, "writes to be taken again")
         assert connection.call(beat("g", "m", "t.*")).error_code == 0
         trial.bystander.goes_on()

@@ -37,10 +37,10 @@ def test_the_http_server_is_loaded_later_if_its_first_caller_took_the_last_descr
             first_free = min(set(range(len(taken) + 1)) - taken)
             resource.prlimit(broker.pid, resource.RLIMIT_NOFILE, (first_free + 1, before[1]))
             with suppress(httpx.TransportError):
-                httpx.get(f"{broker.http}/readyz", timeout=2)
+                httpx.get(f"{broker.http}/readyz", timeout=2, trust_env=False)
             return "cannot serve HTTP" in broker.log
 
         wait_until(lambda: "re2" in Path(f"/proc/{broker.pid}/maps").read_text(), "the broker to settle")
         wait_until(fails_to_load, "the import to fail")
         resource.prlimit(broker.pid, resource.RLIMIT_NOFILE, before)
-        assert httpx.get(f"{broker.http}/readyz", timeout=60).status_code == 200
+        assert httpx.get(f"{broker.http}/readyz", timeout=60, trust_env=False).status_code == 200

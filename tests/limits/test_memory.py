@@ -31,20 +31,17 @@ from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest
 from logbroker.wire.messages.topics import DeleteTopicsRequest
 from logbroker.wire.queue_calls import CreateQueue
 from tests.limits.swollen import every_array, swollen
-from tests.server.test_bad_input import forged
+from tests.support.forging import forged
 from tests.support.local import (
     batch_of,
     connect,
     create_request,
     eventually,
     fetch_request,
+    first_batch_of,
     local_broker,
     produce_request,
 )
-
-
-def first_of(producer_id):
-    return batch_of(b"", timestamp=1, producer_id=producer_id, producer_epoch=0, base_sequence=0)
 
 
 def wide_fetch(**options):
@@ -226,11 +223,11 @@ async def test_when_memory_is_short_newcomers_are_refused_and_the_rest_carry_on(
                 (await wire.call(member)).error_code,
                 (await wire.call(ShareGroupHeartbeatRequest(f"q-{name}", name, 0, None, ["t"]))).error_code,
                 (await wire.call(InitProducerIdRequest(name, 1000))).error_code,
-                (await wire.produce("t", first_of(producer_id))).error_code,
+                (await wire.produce("t", first_batch_of(producer_id))).error_code,
             ]
 
         for producer_id in range(FEW_PRODUCERS):
-            await wire.produce("t", first_of(producer_id))
+            await wire.produce("t", first_batch_of(producer_id))
         assert await codes("old", 0) == [0] * 5
         resident[0] = 0.81 * 2**30
         assert await codes("old", 0) == [0] * 5
@@ -240,7 +237,7 @@ async def test_when_memory_is_short_newcomers_are_refused_and_the_rest_carry_on(
             ErrorCode.POLICY_VIOLATION,
             True,
         )
-        assert (await wire.produce("t", first_of(99), partition=1)).error_code == 0
+        assert (await wire.produce("t", first_batch_of(99), partition=1)).error_code == 0
         resident[0] = 0
         assert await codes("new", 99) == [0] * 5
 
@@ -266,10 +263,10 @@ async def test_a_full_partition_keeps_its_producers_until_they_have_been_silent(
     now_ms = [10**12]
     async with local_broker(tmp_path, wall_clock=lambda: now_ms[0]) as broker, connect(broker) as wire:
         await wire.create("t")
-        answers = [await wire.produce("t", first_of(each)) for each in (1, 2, 3, 1)]
+        answers = [await wire.produce("t", first_batch_of(each)) for each in (1, 2, 3, 1)]
         assert [answer.base_offset for answer in answers] == [0, 1, -1, 0]
         now_ms[0] += producers.PROTECTED_MS
-        assert (await wire.produce("t", first_of(3))).base_offset == 2
+        assert (await wire.produce("t", first_batch_of(3))).base_offset == 2
 
 
 @pytest.mark.parametrize("limit", ["MAX_TOPICS", "MAX_CLUSTER_PARTITIONS"])

@@ -16,7 +16,7 @@ from logbroker.wire.admin_calls import Status
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.figures import MeasureBroker
 from logbroker.wire.frames import SIZE
-from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
+from logbroker.wire.messages.cluster import ApiVersionsRequest
 from logbroker.wire.messages.logins import AlterUserScramCredentialsRequest as Alter
 from logbroker.wire.messages.logins import SaslAuthenticateRequest as Authenticate
 from logbroker.wire.messages.logins import SaslHandshakeRequest as Handshake
@@ -26,13 +26,6 @@ from tests.support.logins import add_user, client_of, log_in, logged_in, set_ses
 
 ANN = "ann", "anns-password"
 FAILED = ErrorCode.SASL_AUTHENTICATION_FAILED
-
-
-async def is_served(wire):
-    try:
-        return bool((await wire.call(MetadataRequest([]))).brokers)
-    except trio.BrokenResourceError:
-        return False
 
 
 async def plain(wire, user, password):
@@ -53,7 +46,7 @@ async def test_a_write_sent_behind_a_failed_login_is_not_stored(broker, admin, w
 async def test_half_a_login_is_none(wire):
     await wire.call(Handshake("SCRAM-SHA-256"))
     assert (await wire.call(Authenticate(b"n,,n=admin,r=abc"))).error_code == 0
-    assert not await is_served(wire)
+    assert not await wire.is_served()
 
 
 async def test_requests_are_small_until_login(admin, wire):
@@ -73,7 +66,7 @@ async def test_only_those_who_log_in_or_prove_the_secret_outlast_the_deadline(br
         assert broker.logins.failures == 1
         clock.jump(LOGIN_TIMEOUT_S)
         assert await faker.is_hung_up()
-        assert await is_served(user)
+        assert await user.is_served()
         assert (await peer.call(ApiVersionsRequest(), 0)).api_keys
         # The secret makes a broker, and no user.
         assert (await peer.call(Status().request())).error_code == ErrorCode.CLUSTER_AUTHORIZATION_FAILED
@@ -148,10 +141,10 @@ async def test_a_source_with_too_many_failures_is_told_to_come_back_whatever_its
         reply = await web.client().get("/v1/topics", auth=ANN)
         assert (reply.status_code, reply.headers["retry-after"]) == (429, "1")
     async with logged_in(broker) as regular:
-        assert await is_served(regular)
+        assert await regular.is_served()
     clock.jump(1000)
     async with logged_in(broker, *ANN) as wire:
-        assert await is_served(wire)
+        assert await wire.is_served()
 
 
 async def test_failures_are_logged_within_a_bound_and_with_no_secret(broker, caplog, as_if_encrypted):
@@ -171,7 +164,7 @@ async def test_failures_are_logged_within_a_bound_and_with_no_secret(broker, cap
 async def test_a_stranger_cannot_fill_the_log(broker, admin, caplog):
     for _ in range(10):
         async with connect(broker) as wire:
-            assert not await is_served(wire)
+            assert not await wire.is_served()
     assert len([each for each in caplog.records if each.levelno >= logging.WARNING]) == service.MAX_LINES // 4
     assert MeasureBroker().result(await admin.call(MeasureBroker().request())).failed_logins == 10
 
@@ -204,7 +197,7 @@ async def test_a_session_ends_unless_its_user_logs_in_again(broker, admin, clock
             assert (await log_in(wire, *ANN)).session_lifetime_ms == 60_000
         clock.jump(60)
         assert (await log_in(renewed, *ANN)).error_code == 0
-        assert (await is_served(lapsed), await is_served(renewed)) == (False, True)
+        assert (await lapsed.is_served(), await renewed.is_served()) == (False, True)
 
 
 async def test_logging_in_again_changes_neither_user_nor_mechanism(broker):
@@ -232,9 +225,9 @@ async def test_a_second_mechanism_ends_no_session(broker, admin):
     await admin.call(Alter(upsertions=[upsertion("bob", "pw")]))
     async with logged_in(broker, "bob", "pw") as wire:
         await admin.call(Alter(upsertions=[upsertion("bob", "pw", scram.SHA_512)]))
-        assert await is_served(wire)
+        assert await wire.is_served()
         await admin.call(Alter(upsertions=[upsertion("bob", "new", scram.SHA_512)]))
-        assert not await is_served(wire)
+        assert not await wire.is_served()
 
 
 async def test_a_password_that_changes_during_the_exchange_does_not_pass(admin, wire):

@@ -9,21 +9,13 @@ import trio
 from logbroker.partition import compaction, sifting
 from logbroker.partition.log import KEEP_REPLACED_S
 from logbroker.partition.scanning import Damage
-from logbroker.partition.settings import CompactionSettings
 from logbroker.replication import searching
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
+from tests.partition.steps import EAGER, compact, compacted
 from tests.support.compacted import stored_batches
 from tests.support.disk import SimulatedDisk
-from tests.support.logs import PARTITION, START_MS, hosting
-
-EAGER = CompactionSettings(delete_retention_ms=1000, min_lag_ms=0, max_lag_ms=None, min_dirty_ratio=0)
-
-
-def compacted(disk=None, now_ms=START_MS, rules=EAGER, **settings):
-    """Unless told otherwise, each batch has a segment to itself."""
-    settings = {"segment_bytes": 1, "retention_ms": None} | settings
-    return hosting(disk or SimulatedDisk(), now_ms, compaction=rules, **settings)
+from tests.support.logs import PARTITION, START_MS
 
 
 async def put(host, *pairs, timestamp=1, codec=Codec.NONE):
@@ -31,11 +23,6 @@ async def put(host, *pairs, timestamp=1, codec=Codec.NONE):
     for pair in pairs:
         key, has_value, value = pair.encode().partition(b"=")
         await host.store(build_batch([(timestamp, key, value if has_value else None, ())], codec))
-
-
-async def compact(host):
-    await host.log.tend()
-    await compaction.compact(host.storage.files, host.log, host.storage.wall_clock)
 
 
 async def offsets(host):

@@ -23,7 +23,7 @@ from logbroker.wire.batch import TRANSACTIONAL, build_batch, read_header, read_r
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.markers import Marker, read_marker
-from tests.partition.test_model import without
+from tests.partition.steps import without
 from tests.support.compacted import committed_records, stored_batches
 from tests.support.disk import SimulatedDisk
 from tests.support.logs import START_MS, Host, settings_with

@@ -8,8 +8,7 @@ from logbroker.partition import aborts, segment
 from logbroker.replication.stocktaking import stretches
 from logbroker.wire.batch import TRANSACTIONAL, build_batch, read_header
 from logbroker.wire.markers import Marker
-from tests.partition.test_compaction import compact, compacted
-from tests.partition.test_transactions import read_committed
+from tests.partition.steps import compact, compacted, read_committed
 from tests.support.disk import SimulatedDisk
 from tests.support.logs import START_MS, hosting
 

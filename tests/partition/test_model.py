@@ -17,7 +17,8 @@ from logbroker.replication import searching
 from logbroker.wire.batch import build_batch
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import KafkaError
-from tests.support.disk import SimulatedDisk, SimulatedFile
+from tests.partition.steps import without
+from tests.support.disk import SimulatedDisk
 from tests.support.logs import PARTITION, START_MS, Host, settings_with
 
 PRODUCER = 7
@@ -249,18 +250,6 @@ def small_structures(monkeypatch):
 
 def test_the_log_keeps_every_promise():
     run_state_machine_as_test(LogModel, settings=settings(max_examples=300, stateful_step_count=40))
-
-
-def without(method, skipped_action):
-    """`method`, but the disk does nothing for one kind of call that it makes."""
-
-    def planted(self, *arguments):
-        target, name = (SimulatedFile, "sync") if skipped_action == "sync" else (SimulatedDisk, skipped_action)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(target, name, lambda *_: None)
-            return method(self, *arguments)
-
-    return planted
 
 
 def test_the_model_fails_if_the_sync_is_removed(monkeypatch):

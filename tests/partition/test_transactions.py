@@ -7,41 +7,11 @@ import pytest
 
 from logbroker.partition import aborts
 from logbroker.partition.scanning import Damage
-from logbroker.wire.batch import CONTROL, TRANSACTIONAL, build_batch, read_header, read_records, split_batches
 from logbroker.wire.errors import ErrorCode, KafkaError
-from logbroker.wire.markers import Marker, is_later, next_serial, read_marker
-from tests.support.compacted import fetch_committed
+from logbroker.wire.markers import Marker, is_later, next_serial
+from tests.partition.steps import end, read_committed, write
 from tests.support.disk import SimulatedDisk
-from tests.support.logs import PARTITION, START_MS, Host, hosting, settings_with
-
-
-async def write(host, producer, sequence, serial, value=b"", epoch=0, flags=TRANSACTIONAL):
-    batch = build_batch([(START_MS, None, value, ())], 0, producer, epoch, sequence, flags)
-    stored = await host.replica.append(read_header(batch), memoryview(batch), None, serial=serial)
-    await host.replica.committed(stored.base_offset + 1)
-
-
-async def end(host, producer, serial, commits, epoch=0):
-    await host.replica.committed(host.replica.append_marker(Marker(producer, epoch, serial, commits)))
-
-
-async def read_committed(host, offset=0, max_bytes=300):
-    """As Kafka's consumers do it."""
-    values = []
-    while offset < host.replica.stable_offset:
-        wanted = await fetch_committed(host.storage, host.replica, offset, max_bytes)
-        if wanted.error:
-            raise wanted.error
-        ahead, aborted = list(wanted.aborts), set()
-        for header, batch in split_batches(wanted.records.read()):
-            aborted |= {abort.producer_id for abort in ahead if abort.first_offset < header.next_offset}
-            ahead = [abort for abort in ahead if abort.first_offset >= header.next_offset]
-            if header.attributes & CONTROL:
-                aborted -= set() if read_marker(header, batch).commits else {header.producer_id}
-            elif header.producer_id not in aborted:
-                values += [record[3] for record in read_records(header, batch)]
-            offset = header.next_offset
-    return values
+from tests.support.logs import PARTITION, Host, hosting, settings_with
 
 
 async def refusal(writing):

@@ -2,7 +2,7 @@
 
 from logbroker.wire.jobs import Verdict
 from tests.queues.steps import counts, create, put, worker
-from tests.replication.test_compacted import EAGER
+from tests.replication.stories import EAGER
 from tests.simulation.world import simulated
 from tests.support.compacted import log_on
 

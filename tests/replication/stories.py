@@ -2,11 +2,13 @@
 
 import trio
 
-from logbroker.metadata.model import partition_key
+from logbroker.metadata.model import BrokerSettings, partition_key, settings_key
 from logbroker.replication import rules
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.topics import CreateTopicsRequest
 from tests.support.local import batch_of, create_request, produce_request
+
+EAGER = {"cleanup.policy": "compact", "max.compaction.lag.ms": "500", "delete.retention.ms": "0"}
 
 
 async def create(world, settings=None, replicas=(1, 2, 3), partitions=1, name="t"):
@@ -58,3 +60,14 @@ async def move(world, target):
     await cluster.change_each(
         {partition_key(topic_id, 0): lambda: rules.begin_move(cluster.partition(topic_id, 0), target)}
     )
+
+
+async def limit_rate(world, bytes_per_s):
+    limit = BrokerSettings({"leader.replication.throttled.rate": str(bytes_per_s)})
+    await world[4].broker.cluster.change(lambda: {settings_key(None): limit})
+
+
+def damage(machine, segment=0, at=100):
+    inode = [inode for inode in machine.disk.files(".log").values() if inode.cached][segment]
+    inode.cached[at] ^= 1
+    inode.durable[at] ^= 1

@@ -7,13 +7,10 @@ from logbroker.replication import feed, progress
 from logbroker.wire.batch import TRANSACTIONAL, read_header
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.markers import Marker
-from tests.replication.stories import create, move, next_leader, produce, store
-from tests.replication.test_moves import limit_rate
+from tests.replication.stories import EAGER, create, limit_rate, move, next_leader, produce, store
 from tests.simulation.world import simulated
 from tests.support.compacted import last_values, log_on
 from tests.support.local import batch_of
-
-EAGER = {"cleanup.policy": "compact", "max.compaction.lag.ms": "500", "delete.retention.ms": "0"}
 
 
 async def until_compacted(world, machine):

@@ -8,7 +8,7 @@ import trio
 from logbroker.metadata.model import NOBODY
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.topics import DeleteRecordsRequest, DeleteTopicsRequest
-from tests.replication.stories import create, next_leader, produce, readable, store, until_identical
+from tests.replication.stories import create, damage, next_leader, produce, readable, store, until_identical
 from tests.simulation.world import simulated
 from tests.support.disk import SimulatedFile
 
@@ -29,12 +29,6 @@ async def trim(world, offset, expected=ErrorCode.NONE):
     asked = DeleteRecordsRequest.Topic("t", [DeleteRecordsRequest.Partition(0, offset)])
     async with world.wire(world.leader_of("t")) as wire:
         assert (await wire.call(DeleteRecordsRequest([asked]))).topics[0].partitions[0].error_code == expected
-
-
-def damage(machine, segment=0, at=100):
-    inode = [inode for inode in machine.disk.files(".log").values() if inode.cached][segment]
-    inode.cached[at] ^= 1
-    inode.durable[at] ^= 1
 
 
 @simulated()

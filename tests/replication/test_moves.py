@@ -2,15 +2,9 @@
 
 import trio
 
-from logbroker.metadata.model import BrokerSettings, settings_key
 from logbroker.replication import rules
-from tests.replication.stories import create, move, readable, store, until_identical
+from tests.replication.stories import create, limit_rate, move, readable, store, until_identical
 from tests.simulation.world import simulated
-
-
-async def limit_rate(world, bytes_per_s):
-    limit = BrokerSettings({"leader.replication.throttled.rate": str(bytes_per_s)})
-    await world[4].broker.cluster.change(lambda: {settings_key(None): limit})
 
 
 @simulated(brokers=5)

@@ -8,23 +8,14 @@ import pytest
 import trio
 
 from logbroker.server import connection, incoming, listener, table
-from logbroker.wire.batch import HEADER_BYTES, read_header, rewrite_header
+from logbroker.wire.batch import HEADER_BYTES
 from logbroker.wire.compression import Codec, compress
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.frames import SIZE, write_request
 from logbroker.wire.messages.cluster import ApiVersionsRequest, MetadataRequest
 from logbroker.wire.messages.topics import CreateTopicsRequest
+from tests.support.forging import forged
 from tests.support.local import batch_of, connect, eventually, fetch_request, local_broker, produce_request
-
-
-def forged(batch, records=None, **fields):
-    """The batch with other header fields or other bytes for its records, under a CRC that is right."""
-    batch = batch if records is None else batch[:HEADER_BYTES] + records
-    header = read_header(batch)
-    for name, value in (fields | {"length": len(batch) - 12}).items():
-        setattr(header, name, value)
-    rewrite_header(header, memoryview(batch))
-    return batch
 
 
 def bad_batches(codec):

@@ -126,3 +126,9 @@ class KafkaProcess(ServerProcess):
     def start(self) -> None:
         command = java_command("kafka.Kafka", flags=self._jvm_flags)
         self._launch([*command, str(self._properties)], "Kafka Server started")
+
+
+def table(output, *columns):
+    """The named columns of a printed table, with its rows sorted."""
+    header, *rows = [line.split() for line in output.splitlines() if line.strip()]
+    return sorted(tuple(row[header.index(column)] for column in columns) for row in rows)

@@ -13,6 +13,7 @@ from logbroker.server.login.startup import LoginSetup
 from logbroker.server.network import Address
 from logbroker.wire.batch import build_batch, read_records, split_batches
 from logbroker.wire.frames import SIZE, read_response, write_request
+from logbroker.wire.messages.cluster import MetadataRequest
 from logbroker.wire.messages.fetch import FetchRequest, ListOffsetsRequest
 from logbroker.wire.messages.produce import ProduceRequest
 from logbroker.wire.messages.topics import CreateTopicsRequest
@@ -41,6 +42,10 @@ async def eventually(condition, timeout_s=30):
 def batch_of(*values, key=b"k", timestamp=None, **options):
     timestamp = time.time_ns() // 1_000_000 if timestamp is None else timestamp
     return build_batch([(timestamp, key, value, ()) for value in values], **options)
+
+
+def first_batch_of(producer_id):
+    return batch_of(b"", timestamp=1, producer_id=producer_id, producer_epoch=0, base_sequence=0)
 
 
 def values_in(records):
@@ -97,6 +102,12 @@ class Wire:
             return not await self.stream.receive_some(1)
         except trio.BrokenResourceError:
             return True
+
+    async def is_served(self):
+        try:
+            return bool((await self.call(MetadataRequest([]))).brokers)
+        except trio.BrokenResourceError:
+            return False
 
     async def create(self, topic, partitions=1, settings=None):
         (answer,) = (await self.call(create_request(topic, partitions, settings))).topics

@@ -14,7 +14,7 @@ from logbroker.verify.mending import mend_byte
 from logbroker.verify.walking import UNKNOWN_SPAN
 from logbroker.wire.batch import CONTROL, read_records, split_batches
 from logbroker.wire.markers import Marker
-from tests.partition.test_transactions import end, read_committed, write
+from tests.partition.steps import end, read_committed, write
 from tests.support.disk import SimulatedDisk
 from tests.support.local import batch_of
 from tests.support.logs import START_MS, hosting

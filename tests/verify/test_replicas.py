@@ -6,8 +6,7 @@ import pytest
 import trio
 
 from logbroker.verify.folder import Verification
-from tests.replication.stories import create, readable, store, until_identical
-from tests.replication.test_copies import damage
+from tests.replication.stories import create, damage, readable, store, until_identical
 from tests.simulation.world import simulated
 
 VALUES = [b"a" * 500, b"b", b"c"]

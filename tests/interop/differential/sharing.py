@@ -13,8 +13,8 @@ from logbroker.wire.messages.share_fetch import (
     ShareTopic,
 )
 from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest
+from tests.interop.differential.grouping import Group
 from tests.interop.differential.records import batch, rows, write
-from tests.interop.differential.test_groups import Group
 from tests.support.waiting import wait_until
 
 GROUP_RESOURCE = 32

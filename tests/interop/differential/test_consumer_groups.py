@@ -15,8 +15,8 @@ from logbroker.wire.messages.consumer_protocol import Assignment, Subscription
 from logbroker.wire.messages.groups import DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest
 from logbroker.wire.messages.offsets import OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest
 from logbroker.wire.messages.topics import CreatePartitionsRequest, DeleteTopicsRequest
+from tests.interop.differential.grouping import Group
 from tests.interop.differential.harness import Deliberate, every_version
-from tests.interop.differential.test_groups import Group
 from tests.support.waiting import wait_until
 
 Beat = ConsumerGroupHeartbeatRequest

@@ -9,9 +9,9 @@ from logbroker.wire.messages.transaction_admin import (
     ListTransactionsRequest,
     WriteTxnMarkersRequest,
 )
+from tests.interop.differential.grouping import Group
 from tests.interop.differential.harness import Deliberate, every_version
 from tests.interop.differential.records import batch, missing, write
-from tests.interop.differential.test_groups import Group
 from tests.interop.differential.transacting import STRANGER, Transactor, read_marked
 
 

@@ -7,10 +7,10 @@ from logbroker.wire.errors import ErrorCode as E
 from logbroker.wire.messages.groups import DeleteGroupsRequest
 from logbroker.wire.messages.offsets import OffsetFetchRequest
 from logbroker.wire.messages.transactions import AddOffsetsToTxnRequest, TxnOffsetCommitRequest
+from tests.interop.differential.grouping import Group
 from tests.interop.differential.harness import Deliberate, every_version
 from tests.interop.differential.records import missing
 from tests.interop.differential.test_consumer_groups import ConsumerGroup
-from tests.interop.differential.test_groups import Group
 from tests.interop.differential.transacting import STRANGER, Transactor
 
 

@@ -10,6 +10,7 @@ from logbroker.wire.messages.groups import FindCoordinatorRequest
 from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest
 from logbroker.wire.messages.topics import DeleteTopicsRequest
 from logbroker.wire.messages.transactions import AddPartitionsToTxnRequest, EndTxnRequest
+from tests.interop.differential.grouping import Group, without_remarks
 from tests.interop.differential.harness import Deliberate, every_version
 from tests.interop.differential.records import (
     EARLIEST,
@@ -22,9 +23,8 @@ from tests.interop.differential.records import (
     rows,
     write,
 )
-from tests.interop.differential.test_groups import Group
 from tests.interop.differential.test_produce import RETRY
-from tests.interop.differential.transacting import STRANGER, Transactor, read_marked, without_remarks
+from tests.interop.differential.transacting import STRANGER, Transactor, read_marked
 
 EXACT_ABORTS = Deliberate(
     "exact-aborts", aborted_transactions=(lambda theirs: theirs[0].first_offset == 6, lambda mine: len(mine) < 2)

@@ -16,6 +16,7 @@ from logbroker.wire.messages.transactions import (
     EndTxnRequest,
     TxnOffsetCommitRequest,
 )
+from tests.interop.differential.grouping import without_remarks
 from tests.interop.differential.records import batch, fetch, produce, wanted
 
 STRANGER = 10**12
@@ -105,12 +106,6 @@ class Transactor:
     def _call(self, request, how):
         is_pinned = type(request) in _BUMPING_SINCE and type(request) is not self.both.request_type and not self.bumps
         return self.both.call(request, _BUMPING_SINCE[type(request)] - 1 if is_pinned else None, **how)
-
-
-def without_remarks(reply):
-    for entry in (reply, *reply.coordinators):
-        entry.error_message = None  # Kafka fills it on success too, with "NONE" or "".
-    return reply
 
 
 def sorted_out(reply):
