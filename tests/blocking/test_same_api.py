@@ -5,14 +5,13 @@ import re
 import subprocess
 import sys
 import typing
-from pathlib import Path
 
 import pytest
 
 import logbroker
 from logbroker import blocking
+from tests.support.peers import ROOT
 
-ROOT = Path(__file__).parents[2]
 SPELLINGS = {"__aiter__": "__iter__", "__anext__": "__next__", "__aenter__": "__enter__", "__aexit__": "__exit__"}
 
 

@@ -7,12 +7,6 @@ import trio
 from logbroker.client.client import open_client
 
 
-async def until(condition, timeout_s=30):
-    with trio.fail_after(timeout_s):
-        while not condition():  # noqa: ASYNC110 - the conditions are plain state, with no event to wait on.
-            await trio.sleep(0.005)
-
-
 async def until_async(ask, condition, timeout_s=30):
     """For a broker's state."""
     with trio.fail_after(timeout_s):

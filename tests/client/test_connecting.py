@@ -11,7 +11,8 @@ from logbroker.client.client import open_client
 from logbroker.client.connection import parse_addresses
 from logbroker.client.errors import UnavailableError
 from logbroker.client.retry import retry
-from tests.client.steps import FaultyNetwork, fill, until, values_of
+from tests.client.steps import FaultyNetwork, fill, values_of
+from tests.support.local import eventually
 
 
 def test_addresses():
@@ -90,7 +91,7 @@ async def test_a_broker_killed_under_load_loses_and_repeats_nothing(broker_proce
         async def restart_twice(scope):
             for _ in range(2):
                 mark = sent
-                await until(lambda mark=mark: len(seen) > mark + 500)
+                await eventually(lambda mark=mark: len(seen) > mark + 500)
                 broker_process.kill()
                 await trio.to_thread.run_sync(broker_process.start)
             scope.cancel()
@@ -103,7 +104,7 @@ async def test_a_broker_killed_under_load_loses_and_repeats_nothing(broker_proce
                     await producer.send("t", sent, partition=sent % 3)
                     sent += 1
                     await trio.sleep(0.001 if sent % 10 == 0 else 0)
-        await until(lambda: len(seen) >= sent)
+        await eventually(lambda: len(seen) >= sent)
         for partition in range(3):
             assert await values_of(lb, "t", partition=partition) == list(range(partition, sent, 3))
         nursery.cancel_scope.cancel()

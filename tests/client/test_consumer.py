@@ -3,7 +3,8 @@ import trio
 
 import logbroker
 from logbroker.client import member as member_module
-from tests.client.steps import committed, drained, fill, until, until_async
+from tests.client.steps import committed, drained, fill, until_async
+from tests.support.local import eventually
 
 
 async def test_a_group_starts_at_the_earliest_record_and_resumes_where_it_stopped(lb, join, name):
@@ -96,7 +97,7 @@ async def test_members_that_come_and_go_handle_each_record_once(lb, join, name):
         assert sorted(members["a"].assignment + members["b"].assignment) == [(name, index) for index in range(4)]
         first.cancel()
         await produce_until(lambda: len(members["b"].assignment) == 4)
-        await until(lambda: len(seen["a"] + seen["b"]) >= sent)
+        await eventually(lambda: len(seen["a"] + seen["b"]) >= sent)
         nursery.cancel_scope.cancel()
     assert sorted(seen["a"] + seen["b"]) == list(range(sent))
 
@@ -122,20 +123,20 @@ async def test_a_rebalance_waits_for_the_record_in_hand(lb, join, name):
                 rival.start_soon(join_late)
                 await until_async(lambda: lb.describe_group(name), lambda group: len(group.members) == 2)
                 with trio.move_on_after(10 * member_module.HEARTBEAT_EVERY_S):
-                    await until(lambda: late)
+                    await eventually(lambda: late)
                 assert late == []
                 assert (name, partition) in consumer.assignment
                 await consumer.commit()
-                await until(lambda: len(consumer.assignment) == 1)
+                await eventually(lambda: len(consumer.assignment) == 1)
                 await until_async(lambda: lb.describe_group(name), lambda group: group.state == "Stable")
                 if moved := (name, partition) not in consumer.assignment:
-                    await until(lambda: late)
+                    await eventually(lambda: late)
                 rival.cancel_scope.cancel()
             if moved:
                 break
             assert (await anext(consumer)).value == "next"
             await consumer.commit()
-            await until(lambda: len(consumer.assignment) == 2)
+            await eventually(lambda: len(consumer.assignment) == 2)
     assert late == ["next"]
 
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from logbroker.client import assignment
-from tests.client.steps import fill, replayed, until
+from tests.client.steps import fill, replayed
+from tests.support.local import eventually
 
 
 async def test_keys_land_where_the_java_partitioner_puts_them(bootstrap, lb, name):
@@ -49,11 +50,11 @@ async def test_a_group_is_shared_with_librdkafka_whichever_leads(bootstrap, lb, 
     try:
         async with trio.open_nursery() as nursery:
             await nursery.start(run_ours if leader == "ours" else run_theirs)
-            await until(lambda: members or theirs.assignment())
+            await eventually(lambda: members or theirs.assignment())
             await nursery.start(run_theirs if leader == "ours" else run_ours)
-            await until(lambda: len(members[0].assignment) == len(theirs.assignment()) == 2)
+            await eventually(lambda: len(members[0].assignment) == len(theirs.assignment()) == 2)
             await fill(lb, name, map(str, range(40)), partitions=4)
-            await until(lambda: len(seen["ours"] + seen["theirs"]) >= 40)
+            await eventually(lambda: len(seen["ours"] + seen["theirs"]) >= 40)
             nursery.cancel_scope.cancel()
     finally:
         theirs.close()

@@ -1,6 +1,7 @@
 import re
 
-from tests.client.steps import drained, fill, take, until
+from tests.client.steps import drained, fill, take
+from tests.support.local import eventually
 
 
 async def test_a_pattern_must_match_the_whole_name(lb, join, name):
@@ -34,7 +35,7 @@ async def test_a_patterns_topic_may_be_deleted_and_made_again(lb, join, name):
         assert await take(consumer, 3) == [0, 1, 2]
         await lb.delete_topic(goes)
         await consumer.commit()
-        await until(lambda: consumer.assignment == [(stays, 0)])
+        await eventually(lambda: consumer.assignment == [(stays, 0)])
         await fill(lb, goes, range(10, 15))
         assert await take(consumer, 5) == list(range(10, 15))
         await lb.delete_topic(goes)

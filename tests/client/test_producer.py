@@ -9,7 +9,8 @@ import trio.testing
 import logbroker
 from logbroker.client import background
 from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest
-from tests.client.steps import FaultyNetwork, replayed, until, values_of
+from tests.client.steps import FaultyNetwork, replayed, values_of
+from tests.support.local import eventually
 
 
 @pytest.mark.parametrize("encoding", ["cbor", "json"])
@@ -40,7 +41,7 @@ async def test_records_share_requests_under_load_and_a_lone_one_leaves_unasked(b
     network = FaultyNetwork()
     async with network.connect(bootstrap) as lb, lb.producer() as producer:
         await producer.send(name, b"alone")
-        await until(lambda: producer.stored == 1)
+        await eventually(lambda: producer.stored == 1)
         for _ in range(20_000):
             await producer.send(name, b"x")
     assert producer.stored == 20_001
@@ -174,7 +175,7 @@ async def test_a_cancelled_producer_does_not_wait_long_for_a_silent_broker(boots
                 await producer.send(name, "stuck")
 
         nursery.start_soon(produce)
-        await until(lambda: network.count(ProduceRequest))
+        await eventually(lambda: network.count(ProduceRequest))
         cancelled_at = trio.current_time()
         nursery.cancel_scope.cancel()
     assert trio.current_time() - cancelled_at < 10

@@ -12,7 +12,8 @@ import logbroker
 from logbroker.client.queues import crew, dead
 from logbroker.coordinators.queues import jobs as rules
 from tests.client.queue_steps import counts, letters, put_all, worked, working
-from tests.client.steps import replayed, until
+from tests.client.steps import replayed
+from tests.support.local import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +88,7 @@ async def test_a_thread_that_outlasts_the_grace_is_left_and_its_job_released(lb,
     queue, started, may_end = lb.queue(name), [], threading.Event()
     await queue.put("slow")
     async with working(queue, lambda job: started.append(job) or may_end.wait(30), grace=0):
-        await until(lambda: started)
+        await eventually(lambda: started)
     assert [job.attempt for job in await worked(queue)] == [2]
     may_end.set()
 

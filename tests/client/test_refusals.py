@@ -9,8 +9,9 @@ import trio
 import logbroker
 from logbroker.client.connection import Connection
 from logbroker.wire.messages.produce import ProduceRequest
-from tests.client.steps import FaultyNetwork, until, values_of
+from tests.client.steps import FaultyNetwork, values_of
 from tests.simulation.world import simulated
+from tests.support.local import eventually
 
 LIMIT = "lb.backlog.max.records"
 
@@ -30,7 +31,7 @@ async def test_every_way_of_writing_raises_the_refusal(lb, name):
             await note((await producer.send(name, 1)).wait())
             await note(producer.flush())
             await producer.send(name, 2)
-            await until(lambda: producer._tally.unheard)
+            await eventually(lambda: producer._tally.unheard)
             await note(producer.send(name, 3))
 
     await note(produce())

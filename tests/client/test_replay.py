@@ -11,7 +11,8 @@ from logbroker.client.cluster import TopicPartition
 from logbroker.wire import batch
 from logbroker.wire.compression import Codec
 from logbroker.wire.messages.fetch import FetchResponse
-from tests.client.steps import FaultyNetwork, fill, replayed, until, values_of
+from tests.client.steps import FaultyNetwork, fill, replayed, values_of
+from tests.support.local import eventually
 
 
 async def test_a_replay_ends_where_the_log_ended_when_it_began(lb, name):
@@ -91,7 +92,7 @@ async def test_an_idle_reader_holds_only_so_much(bootstrap, lb, name, monkeypatc
     await fill(lb, name, [os.urandom(100_000) for _ in range(80)])
     network = FaultyNetwork()
     async with network.connect(bootstrap) as watched, watched.replay(name) as records:
-        await until(lambda: network.received_bytes > 2**20)
+        await eventually(lambda: network.received_bytes > 2**20)
         await trio.testing.wait_all_tasks_blocked(cushion=0.2)
         assert network.received_bytes < 3 * 2**20
         assert len([record async for record in records]) == 80

@@ -14,7 +14,8 @@ from logbroker.client import background
 from logbroker.client.client import open_client
 from logbroker.client.fallback import courier, spool_file
 from logbroker.wire.messages.produce import ProduceRequest
-from tests.client.steps import FaultyNetwork, replayed, until, until_async, values_of
+from tests.client.steps import FaultyNetwork, replayed, until_async, values_of
+from tests.support.local import eventually
 
 SOON = 0.05
 """For `fall_back_after`, where nothing is asserted of the records that find the broker there."""
@@ -119,7 +120,7 @@ async def test_order_holds_from_memory_to_spool_and_back_under_a_steady_flow(lb,
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(flow)
-            await until(lambda: len(receipts) > 5)
+            await eventually(lambda: len(receipts) > 5)
             await until_async(lambda: receipts[-1].wait(), lambda place: place.where == where)
             nursery.cancel_scope.cancel()
 
@@ -139,7 +140,7 @@ async def test_new_records_do_not_wait_for_a_long_drain(device, spooled, network
     await spooled([bytes(600_000)] * 3)
     network.faults[ProduceRequest] = ["hang"]
     async with device(fall_back_after=4000) as producer:
-        await until(lambda: network.count(ProduceRequest))
+        await eventually(lambda: network.count(ProduceRequest))
         with trio.fail_after(15):
             assert (await put(producer, name, "new")).where == "spool"
 
@@ -274,7 +275,7 @@ async def test_a_partition_that_turns_out_not_to_exist_holds_up_no_other_record(
     await spooled(["stray"], partition=7)
     await spooled(["fine"])
     async with device() as producer:
-        await until(lambda: not producer.spooled)
+        await eventually(lambda: not producer.spooled)
         (stray,) = [each async for each in producer.take_set_aside()]
     assert (stray.value, stray.partition) == ("stray", 7)
     assert "partitions 0 to 0" in stray.reason
@@ -293,7 +294,7 @@ async def test_the_records_of_a_deleted_topic_are_set_aside(lb_broker, tmp_path,
         lb.producer(spool=tmp_path / "spool", fall_back_after=0.01) as producer,
     ):
         await producer.send("gone", "x")
-        await until(lambda: producer.set_aside)
+        await eventually(lambda: producer.set_aside)
         assert [each.reason async for each in producer.take_set_aside()] == ["topic gone does not exist"]
 
 
@@ -371,7 +372,7 @@ async def test_a_cancelled_producer_spools_what_it_holds(lb, name, device, netwo
     with trio.CancelScope() as scope:
         async with device(fall_back_after=600) as producer:
             await producer.send(name, "in flight")
-            await until(lambda: network.count(ProduceRequest))
+            await eventually(lambda: network.count(ProduceRequest))
             await producer.send(name, "behind it")
             scope.cancel()
     assert producer.spooled == 2

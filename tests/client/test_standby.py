@@ -8,8 +8,9 @@ import trio
 import logbroker
 from logbroker.client.client import open_client
 from logbroker.wire.messages.produce import ProduceRequest
-from tests.client.steps import FaultyNetwork, until, values_of
+from tests.client.steps import FaultyNetwork, values_of
 from tests.simulation.world import simulated
+from tests.support.local import eventually
 from tests.support.process import BrokerProcess
 
 
@@ -103,7 +104,7 @@ async def test_a_dead_standby_costs_nothing_once_the_first_cluster_is_back(lb, s
     site.second.down = True
     async with site.producer() as producer:
         receipt = await producer.send(name, "in doubt for a while")
-        await until(lambda: site.second.dials and site.first.count(ProduceRequest))
+        await eventually(lambda: site.second.dials and site.first.count(ProduceRequest))
         site.first.faults.clear()
         assert await receipt.wait() == logbroker.Stored(name, 0, 0)
         await producer.send(name, "next")

@@ -8,7 +8,8 @@ import trio
 import logbroker
 from logbroker.client import fetcher
 from logbroker.wire.messages.offsets import OffsetCommitRequest
-from tests.client.steps import FaultyNetwork, committed, drained, fill, take, until
+from tests.client.steps import FaultyNetwork, committed, drained, fill, take
+from tests.support.local import eventually
 
 
 async def test_picked_partitions_are_read_with_no_group(lb, name):
@@ -36,7 +37,7 @@ async def test_the_offset_of_a_quiet_picked_partition_is_kept_from_expiring(
     await lb.create_topic(name)
     network = FaultyNetwork()
     async with network.connect(bootstrap) as watched, watched.consumer(assign=[(name, 0)], group=name):
-        await until(lambda: network.count(OffsetCommitRequest) >= 3)
+        await eventually(lambda: network.count(OffsetCommitRequest) >= 3)
     assert await committed(lb, name) == [0]
 
 
@@ -149,7 +150,7 @@ async def test_a_pause_holds_for_partitions_that_arrive_later(lb, join, name):
         consumer.pause()
         consumer.resume(partition=2)
         await lb.grow_topic(name, 3)
-        await until(lambda: len(consumer.assignment) == 3)
+        await eventually(lambda: len(consumer.assignment) == 3)
         assert consumer.paused == [(name, 0), (name, 1)]
         for partition in range(3):
             await (await producer.send(name, partition, partition=partition)).wait()
@@ -179,7 +180,7 @@ async def test_a_consumer_that_reads_nothing_fetches_a_bounded_amount(bootstrap,
             await (await producer.send(name, bytes(100_000))).wait()
     network = FaultyNetwork()
     async with network.connect(bootstrap) as watched, watched.consumer(name, group=name, follow=False) as consumer:
-        await until(lambda: network.received_bytes > 2**20)
+        await eventually(lambda: network.received_bytes > 2**20)
         await trio.sleep(0.2)
         assert network.received_bytes < 3 * 2**20
         assert len([record async for record in consumer]) == 100

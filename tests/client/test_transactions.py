@@ -14,7 +14,8 @@ from logbroker.wire.messages.groups import HeartbeatRequest
 from logbroker.wire.messages.offsets import OffsetFetchRequest
 from logbroker.wire.messages.produce import InitProducerIdRequest, ProduceRequest
 from logbroker.wire.messages.transactions import AddPartitionsToTxnRequest, EndTxnRequest
-from tests.client.steps import FaultyNetwork, committed, drained, fill, take, until, until_async, values_of
+from tests.client.steps import FaultyNetwork, committed, drained, fill, take, until_async, values_of
+from tests.support.local import eventually
 
 
 class Oops(Exception):
@@ -104,7 +105,7 @@ async def test_a_cancellation_aborts_even_with_a_write_in_flight(lb, name, writi
                 await (await producer.send(name, "written")).wait()
                 network.faults[ProduceRequest] = ["hang"]
                 stuck = await producer.send(name, "stuck")
-                await until(lambda: not network.faults[ProduceRequest])
+                await eventually(lambda: not network.faults[ProduceRequest])
                 scope.cancel()
         assert scope.cancelled_caught
         with pytest.raises(logbroker.DeliveryError, match="aborted"):
@@ -172,7 +173,7 @@ async def test_a_commit_in_doubt_is_asked_for_again_and_never_aborted(lb, name, 
     await lb.create_topic(out := f"{name}-out", partitions=1)
 
     async def cancel_the_commit(scope):
-        await until(lambda: not network.faults[EndTxnRequest])
+        await eventually(lambda: not network.faults[EndTxnRequest])
         scope.cancel()
 
     async with writing() as producer, lb.consumer(name, group=name) as consumer, trio.open_nursery() as nursery:
@@ -241,19 +242,19 @@ async def test_a_partition_is_handed_over_only_after_the_transaction(lb, name, j
 
     async def second():
         async with join(name) as consumer:
-            await until(lambda: consumer.assignment)
+            await eventually(lambda: consumer.assignment)
             seen.extend(await take(consumer, 1))
 
     async with lb.producer() as producer, join(name) as first, trio.open_nursery() as nursery:
         async with producer.transaction(first):
             values = await take(first, 4)
             nursery.start_soon(second)
-            await until(lambda: first._member._leaving)
+            await eventually(lambda: first._member._leaving)
             await fill(lb, name, [4, 5], partitions=2)
             for value in sorted(values + await take(first, 2)):  # It can still read its fill.
                 await producer.send(out, value)
             assert len(first.assignment) == 2
-        await until(lambda: len(first.assignment) == 1)
+        await eventually(lambda: len(first.assignment) == 1)
         await fill(lb, name, ["new", "new"], partitions=2)
     assert seen == ["new"]
     await expect(lb, out, list(range(6)))
@@ -301,10 +302,10 @@ async def test_a_new_owner_waits_for_offsets_in_an_open_transaction(lb, name, bo
             await take(consumer, 1)
             network.faults[EndTxnRequest] = ["hang"]
             nursery.start_soon(stuck_commit, producer, consumer, scope := trio.CancelScope())
-            await until(lambda: not network.faults[EndTxnRequest])
+            await eventually(lambda: not network.faults[EndTxnRequest])
         nursery.start_soon(inherit)
         beats = HeartbeatRequest if protocol == "classic" else ConsumerGroupHeartbeatRequest
-        await until(lambda: watched.count(OffsetFetchRequest) > 3 and watched.count(beats) > 3)
+        await eventually(lambda: watched.count(OffsetFetchRequest) > 3 and watched.count(beats) > 3)
         async with lb.producer(transactional_id=name):
             scope.cancel()
 

@@ -10,7 +10,7 @@ from logbroker.coordinators.groups.consumer.assignors import ASSIGNORS, Pool, by
 from logbroker.coordinators.groups.consumer.ledger import flat
 
 MEMBERS = 5
-seeded = settings(max_examples=200, derandomize=True, deadline=None)
+seeded = settings(max_examples=200)
 
 
 def finish(work):

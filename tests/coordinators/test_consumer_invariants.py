@@ -129,4 +129,4 @@ class MixedGroup(RuleBasedStateMachine):
 
 
 TestMixedGroup = MixedGroup.TestCase
-TestMixedGroup.settings = settings(max_examples=100, stateful_step_count=40, derandomize=True, deadline=None)
+TestMixedGroup.settings = settings(max_examples=100, stateful_step_count=40)

@@ -92,4 +92,4 @@ class UnrulyClients(RuleBasedStateMachine):
 
 
 TestUnrulyClients = UnrulyClients.TestCase
-TestUnrulyClients.settings = settings(max_examples=100, stateful_step_count=40, derandomize=True, deadline=None)
+TestUnrulyClients.settings = settings(max_examples=100, stateful_step_count=40)

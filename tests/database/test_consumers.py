@@ -10,8 +10,9 @@ import trio
 from logbroker import OffsetOutOfRangeError, blocking
 from logbroker.client.database import claims, offset_rows
 from tests.client.queue_steps import working
-from tests.client.steps import committed, fill, until, until_async
+from tests.client.steps import committed, fill, until_async
 from tests.database.steps import Gate, meanwhile, note_all
+from tests.support.local import eventually
 
 
 @pytest.fixture
@@ -77,7 +78,7 @@ async def test_a_member_that_lost_its_partition_cannot_commit(lb, name, db, join
         monkeypatch.setattr(offset_rows.Advance, "attempt", gate.before(offset_rows.Advance.attempt))
     await fill(lb, name, range(3))
     async with join() as zombie, meanwhile(zombie.work, gate.before(note_all)):
-        await until(lambda: gate.is_reached)
+        await eventually(lambda: gate.is_reached)
         await drop_from_group(zombie)
         await drain(join)
         gate.open()
@@ -93,13 +94,13 @@ async def test_a_late_claim_does_not_take_the_row_from_its_owner(lb, name, db, j
         monkeypatch.setattr(claims, "take_over", lambda *given: outcomes.append(won := take_over(*given)) or won)
         monkeypatch.setattr(claims, late_at, gate.before(getattr(claims, late_at)))
         zombie._member.take_anew(set(zombie._member.held))
-        await until(lambda: gate.is_reached)
+        await eventually(lambda: gate.is_reached)
         await drop_from_group(zombie)
         async with join() as owner:
             zombie._member._talking.release()
-            await until(lambda: owner.assignment)
+            await eventually(lambda: owner.assignment)
             gate.open()
-            await until(lambda: len(outcomes) > 1)
+            await eventually(lambda: len(outcomes) > 1)
             assert [len(won) for won in outcomes[:2]] == [1, 0]
             await owner.work(note_all)
     assert db.seen() == [0]
@@ -109,16 +110,16 @@ async def test_members_share_the_partitions_and_heartbeats_outlast_a_slow_handle
     gate = Gate()
     await fill(lb, name, range(8), partitions=4)
     async with join(follow=True, protocol=protocol) as first, working(first, note_all):
-        await until(lambda: len(db.seen()) == 8)
+        await eventually(lambda: len(db.seen()) == 8)
         async with join(follow=True, protocol=protocol) as second, working(second, gate.before(note_all)):
-            await until(lambda: len(first.assignment) == len(second.assignment) == 2)
+            await eventually(lambda: len(first.assignment) == len(second.assignment) == 2)
             await fill(lb, name, range(8, 16), partitions=4)
-            await until(lambda: gate.is_reached)
+            await eventually(lambda: gate.is_reached)
             beats, heartbeat = [], second._member._membership.heartbeat
             second._member._membership.heartbeat = lambda held: beats.append(held) or heartbeat(held)
-            await until(lambda: len(beats) > 2)
+            await eventually(lambda: len(beats) > 2)
             gate.open()
-            await until(lambda: len(db.seen()) >= 16)
+            await eventually(lambda: len(db.seen()) >= 16)
     assert db.seen() == list(range(16))
 
 
@@ -150,11 +151,11 @@ async def test_a_seek_reaches_the_database_and_the_group(lb, name, db, join):
 async def test_a_restored_database_is_brought_up_to_date(lb, name, db, join):
     await fill(lb, name, range(2))
     async with join(follow=True) as consumer, working(consumer, note_all):
-        await until(lambda: len(db.seen()) == 2)
+        await eventually(lambda: len(db.seen()) == 2)
         db.run("DELETE FROM seen")
         db.run("UPDATE logbroker_offsets SET next_offset = 0, stamp = 'older'")
         await fill(lb, name, [2])
-        await until(lambda: db.offsets() == [3])
+        await eventually(lambda: db.offsets() == [3])
     assert db.seen() == [0, 1, 2]
 
 
@@ -227,7 +228,7 @@ async def test_a_cancellation_lets_the_batch_in_hand_commit(lb, name, db, join):
     await fill(lb, name, range(4))
     async with join() as consumer, trio.open_nursery() as nursery:
         nursery.start_soon(partial(consumer.work, gate.before(note_all), max_records=2))
-        await until(lambda: gate.is_reached)
+        await eventually(lambda: gate.is_reached)
         nursery.cancel_scope.cancel()
         gate.open()
     assert (db.seen(), await committed(lb, name)) == ([0, 1], [2])

@@ -9,8 +9,9 @@ import trio
 
 import logbroker
 from logbroker.client.database.threads import open_database
-from tests.client.steps import fill, until
+from tests.client.steps import fill
 from tests.database.steps import Gate, note_all
+from tests.support.local import eventually
 
 
 async def test_what_is_no_source_of_connections_is_refused(lb, name, db, tmp_path):
@@ -70,7 +71,7 @@ async def test_one_connection_is_not_shared_between_transactions(db):
     gate, connection = Gate(), db.connect(check_same_thread=False)
     async with open_database(lambda: connection, {}, 30) as database, trio.open_nursery() as nursery:
         nursery.start_soon(database.run, gate.before(id))
-        await until(lambda: gate.is_reached)
+        await eventually(lambda: gate.is_reached)
         with pytest.raises(ValueError, match="a new connection each time"):
             await database.run(id)
         gate.open()

@@ -7,11 +7,11 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import pytest
 
 from logbroker import blocking
+from tests.support.peers import ROOT
 from tests.support.waiting import wait_until
 
 ACCOUNTS, OPENING_BALANCE = 12, 1000
@@ -43,7 +43,7 @@ class Bank:
     def hire(self, *quirks):
         command = [sys.executable, "-m", "tests.database.teller", self._broker.bootstrap, self._db.address, self._kind]
         command += [*self._quirks, *quirks, self.random.choice(["blocking", "async"])]
-        teller = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, process_group=0)
+        teller = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, process_group=0)
         self._stack.enter_context(teller)
         self._stack.callback(teller.kill)
         self.tellers.append(teller)

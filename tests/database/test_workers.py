@@ -11,8 +11,9 @@ from logbroker.client.database import jobs, pruning
 from logbroker.client.queues.locks import Locks
 from logbroker.wire.jobs import Verdict
 from tests.client.queue_steps import counts, letters, put_all, working
-from tests.client.steps import until, until_async
+from tests.client.steps import until_async
 from tests.database.steps import Gate, meanwhile, note, prune
+from tests.support.local import eventually
 
 
 @pytest.fixture
@@ -96,7 +97,7 @@ async def test_workers_prune_by_themselves_but_not_past_an_unsettled_job(queue, 
     await queue.put(2, delay="1h")
     await queue.put(3)
     async with working(queue, note, database=db.connect):
-        await until(lambda: db.seen() == [0, 1, 3] and db.job_ids() == [3])
+        await eventually(lambda: db.seen() == [0, 1, 3] and db.job_ids() == [3])
 
 
 async def test_two_workers_with_one_job_leave_one_effect(queue, db, monkeypatch):
@@ -106,9 +107,9 @@ async def test_two_workers_with_one_job_leave_one_effect(queue, db, monkeypatch)
     monkeypatch.setattr(Locks, "add", lambda self, lock, at: crews.append((self, lock)) or add(self, lock, at))
     await queue.put(7)
     async with meanwhile(drain, queue, db, gate.before(note), workers=2):
-        await until(lambda: gate.is_reached)
+        await eventually(lambda: gate.is_reached)
         crews[0][0].settle(crews[0][1], Verdict.RELEASE)
-        await until(lambda: len(entered) > 1)
+        await eventually(lambda: len(entered) > 1)
         gate.open()
     assert (db.seen(), await letters(queue)) == ([7], [])
 
@@ -120,7 +121,7 @@ async def test_a_worker_that_wakes_after_the_id_is_pruned_does_not_run_the_job(l
     monkeypatch.setattr(Locks, "_renew_and_expire", lambda _: float("inf"))  # It does not notice its lock lapse.
     await queue.put(7)
     async with meanwhile(drain, queue, db):
-        await until(lambda: gate.is_reached)
+        await eventually(lambda: gate.is_reached)
         await drain(queue, db)
         await prune(lb, queue, db, monkeypatch)
         assert db.job_ids() == []

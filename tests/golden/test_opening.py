@@ -24,7 +24,7 @@ from logbroker.wire.compression import Codec
 from logbroker.wire.messages.share_groups import ShareGroupDescribeRequest
 from logbroker.wire.messages.transaction_admin import DescribeTransactionsRequest
 from logbroker.wire.messages.transactions import EndTxnRequest
-from tests.client.steps import replayed
+from tests.client.steps import replayed, values_of
 from tests.golden.contents import AWAY, PASSWORD, as_admin, idempotent_batch
 from tests.support.local import local_broker
 from tests.support.logins import logged_in
@@ -48,16 +48,12 @@ def clock(folder, monkeypatch):
     return lambda: (time.time_ns() - behind_ns) // 1_000_000
 
 
-async def values(lb, topic, **options):
-    return [record.value for record in await replayed(lb, topic, **options)]
-
-
 async def check_records(lb, wire):
     names = {"aborts", "carried", "codecs", "compacted", "held", "idempotent", "jobs", "repaired", "transactions"}
     assert {topic.name.removesuffix(".dead") for topic in await lb.list_topics()} == names
     assert [(each.offset, each.raw_value) for each in await replayed(lb, "repaired")] == [(0, b"before"), (2, b"after")]
-    assert await values(lb, "aborts") == ["committed"]
-    assert len(await values(lb, "aborts", uncommitted=True)) == 1026
+    assert await values_of(lb, "aborts") == ["committed"]
+    assert len(await values_of(lb, "aborts", uncommitted=True)) == 1026
     stored = [value for codec in Codec for value in (b"first", codec.name.encode())]
     assert [(record.offset, record.raw_value) for record in await replayed(lb, "codecs")] == [*enumerate(stored)][1:]
     for codec in Codec:
@@ -69,8 +65,8 @@ async def check_records(lb, wire):
     assert len(described.partitions) == 2
     assert described.settings.items() >= {"retention.ms": "86400000", "lb.sync": "interval"}.items()
     assert await wire.values("idempotent") == [b"once"]
-    assert await values(lb, "transactions") == ["committed"]
-    assert await values(lb, "transactions", uncommitted=True) == ["committed", "aborted", "open"]
+    assert await values_of(lb, "transactions") == ["committed"]
+    assert await values_of(lb, "transactions", uncommitted=True) == ["committed", "aborted", "open"]
 
 
 async def check_groups_and_queue(lb):
@@ -158,7 +154,7 @@ async def test_a_data_folder_opens_whole(folder, clock):
         assert [each.committed for each in offsets] == [7]
         async with lb.producer(transactional_id="teller") as producer, producer.transaction():
             await producer.send("transactions", "next")
-        assert await values(lb, "transactions") == ["committed", "next"]
+        assert await values_of(lb, "transactions") == ["committed", "next"]
 
 
 async def test_a_backup_is_restored_whole(folder, clock):
@@ -179,4 +175,4 @@ async def test_a_spool_is_drained(folder):
     async with local_broker(folder / "new") as broker, logbroker.connect(str(broker.listening)) as lb:
         async with lb.producer(spool=folder / "spool") as producer:
             await producer.drain(timeout="30s")
-        assert await values(lb, "spooled") == AWAY
+        assert await values_of(lb, "spooled") == AWAY

@@ -10,13 +10,14 @@ import pytest
 from logbroker import UnavailableError
 from tests.client.conftest import lb, name, protocol, quick_heartbeats  # noqa: F401
 from tests.client.queue_steps import put_all, working
-from tests.client.steps import fill, until
+from tests.client.steps import fill
 from tests.database import test_consumers as consumers
 from tests.database import test_transfers as transfers
 from tests.database import test_workers as workers
 from tests.database.steps import Db, note, note_all
 from tests.database.test_consumers import join  # noqa: F401
 from tests.database.test_workers import queue  # noqa: F401
+from tests.support.local import eventually
 from tests.support.postgres import postgres
 from tests.support.process import BrokerProcess
 
@@ -45,11 +46,11 @@ def db(server):
 async def test_connections_that_the_server_ends_are_opened_again(lb, name, db, join):
     await fill(lb, name, [0])
     async with join(follow=True) as consumer, working(consumer, note_all):
-        await until(db.seen)
+        await eventually(db.seen)
         ours = "application_name = current_setting('application_name') AND pid <> pg_backend_pid()"
         assert any(db.column(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {ours}"))
         await fill(lb, name, [1])
-        await until(lambda: db.seen() == [0, 1])
+        await eventually(lambda: db.seen() == [0, 1])
 
 
 async def test_an_error_that_the_handler_hides_fails_its_job(db, queue):

@@ -1,7 +1,6 @@
 """docs/limits.md says what the code does."""
 
 import re
-from pathlib import Path
 
 from logbroker import broker
 from logbroker.coordinators import shard, state_log
@@ -24,8 +23,9 @@ from logbroker.tools.http import door, login
 from logbroker.tools.http import limits as http
 from logbroker.wire import cbor_cost, codec, errors, frames, python_kernel, scram
 from logbroker.wire.jobs import MAX_ERROR_CHARS
+from tests.support.peers import ROOT
 
-PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+PAGE = (ROOT / "docs/limits.md").read_text()
 UNITS = {" KiB": 2**10, " MiB": 2**20, " GiB": 2**30, " min": 60, "%": 0.01, "": 1}
 
 # Each row's numbers in their order: bytes, seconds, shares and counts.
@@ -36,7 +36,7 @@ ROWS = {
     "A string": [codec.MAX_STRING_BYTES],
     "The CBOR in one of our own calls": [cbor_cost.MAX_DEPTH, cbor_cost.MAX_ITEMS],
     "A fetch": [fetch.MAX_FETCH_BYTES, fetch.MAX_FETCH_WAIT_S],
-    "Partitions in fetch sessions": [slot.MAX_SESSION_PARTITIONS, slot.MAX_BROKER_PARTITIONS],
+    "Partitions in fetch sessions": [slot.MAX_SESSION_PARTITIONS, slot.MAX_BROKER_PARTITIONS, slot.MAX_REFUSED_PARTITIONS],
     "Unanswered requests on a connection": [connection.MAX_UNANSWERED_REQUESTS, connection.MAX_UNANSWERED_BYTES],
     "An error's message": [errors.MAX_MESSAGE_CHARS],
     "A batch, as sent": [settings.MAX_MESSAGE_BYTES],

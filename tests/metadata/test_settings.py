@@ -1,15 +1,14 @@
-from pathlib import Path
-
 import pytest
 
 from logbroker.metadata.setting import Layers
 from logbroker.metadata.settings import BROKER_SETTINGS, RETENTION_MS, TOPIC_SETTINGS
 from logbroker.replication.log_settings import log_settings
+from tests.support.peers import ROOT
 from tests.support.reference import settings_page
 
 
 def test_the_reference_page_is_current():
-    assert (Path(__file__).parents[2] / "docs/settings.md").read_text() == settings_page(), "run `make docs`"
+    assert (ROOT / "docs/settings.md").read_text() == settings_page(), "run `make docs`"
 
 
 def test_every_default_is_a_valid_value():

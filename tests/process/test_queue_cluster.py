@@ -5,8 +5,8 @@ import trio
 import logbroker
 from logbroker.client.background import plain_nursery
 from tests.client.queue_steps import counts, letters, working
-from tests.client.steps import until
 from tests.support.cluster import ClusterProcess
+from tests.support.local import eventually
 
 JOBS = 240
 HOPELESS = set(range(0, JOBS, 20))
@@ -37,7 +37,7 @@ async def test_each_job_ends_done_or_dead_though_brokers_go_away(tmp_path):
                 async with plain_nursery() as nursery:
                     for number in numbers:
                         nursery.start_soon(put, number)
-                await until(lambda: len(done) >= enough)
+                await eventually(lambda: len(done) >= enough)
 
             async with working(queue, handle, workers=16), working(queue, handle, workers=(0, 4)):
                 await put_and_await(range(JOBS // 2))

@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 from random import Random
 from unittest.mock import patch
 
@@ -17,6 +16,7 @@ from tests.simulation.planted import PLANTED
 from tests.simulation.scenario import run
 from tests.simulation.transaction_workload import TransactionWorkload
 from tests.simulation.world import simulate
+from tests.support.peers import ROOT
 
 _BROKEN_PROMISE = re.compile(r"AssertionError: (lost|two values|commit lost):")
 _BROKEN_QUEUE = re.compile(r"AssertionError: (job lost|job returned|two workers|attempt repeated|lock cut short):")
@@ -36,7 +36,7 @@ def test_a_seed_replays_exactly_even_in_another_process(seed, hash_seeds):
     for hash_seed in hash_seeds:
         replay = subprocess.run(
             [sys.executable, "-m", "tests.simulation", str(seed)],
-            cwd=Path(__file__).parents[2],
+            cwd=ROOT,
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
             capture_output=True,
             text=True,

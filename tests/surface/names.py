@@ -21,9 +21,9 @@ from logbroker.tools.http.app import MODULES
 from logbroker.tools.http.metric_table import METRICS
 from logbroker.tools.working.command import _variables
 from logbroker.verify.findings import Finding
+from tests.support.peers import ROOT
 
 SNAPSHOT = Path(__file__).with_name("names.txt")
-ROOT = Path(__file__).parents[2]
 _PROTOCOLS = {"__iter__", "__next__", "__aiter__", "__anext__", "__arrow_c_stream__"}
 _JSON_MAKERS = {"_as_json", "_facts"}
 

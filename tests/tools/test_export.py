@@ -12,7 +12,6 @@ import sys
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
-from pathlib import Path
 
 import cbor2
 import pyarrow.parquet
@@ -28,6 +27,7 @@ from logbroker.client.values import CBOR
 from logbroker.tools.exporting import parquet
 from logbroker.tools.exporting.destination import whole_file
 from logbroker.tools.exporting.text import csv_writer, jsonl_writer
+from tests.support.peers import ROOT
 from tests.support.waiting import wait_until
 
 PLACES = '''\
@@ -292,7 +292,7 @@ def test_in_csv_a_formula_stays_text_and_a_number_a_number(value, cell):
 
 @given(st.text() | st.text("'=-+@ \t\r\n\",a"))
 def test_the_documented_pattern_gives_any_text_back_from_csv(text):
-    assert UNGUARD in (Path(__file__).parents[2] / "docs" / "replay.md").read_text()
+    assert UNGUARD in (ROOT / "docs" / "replay.md").read_text()
     (row,) = csv.DictReader(io.StringIO(written(csv_writer, [{"v": text}]).decode(), newline=""))
     assert not row["v"].lstrip().startswith(tuple("=+-@"))
     assert re.sub(UNGUARD, "", row["v"]) == text

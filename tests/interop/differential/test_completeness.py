@@ -9,9 +9,10 @@ import pytest
 from logbroker.server.table import ROUTES
 from logbroker.wire.messages.cluster import MetadataResponse
 from tests.interop.differential.harness import CLOSED, EXERCISED, Deliberate, compare
+from tests.support.peers import ROOT
 
 TESTS = sorted(set(Path(__file__).parent.glob("test_*.py")) - {Path(__file__)})
-PAGE = (Path(__file__).parents[3] / "docs/compatibility.md").read_text()
+PAGE = (ROOT / "docs/compatibility.md").read_text()
 SERVED = [route.request_type for route in ROUTES]
 
 
