@@ -36,7 +36,11 @@ ROWS = {
     "A string": [codec.MAX_STRING_BYTES],
     "The CBOR in one of our own calls": [cbor_cost.MAX_DEPTH, cbor_cost.MAX_ITEMS],
     "A fetch": [fetch.MAX_FETCH_BYTES, fetch.MAX_FETCH_WAIT_S],
-    "Partitions in fetch sessions": [slot.MAX_SESSION_PARTITIONS, slot.MAX_BROKER_PARTITIONS, slot.MAX_REFUSED_PARTITIONS],
+    "Partitions in fetch sessions": [
+        slot.MAX_SESSION_PARTITIONS,
+        slot.MAX_BROKER_PARTITIONS,
+        slot.MAX_REFUSED_PARTITIONS,
+    ],
     "Unanswered requests on a connection": [connection.MAX_UNANSWERED_REQUESTS, connection.MAX_UNANSWERED_BYTES],
     "An error's message": [errors.MAX_MESSAGE_CHARS],
     "A batch, as sent": [settings.MAX_MESSAGE_BYTES],
