@@ -1,7 +1,6 @@
 """Where a producer's records may go when the first cluster does not take them, as its caller gave that."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +8,9 @@ from pathlib import Path
 from logbroker.client.cluster import Cluster
 from logbroker.client.connection import Address, parse_addresses
 from logbroker.client.times import Duration, to_seconds
+from logbroker.wire.topic_names import name_fault
 
 MIN_SPOOL_BYTES = 64 * 2**10
-_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,6 @@ def checked_topic(name: str) -> str:
     """The broker's rule, as it may be days before a broker sees the name."""
     if not isinstance(name, str):
         raise TypeError(f"a topic's name is a str, not {type(name).__name__}")
-    if not _TOPIC.fullmatch(name) or name in (".", ".."):
-        raise ValueError(f"{name[:300]!r} cannot be a topic's name, which is 1 to 249 of A-Z, a-z, 0-9, '.', '_', '-'")
+    if fault := name_fault(name):
+        raise ValueError(fault)
     return name

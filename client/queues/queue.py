@@ -27,8 +27,9 @@ from logbroker.client.queues.sizing import Sizing
 from logbroker.client.times import Duration, to_seconds
 from logbroker.wire.queue_calls import FindPlace, Place
 from logbroker.wire.schema import NewRecord
+from logbroker.wire.topic_names import TOPIC_PATTERN
 
-_TICKET = re.compile(r"([A-Za-z0-9._-]{1,249}):([0-9]{1,9}):([0-9]{1,18})")
+_TICKET = re.compile(rf"({TOPIC_PATTERN}):([0-9]{{1,9}}):([0-9]{{1,18}})")
 
 
 class Ticket:

@@ -12,6 +12,7 @@ from logbroker.metadata.store import MAX_SWAP_KEYS, CannotServe, Changes, Store,
 from logbroker.wire import acls, cbor
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import MAX_TOPIC_CHARS
 
 ValueT = TypeVar("ValueT", bound=Value)
 Edit: TypeAlias = Mapping[str, Value | None]
@@ -71,7 +72,7 @@ class Cluster:
 
     def topic(self, name: str) -> Topic:
         if (topic := self.topics.get(name)) is None:
-            raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"topic {name[:249]!r} does not exist")
+            raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"topic {name[:MAX_TOPIC_CHARS]!r} does not exist")
         return topic
 
     def topic_by_id(self, topic_id: Uuid) -> Topic:

@@ -2,6 +2,7 @@
 
 from logbroker.metadata.setting import Kind, Setting
 from logbroker.wire import queue_calls as names
+from logbroker.wire.topic_names import MAX_TOPIC_CHARS
 
 _DAY_MS = 86_400_000
 
@@ -22,7 +23,7 @@ MAX_RETRY_AFTER_MS = Setting(
     meaning="Where the doubling stops. It never shortens the first wait.",
 )  # fmt: skip
 DEAD_LETTER = Setting(
-    names.DEAD_LETTER, Kind.STRING, "", max_chars=249,
+    names.DEAD_LETTER, Kind.STRING, "", max_chars=MAX_TOPIC_CHARS,
     meaning="The topic for dead letters. Unless it is set, the queue's name and `.dead`.",
 )  # fmt: skip
 MATCH = Setting(

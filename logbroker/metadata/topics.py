@@ -1,6 +1,5 @@
 """Creating, growing and deleting topics. Each `plan_` function checks a request and gives the edit that meets it."""
 
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -13,14 +12,13 @@ from logbroker.metadata.placement import Load, Placer
 from logbroker.metadata.settings import MAX_TOPIC_PARTITIONS
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import name_fault
 
 MAX_TOPICS = 20_000
 MAX_CLUSTER_PARTITIONS = 100_000
 Placement = Sequence[Sequence[int]]
 """The brokers of each new partition, the preferred leader first."""
 
-MAX_NAME_CHARS = 249
-_NAME = re.compile(rf"[A-Za-z0-9._-]{{1,{MAX_NAME_CHARS}}}")
 _INTERNAL_SETTINGS = {
     "cleanup.policy": "compact",
     "lb.sync": "always",
@@ -33,9 +31,8 @@ _INTERNAL_SETTINGS = {
 
 
 def check_name(name: str) -> None:
-    if not _NAME.fullmatch(name) or name in (".", ".."):
-        rule = f"a name is 1 to {MAX_NAME_CHARS} ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'"
-        raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, f"{name[:300]!r} is not a topic name: {rule}")
+    if fault := name_fault(name):
+        raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, fault)
 
 
 def refuse_internal(topic: Topic) -> None:

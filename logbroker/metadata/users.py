@@ -7,7 +7,7 @@ from logbroker.metadata.cluster import Cluster, Edit
 from logbroker.metadata.model import LOGINS_KEY, LoginsRequired, User, user_key
 from logbroker.metadata.quotas import ANONYMOUS
 from logbroker.wire import scram
-from logbroker.wire.acls import ADMIN as ADMIN
+from logbroker.wire.acls import ADMIN
 from logbroker.wire.errors import ErrorCode, KafkaError
 
 MAX_USERS = 10_000

@@ -408,7 +408,7 @@ async def test_a_spool_that_cannot_be_used_says_why_and_is_left_alone(device, fo
         ({"spool": None, "backfill": "late"}, ValueError, "needs a `spool`"),
         ({"spool": ""}, ValueError, "cannot be the path"),
         ({"spool_bytes": 1000}, ValueError, "from 65,536 up"),
-        ({"backfill": "no spaces"}, ValueError, "cannot be a topic's name"),
+        ({"backfill": "no spaces"}, ValueError, "is not a topic name"),
         ({"backfill": ["late"]}, TypeError, "is a str, not list"),
         ({"fall_back_after": 0}, ValueError, "above 0"),
         ({"standby": "http://other"}, ValueError, "not a broker's address"),
@@ -424,7 +424,7 @@ async def test_bad_options(lb, folder, options, error, message):
 async def test_what_can_be_seen_to_be_wrong_offline_is_not_spooled(device, network, name):
     network.down = True
     async with device() as producer:
-        with pytest.raises(ValueError, match="cannot be a topic's name"):
+        with pytest.raises(ValueError, match="is not a topic name"):
             await producer.send("no spaces", 1)
         with pytest.raises(ValueError, match="not -1"):
             await producer.send(name, 1, partition=-1)

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 import logbroker
 from logbroker.client.fallback import courier
-from logbroker.metadata import users
 from logbroker.server.login.service import Logins
 from logbroker.wire import scram
 from logbroker.wire.messages.logins import AlterUserScramCredentialsRequest as Alter
@@ -119,7 +118,7 @@ def test_an_embedded_broker_has_logins_once_it_is_given_a_user(tmp_path):
     embedded = logbroker.blocking.embedded
     with pytest.raises(logbroker.LogbrokerError, match='Pass user="admin"'), embedded(tmp_path, user="a", password="b"):
         pass
-    with embedded(tmp_path, user=users.ADMIN, password="pw") as lb:
+    with embedded(tmp_path, user="admin", password="pw") as lb:
         lb.create_topic("t")
         with pytest.raises(logbroker.LoginError), logbroker.blocking.connect(lb.bootstrap):
             pass
