@@ -4,6 +4,7 @@ import random
 from unittest.mock import patch
 
 import pytest
+import trio.testing
 from msgspec.structs import replace
 
 from logbroker.replication import fetching
@@ -98,3 +99,24 @@ async def test_a_new_session_replaces_the_connections_last(consumer, replica):
     for _ in range(3):
         await Session(consumer).fetch({0: 0})
     assert len(replica.watchers) == 1
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+async def test_a_session_with_too_many_errors_ends(consumer, replica, monkeypatch, at_once):
+    monkeypatch.setattr(slot, "MAX_REFUSED_PARTITIONS", 2)
+    session = Session(consumer)
+    if not at_once:
+        await session.fetch({0: 0, 7: 0, 8: 0})
+        assert (set(await session.fetch()), bool(session.id)) == ({7, 8}, True)
+    assert set(await session.fetch({0: 0, 7: 0, 8: 0, 9: 0})) >= {7, 8, 9}
+    assert (session.id, len(replica.watchers)) == (0, 0)
+
+
+async def test_a_new_isolation_level_holds_for_partitions_that_are_not_named_again(producer, consumer):
+    await (session := Session(consumer)).fetch({0: 0})
+    await session.fetch()
+    request = replace(fetch_request("t", {}, max_wait_ms=10**6), session_id=session.id, session_epoch=session.epoch)
+    parked = await consumer.send(replace(request, isolation_level=1))
+    await trio.testing.wait_all_tasks_blocked()
+    await producer.produce("t", batch_of(b"a"))
+    assert (await session.receive(parked))[0].aborted_transactions == []

@@ -47,6 +47,8 @@ class FetchSession:
 
     def __init__(self, authorizer: Authorizer) -> None:
         self.watchlist = Watchlist()
+        self.refused = 0
+        """The entries that the last answer gave an error for."""
         self._authorizer = authorizer
         self._entries: dict[tuple[_TopicKey, int], _Entry] = {}
         self._due: dict[_Entry, None] = {}
@@ -110,13 +112,14 @@ class FetchSession:
 
     def answer(self, seen: Iterable[Wanted]) -> list[FetchResponse.Topic]:
         """The partitions that have records or an error, or whose offsets are not those last told."""
-        entries, self._due = self._due, {}
+        entries, self._due, self.refused = self._due, {}, 0
         for each in seen:
             entries[self._watched[each]] = None
         answers: dict[_TopicKey, list[FetchResponse.Partition]] = {}
         for entry in entries:
             if (part := entry.part) is None or part.error:
                 answer, entry.told, self._due[entry] = _refusal(entry), None, None
+                self.refused += 1
             else:
                 offsets = part.high_watermark, part.stable_offset, part.replica.log.start_offset
                 if not part.is_idle:

@@ -1,14 +1,16 @@
 """A connection holds at most one fetch session, which no other can use and which ends with it."""
 
-from logbroker.metadata.topics import MAX_NAME_CHARS
 from logbroker.partition.headroom import Headroom
 from logbroker.server.fetch_sessions.session import FetchSession
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.fetch import FetchRequest
+from logbroker.wire.topic_names import MAX_TOPIC_CHARS
 
 OPEN_EPOCH, CLOSE_EPOCH = 0, -1
 MAX_SESSION_PARTITIONS = 50_000
 MAX_BROKER_PARTITIONS = 200_000
+MAX_REFUSED_PARTITIONS = 1000
+"""Each is looked up and answered in every fetch, however small its request."""
 _LAST_NUMBER = 2**31 - 1
 
 
@@ -63,6 +65,10 @@ class SessionSlot:
         self._epoch = self._epoch % _LAST_NUMBER + 1
         return session
 
+    def close_if_costly(self) -> None:
+        if self._session and self._session.refused > MAX_REFUSED_PARTITIONS:
+            self.close()
+
     def close(self) -> None:
         if self._session:
             self._session.close()
@@ -73,7 +79,7 @@ class SessionSlot:
         more = session.size - self._partitions
         if session.size > MAX_SESSION_PARTITIONS or (more > 0 and not self._room.can_add(more)):
             return False
-        if any(len(each.topic) > MAX_NAME_CHARS for each in request.topics):  # It would cost more than it is counted.
+        if any(len(each.topic) > MAX_TOPIC_CHARS for each in request.topics):  # It would cost more than it is counted.
             return False
         self._room.partitions += more
         self._partitions = session.size

@@ -67,6 +67,7 @@ async def _in_session(call: Call, request: FetchRequest) -> FetchResponse:
             if request.session_epoch == OPEN_EPOCH:
                 slot.offer(session, request, call.user, by_id)
             response = await _long_poll(call, request, session, max_bytes)
+            slot.close_if_costly()
     finally:
         if is_full and not slot.holds(session):
             session.close()
