@@ -1,5 +1,6 @@
 """Checking the batches that a replaying reader will want next, while it is busy with the last."""
 
+import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +14,8 @@ from logbroker.partition.scanning import Damage
 from logbroker.partition.storage import Storage
 from logbroker.replication.leader import Leader
 from logbroker.replication.watchlist import Wanted
+
+logger = logging.getLogger(__name__)
 
 FROM_BYTES = 256 * 1024
 """After a smaller reply, the trip to a thread would cost more than it hides."""
@@ -51,7 +54,7 @@ class ReadAhead:
 
     def take(self, part: Wanted) -> Slice | None:
         """What a read for it would find, if that has just been checked."""
-        if not self._checked:
+        if not self._checked or part.replica.log.failure:  # A failed sync may have dropped the pages.
             return None
         found, began = self._checked.pop(_place(part, part.offset), (None, -math.inf))
         return found if trio.current_time() - began < FRESH_FOR_S else None
@@ -70,6 +73,8 @@ class ReadAhead:
         try:
             for place, found in await self._storage.read(partial(_check, guesses, max_bytes)):
                 self._checked[place] = found, began
+        except Exception:  # This task is the listener's, and would take every connection with it.
+            logger.exception("cannot read ahead")
         finally:
             self._running = None
             running.set()

@@ -70,3 +70,27 @@ async def test_damage_that_is_found_ahead_is_told_to_the_fetch_that_reaches_it(r
     file.close()
     assert values_in((await replay(2)).records) == VALUES[2:4]
     assert (await replay(4)).error_code == ErrorCode.CORRUPT_MESSAGE
+
+
+async def test_a_check_from_before_a_failed_sync_is_made_again(replay, checked, replica, disk, producer):
+    await replay(2)
+    await eventually(lambda: 4 in checked())
+    disk.fail_next("sync", ".log")
+    assert (await producer.produce("t", batch_of(b"more"))).error_code
+    assert values_in((await replay(4)).records) == VALUES[4:6]
+    assert checked().count(4) == 2
+
+
+async def test_a_check_from_before_a_compaction_is_made_again(replay, checked, replica):
+    await replay(2)
+    await eventually(lambda: 4 in checked())
+    replica.log.generation += 1
+    assert values_in((await replay(4)).records) == VALUES[4:6]
+    assert checked().count(4) == 2
+
+
+async def test_a_fault_in_reading_ahead_costs_only_the_head_start(replay, caplog):
+    with patch.object(read_ahead, "_check", side_effect=MemoryError):
+        await replay(2)
+        assert values_in((await replay(4)).records) == VALUES[4:6]
+    assert "cannot read ahead" in caplog.text

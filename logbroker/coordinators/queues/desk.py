@@ -211,7 +211,8 @@ class Desk:
     async def _read_on(self, now_ms: int) -> bool:
         """Returns whether it read. If it can, it leaves that until the workers have their replies and are busy."""
         due = [source for source in self.sources.values() if source.wants_reading(now_ms)]
-        if due and any(source.is_storing for source in self.sources.values()):
+        can_wait = due and self.dispatcher.deadline_s > trio.current_time()
+        if can_wait and any(source.is_storing for source in self.sources.values()):
             due = [source for source in due if source.is_running_low]
         for source in due:
             await trio.lowlevel.checkpoint()
