@@ -10,7 +10,7 @@ import msgspec
 
 from bench import chart, failover, machine, report
 from bench.contenders import OURS
-from bench.results import Failover, Results, keeping, summarize
+from bench.results import Failover, Results, summarize
 from bench.rows import ROWS, Row
 from bench.topic import load_program
 from bench.workloads import alternate
@@ -19,7 +19,7 @@ from tests.support.peers import PEERS, ROOT, PeerError
 RESULTS = ROOT / "bench/results.json"
 PAGE = ROOT / "docs/performance.md"
 CHART = PAGE.with_suffix(".svg")
-MIN_RUNS = 5
+RUNS, MIN_RUNS = 9, 5
 FAILOVER = "failover"
 
 
@@ -57,11 +57,10 @@ def main() -> None:
     names = [*(row.name for row in ROWS), FAILOVER]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("rows", nargs="*", default=names, metavar="ROW", help=f"default: {' '.join(names)}")
-    parser.add_argument("--runs", type=int, default=MIN_RUNS, help="fewer than the default is a trial, and not saved")
+    parser.add_argument("--runs", type=int, default=RUNS, help=f"fewer than {MIN_RUNS} is a trial, and not saved")
     parser.add_argument("--scale", type=float, default=1.0, help="of the record counts; any but 1 is a trial")
     parser.add_argument("--dir", type=Path, default=PEERS, help="a folder on the disk to measure, with 3 GB free")
     parser.add_argument("--alone", action="store_true", help="a trial of our side only, as for profiling")
-    parser.add_argument("--keep", action="store_true", help="keep the saved rows that are not named")
     options = parser.parse_args()
     if unknown := sorted(set(options.rows) - set(names)):
         parser.error(f"no row named {', '.join(unknown)}; choose from {', '.join(names)}")
@@ -72,14 +71,11 @@ def main() -> None:
     PEERS.mkdir(exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the brokers are stopped too.
     rows = [row for row in ROWS if row.name in options.rows]
-    if options.keep and results.machine != machine.describe():
-        parser.error(f"the saved rows are from another machine ({results.machine}); leave out --keep")
     try:
         if rows and options.alone:
             measure_alone(rows, *how)
         elif rows:
-            fresh = msgspec.structs.replace(measure(rows, *how), failover=results.failover)
-            results = keeping(results, fresh) if options.keep else fresh
+            results = msgspec.structs.replace(measure(rows, *how), failover=results.failover)
             print(report.tables(results))
         if FAILOVER in options.rows:
             results.failover = measure_failover(failover.FAULTS, *how)

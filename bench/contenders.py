@@ -38,7 +38,7 @@ class Cluster:
 
 @contextmanager
 def _our_cluster(folder: Path) -> Iterator[Cluster]:
-    with ClusterProcess(folder, len(_NODES)) as cluster:
+    with ClusterProcess(folder, len(_NODES), http_ports=[0] * len(_NODES)) as cluster:
         yield Cluster(list(cluster.brokers.values()), tuple(member.pid for member in cluster.etcd.members))
 
 

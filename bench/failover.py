@@ -40,7 +40,7 @@ class Fault:
     strike: signal.Signals
     partitions: int = 1
     client: Mapping[str, str] = field(default_factory=dict)
-    max_runs: int = sys.maxsize
+    max_runs: int = 5
 
 
 FAULTS = [

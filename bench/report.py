@@ -37,11 +37,9 @@ def tables(results: Results) -> str:
         ["One 300 B append and its sync", f"{_number(limits.small_sync_us)} µs"],
         ["Copy over loopback TCP", f"{_number(limits.loopback_mb_per_s)} MB/s"],
     ]
-    earlier = "".join(f" `{row.name}` is from commit `{row.commit}`." for row in results.rows if row.commit)
     return "\n\n".join(
         [
-            f"Commit `{results.commit}` on {results.machine}.{earlier} "
-            "Each figure is a median, with the range in brackets.",
+            f"Commit `{results.commit}` on {results.machine}. Each figure is a median, with the range in brackets.",
             _table(["Row", "Work", "Unit", "logbroker", "Peer", "Advantage", "Target", "Of the machine"], figures),
             "CPU seconds per million records:",
             _table(["Row", "logbroker", "The peer's broker", "Our side's client", "The peer's client"], cpu),

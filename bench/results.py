@@ -5,7 +5,7 @@ from statistics import median
 import msgspec
 
 from bench.machine import Limits
-from bench.rows import ROWS, Row
+from bench.rows import Row
 from bench.topic import Run
 
 
@@ -29,7 +29,6 @@ class RowResult(msgspec.Struct):
     ours_cpu: Cpu | None
     peer_cpu: Cpu | None
     peer_name: str = "Kafka"
-    commit: str = ""  # Set if the row was kept from a run before the rest.
 
     @property
     def is_missed(self) -> bool:
@@ -58,13 +57,6 @@ class Results(msgspec.Struct):
     limits: Limits
     rows: list[RowResult]
     failover: Failover | None = None
-
-
-def keeping(saved: Results, fresh: Results) -> Results:
-    """The fresh results, with the saved rows that they lack."""
-    rows = {row.name: msgspec.structs.replace(row, commit=row.commit or saved.commit) for row in saved.rows}
-    rows |= {row.name: row for row in fresh.rows}
-    return msgspec.structs.replace(fresh, rows=[rows[row.name] for row in ROWS if row.name in rows])
 
 
 def summarize(row: Row, ours: list[Run], peer: list[Run]) -> RowResult:

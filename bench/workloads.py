@@ -113,7 +113,7 @@ class Latency:
 class Replicated:
     records: int
     partitions: int
-    warm_ups: int = 4
+    warm_ups: int = 16  # Three JVMs on shared cores are slow to level off.
 
     def runs(self, contender: Contender, folder: Path, scale: float) -> Runs:
         setting, records = f"{contender.setting['durable']} min.insync.replicas=2", round(self.records * scale)
