@@ -124,6 +124,16 @@ async def test_a_caller_who_ignores_receipts_hears_of_a_failure_from_a_later_sen
             await producer.flush()
 
 
+async def test_a_send_that_would_fit_an_open_batch_tells_of_an_earlier_failure_too(lb, name, monkeypatch):
+    monkeypatch.setattr("logbroker.client.producer.YIELD_EVERY_S", 1000)
+    async with lb.producer() as producer:
+        await producer.send(name, b"opens the batch", key="k")
+        producer._intake.tally.unheard = logbroker.DeliveryError("an earlier one was lost")
+        with pytest.raises(logbroker.DeliveryError, match="an earlier one was lost"):
+            await producer.send(name, b"would fit", key="k")
+    assert await values_of(lb, name) == [b"opens the batch"]
+
+
 async def test_a_full_buffer_makes_send_wait_and_a_cancelled_send_queues_nothing(bootstrap, lb, name):
     network = FaultyNetwork()
     queued = 0

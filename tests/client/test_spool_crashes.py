@@ -59,12 +59,11 @@ def test_a_spool_survives_kill_9_while_it_fills_and_while_it_drains(tmp_path, ki
 
     with BrokerProcess(tmp_path / "data") as broker:
         with blocking.connect(broker.bootstrap) as lb:
-            lb.create_topic(
-                "readings", partitions=3, settings={"max.message.bytes": 50_000}
-            )  # For a drain of many steps.
+            # Small batches, for a drain of many steps.
+            lb.create_topic("readings", partitions=3, settings={"max.message.bytes": 50_000})
         broker.kill()
-        for _ in range(kills):
-            run_and_kill(len, random.randrange(40, 60))
+        for lines in random.Random(0).choices(range(40, 60), k=kills):
+            run_and_kill(len, lines)
         broker.start()
         with blocking.connect(broker.bootstrap) as lb:
             for _ in range(kills):

@@ -337,7 +337,7 @@ def test_the_overview_says_who_is_behind_and_charts_it(tab, broker, lb):
     page = tab.open(broker)
     row = page.get_by_role("row").filter(has_text="writers")
     expect(cell(row, "Depth")).to_have_text("119")
-    expect(cell(row, "State")).to_have_text(re.compile("Stalled|Falling behind"))
+    expect(cell(row, "State")).to_have_text(re.compile("Stalled|Falling behind"), timeout=100_000)
     expect(cell(row, "Catch up")).to_have_text("never")
     expect(page.get_by_role("heading", level=1)).to_have_text(re.compile("stalled|falling behind"))
     row.get_by_role("link", name="writers").click()

@@ -33,6 +33,7 @@ def test_a_failed_sync_is_told_of_its_own_file(opened):
         file.write(0, b"data")
     assert [bool(error) for error in bulk.sync_each(opened)] == [False, True, False]
     assert bulk.sync_each(opened[:1]) == [None]
+    assert numbers(bulk.sync_each(opened[1:2])) == [errno.EINVAL]
     assert bulk.sync_each([]) == bulk.write_each([]) == []
 
 

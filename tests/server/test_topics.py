@@ -1,5 +1,7 @@
 """Topics and settings across restarts and crashes. What Kafka defines is in the differential test."""
 
+from random import Random
+
 import pytest
 import trio
 
@@ -60,6 +62,12 @@ async def test_a_deletion_cut_short_by_a_crash_is_finished_at_the_next_start(tmp
     assert disk.files(".log")
     async with local_broker(tmp_path, disk) as broker:
         assert (disk.files(".log"), broker.cluster.topics, broker.cluster.deleted_topics) == ({}, {}, {})
+
+
+async def test_no_power_cut_brings_back_the_folder_of_a_deleted_topic(producer, replica, disk):
+    await producer.produce("t", batch_of(b"a"))
+    await producer.call(DELETE_T)
+    assert not any(replica.log.folder in disk.after_power_cut(Random(seed)).entries for seed in range(20))
 
 
 async def test_a_folder_that_no_topic_owns_is_left_alone(tmp_path, caplog):

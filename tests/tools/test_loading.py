@@ -337,7 +337,7 @@ def test_an_ambiguous_input_names_the_flag_that_settles_it(read, content, name, 
         ("é\n".encode() + b"\xe9\n", "in.txt", {}, "line 2: the text is not valid UTF-8"),
         (b"text\nmore\0", "in.txt", {}, "line 2: there is a NUL byte"),
         (b"PK\x03\x04...", "in.xlsx", {}, "spreadsheet"),
-        (gzip.compress(b"a\n" * 9)[:-4], "in.txt.gz", {}, "cut short"),
+        (gzip.compress(b"a\n" * 9, mtime=0)[:-4], "in.txt.gz", {}, "cut short"),
     ],
     ids=lambda value: str(value)[:20],
 )
