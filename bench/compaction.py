@@ -1,7 +1,6 @@
 """What a broker needs to compact ten million records over a million keys: `python -m bench.compaction`."""
 
 import argparse
-import os
 import random
 import tempfile
 import time
@@ -12,6 +11,7 @@ import trio
 
 import logbroker.blocking
 from bench.machine import describe
+from bench.topic import cpu_s
 from logbroker.wire.batch import build_batch
 from tests.support.local import Wire
 from tests.support.process import BrokerProcess
@@ -33,11 +33,12 @@ def main() -> None:
             settings = {"cleanup.policy": "compact", "segment.bytes": str(2**31 - 1)}
             client.create_topic(_TOPIC, partitions=1, settings=settings)
             last_offsets = trio.run(_fill, broker.port, given.records, given.keys)
-            before_bytes, idle_mb, cpu_s = _size(broker, "*.log"), _megabytes(broker, "VmRSS"), _cpu_s(broker)
+            before_bytes, idle_mb, idle_s = _size(broker, "*.log"), _megabytes(broker, "VmRSS"), cpu_s(broker.pid)
             began = time.monotonic()
             client.configure_topic(_TOPIC, {"max.compaction.lag.ms": 1})
             wait_until(lambda: _size(broker, f"*-{given.records:020}-*.log"), "compaction", timeout_s=600)
-            took_s, cpu_s, peak_mb = time.monotonic() - began, _cpu_s(broker) - cpu_s, _megabytes(broker, "VmHWM")
+            took_s, busy_s = time.monotonic() - began, cpu_s(broker.pid) - idle_s
+            peak_mb = _megabytes(broker, "VmHWM")
             with client.replay(_TOPIC) as replay:
                 left = [(record.offset, int(record.raw_key or b"")) for record in replay]
         after_bytes = _size(broker, "*-*-*.log")
@@ -45,7 +46,7 @@ def main() -> None:
     print("| Records | Keys | Before | After | Time | Broker's CPU | Its memory before | Its peak |")
     print("|---|---|---|---|---|---|---|---|")
     sizes = f"{before_bytes / 1e6:.0f} MB | {after_bytes / 1e6:.0f} MB"
-    costs = f"{took_s:.1f} s | {cpu_s:.1f} s | {idle_mb:.0f} MB | {peak_mb:.0f} MB"
+    costs = f"{took_s:.1f} s | {busy_s:.1f} s | {idle_mb:.0f} MB | {peak_mb:.0f} MB"
     print(f"| {given.records:,} | {len(last_offsets):,} | {sizes} | {costs} |")
     if left != sorted((offset, key) for key, offset in last_offsets.items()):
         raise SystemExit("error: the log does not hold exactly the last record of each key")
@@ -76,11 +77,6 @@ def _size(broker: BrokerProcess, pattern: str) -> int:
 def _megabytes(broker: BrokerProcess, field: str) -> float:
     lines = Path(f"/proc/{broker.pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith(field))
-
-
-def _cpu_s(broker: BrokerProcess) -> float:
-    fields = Path(f"/proc/{broker.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 if __name__ == "__main__":
