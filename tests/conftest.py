@@ -1,4 +1,5 @@
 import logging
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -48,6 +49,13 @@ async def broker(tmp_path):
 async def wire(broker):
     async with connect(broker) as connection:
         yield connection
+
+
+def pytest_configure():
+    """Under `nohup` or `&` these are ignored, which children would inherit. A handler is not inherited."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_report_header():

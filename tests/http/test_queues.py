@@ -98,6 +98,13 @@ def test_an_odd_name_stays_text(web):
     assert (reply.status_code, odd in reply.json()["message"]) == (404, True)
 
 
+def test_a_name_that_no_path_can_hold_narrows_the_list(web, lb, name):
+    lb.create_queue(name)
+    assert web.get("/v1/queues", params={"queue": name}).json() == [web.get(f"/v1/queues/{name}").json()]
+    reply = web.get("/v1/queues", params={"queue": ".."})
+    assert (reply.status_code, "'..'" in reply.json()["message"]) == (404, True)
+
+
 def test_bad_requests_are_refused(web, lb, name):
     lb.create_queue(name, match="eu.*")
     lb.create_queue(f"{name}-other")

@@ -319,3 +319,16 @@ async def test_what_makes_no_sense_is_refused_and_creates_nothing(world, call, m
     with pytest.raises(KafkaError, match=message):
         await admin(world, call)
     assert (world[1].broker.cluster.queues, world[1].broker.cluster.topics) == ({}, {})
+
+
+@alone
+async def test_a_take_keeps_to_the_partition_of_the_oldest_job_while_that_has_more(world):
+    async with world.client() as lb:
+        await lb.create_topic("t", partitions=2)
+        await lb.create_queue("q", topics="t")
+    for number in range(6):
+        await put(world, b"%d" % number, topic="t", partition=number % 2)
+        await trio.sleep(2)
+    async with worker(world) as hand:
+        assert await hand.values(2) == [b"0", b"2"]
+        assert await hand.values(4) == [b"1", b"3", b"5", b"4"]

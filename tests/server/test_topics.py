@@ -5,6 +5,7 @@ from random import Random
 import pytest
 import trio
 
+from logbroker.replication import hosting
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.cluster import MetadataRequest
 from logbroker.wire.messages.configs import IncrementalAlterConfigsRequest as Alter
@@ -104,3 +105,11 @@ async def test_an_unknown_setting_is_refused_with_the_nearest(wire):
     (answer,) = (await wire.call(create_request("t", settings={"retension.ms": 5}))).topics
     assert answer.error_code == ErrorCode.INVALID_CONFIG
     assert "did you mean retention.ms?" in answer.error_message
+
+
+async def test_partitions_that_open_in_several_steps_all_take_records(wire, monkeypatch):
+    monkeypatch.setattr(hosting, "_OPEN_AT_ONCE", 2)
+    await wire.create("t", partitions=5)
+    for partition in range(5):
+        await wire.produce("t", batch_of(b"a"), partition)
+        assert await wire.values("t", partition=partition) == [b"a"]

@@ -12,8 +12,6 @@ import trio, logbroker
 from logbroker import blocking
 from logbroker.client import background
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it ignored.
-
 def say(*words):
     os.write(1, (" ".join(map(str, words)) + "\\n").encode())
 

@@ -191,17 +191,19 @@ def test_running_out_of_room_changes_nothing(lb, name, folder, file, room_bytes)
     assert contents(folder) == {file: "old"}
 
 
+NEVER_DONE = (
+    "import itertools; from logbroker.client.table import Table; batches = Table.batches\n"
+    "Table.batches = lambda *arguments: itertools.cycle(batches(*arguments))"
+)
+
+
 @pytest.mark.parametrize(
     ("file", "number"), [("a.csv", signal.SIGINT), ("a.parquet", signal.SIGTERM), ("a.jsonl", signal.SIGHUP)]
 )
 def test_a_signal_while_writing_changes_nothing(lb, name, folder, file, number):
     load(lb, name, [{"n": 1}])
     (folder / file).write_text("old")
-    never_done = (
-        "import itertools; from logbroker.client.table import Table; batches = Table.batches\n"
-        "Table.batches = lambda *arguments: itertools.cycle(batches(*arguments))"
-    )
-    with start_after(lb, never_done, "export", name, folder / file, "--yes") as child:
+    with start_after(lb, NEVER_DONE, "export", name, folder / file, "--yes") as child:
         try:
             wait_until(lambda: any(folder.glob(".*.partial")) or child.poll() is not None, "the writing to begin")
             child.send_signal(number)
@@ -209,6 +211,19 @@ def test_a_signal_while_writing_changes_nothing(lb, name, folder, file, number):
         finally:
             child.kill()
     assert contents(folder) == {file: "old"}
+
+
+def test_under_nohup_a_hang_up_stops_nothing(lb, name, folder):
+    load(lb, name, [{"n": 1}])
+    nohup = "import signal; signal.signal(signal.SIGHUP, signal.SIG_IGN)"
+    with start_after(lb, f"{nohup}\n{NEVER_DONE}", "export", name, folder / "a.csv") as child:
+        try:
+            wait_until(lambda: any(folder.glob(".*.partial")) or child.poll() is not None, "the writing to begin")
+            child.send_signal(signal.SIGHUP)
+            child.terminate()  # The first that is heeded gives the status.
+            assert child.wait(60) == 128 + signal.SIGTERM
+        finally:
+            child.kill()
 
 
 def test_a_terminal_shows_progress(lb, name, folder, monkeypatch):
