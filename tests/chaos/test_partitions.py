@@ -6,6 +6,7 @@ from tests.chaos.namespaces import network_of
 from tests.chaos.trial import OUTLASTS_A_LEASE, on_trial
 from tests.support.cluster import ClusterProcess
 from tests.support.etcd import EtcdMember, EtcdProcess
+from tests.support.peers import etcd_program
 from tests.support.process import BrokerProcess
 from tests.support.waiting import wait_until
 
@@ -34,6 +35,7 @@ class HostedBroker(BrokerProcess):
 
 @pytest.fixture
 def network():
+    etcd_program()  # It may have to be fetched, and the namespaces have no way out.
     with network_of(["etcd", *HOSTS.values()]) as network:
         yield network
 
