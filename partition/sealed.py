@@ -16,8 +16,11 @@ def _seal(body: bytes) -> bytes:
 
 
 def write_sealed(disk: Disk, path: Path, value: object, version: int) -> None:
+    write_packed(disk, path, cbor.pack(value, version))
+
+
+def write_packed(disk: Disk, path: Path, body: bytes) -> None:
     """Durable on return. A crash leaves the old file or the new one."""
-    body = cbor.pack(value, version)
     draft = path.with_suffix(".new")
     with closing(disk.open(draft, create=True)) as file:
         file.truncate(0)

@@ -50,7 +50,7 @@ class Hosting:
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Has started once every partition is recovered."""
         for partition in await self._storage.disk.offload(self._storage.folder.partitions):
-            if partition.topic_id in self._cluster.topics_by_id.keys() | self._cluster.deleted_topics.keys():
+            if partition.topic_id in self._cluster.topics_by_id or partition.topic_id in self._cluster.deleted_topics:
                 self._replicas.ask_for(partition)
             else:
                 logger.warning("%s belongs to no topic, and is left alone", self._storage.folder.folder_of(partition))

@@ -4,7 +4,7 @@ from functools import partial
 from statistics import median
 
 from bench.growth.partitions import metadata
-from bench.growth.subject import Figures, Subject, seconds
+from bench.growth.subject import Figures, Subject, expect, seconds
 
 
 def measure(broker: Subject, count: int) -> Figures:
@@ -13,3 +13,4 @@ def measure(broker: Subject, count: int) -> Figures:
     yield "Create one more, ms", 1000 * median(times_s[-20:])
     yield from metadata(broker, count)
     yield from broker.memory()
+    yield from broker.restart(lambda: expect(broker.offsets(f"topic-{count - 1}", [0]), [0], "the last topic's end"))

@@ -1,6 +1,7 @@
 """Our own records as bytes: the CBOR array `[version, fields]`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from io import BytesIO
 from typing import NoReturn, TypeVar
 
 import cbor2
@@ -8,6 +9,8 @@ import msgspec
 
 T = TypeVar("T")
 _AS_THEY_ARE = (bytes,)
+_MAP = 5
+"""CBOR's major type."""
 
 
 class NewerFormat(Exception):
@@ -33,6 +36,17 @@ _NO_TAGS = _NoTags()
 
 def pack(value: object, version: int) -> bytes:
     return cbor2.dumps([version, msgspec.to_builtins(value, builtin_types=_AS_THEY_ARE)])
+
+
+def map_entry(key: object, value: object) -> bytes:
+    return cbor2.dumps(key) + cbor2.dumps(value)
+
+
+def pack_map(field: str, entries: Collection[bytes], version: int) -> bytes:
+    """As `pack`, for a record whose one field is a map too large to encode afresh at each change."""
+    before = pack({field: {}}, version).removesuffix(cbor2.dumps({}))
+    cbor2.CBOREncoder(head := BytesIO()).encode_length(_MAP, len(entries))
+    return b"".join([before, head.getvalue(), *entries])
 
 
 def unpack(data: bytes, kind: type[T], version: int) -> T:
