@@ -2,7 +2,6 @@
 
 import hmac
 import logging
-import math
 from collections.abc import Callable, Hashable, Iterable
 from typing import NoReturn
 from weakref import WeakValueDictionary
@@ -14,6 +13,7 @@ from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.model import USERS_PREFIX, user_key
 from logbroker.server.login import slowing
 from logbroker.server.login.slowing import Slowing, source_of
+from logbroker.server.spells import Spells
 from logbroker.wire import scram
 from logbroker.wire.errors import ErrorCode, KafkaError
 
@@ -38,8 +38,7 @@ class Logins:
         """By a user's key in the store, a keyed hash of the password that last passed, to save deriving it again."""
         self._pepper = cluster.random.randbytes(32) if required else b""
         self._sessions: dict[str, dict[Callable[[], None], tuple[str, tuple[scram.Keys, ...]]]] = {}
-        self._told: list[str] = []
-        self._spell_ends = -math.inf
+        self._spells = Spells(TELL_EVERY_S, MAX_LINES, per_subject=MAX_LINES // 4)
         if required:
             cluster.observers.append(self._end_outdated)
 
@@ -122,10 +121,7 @@ class Logins:
 
     def note_failure(self, host: str, cause: str, user: str | None = None) -> None:
         self.failures += 1
-        if (now := trio.current_time()) >= self._spell_ends:
-            self._told, self._spell_ends = [], now + TELL_EVERY_S
-        if len(self._told) < MAX_LINES and self._told.count(host) < MAX_LINES // 4:
-            self._told.append(host)
+        if self._spells.may_tell(host):
             facts = {"host": host, "user": user, "count": self.failures}
             logger.warning("failed login from %s: %s (%d failed so far)", host, cause, self.failures, extra=facts)
 
