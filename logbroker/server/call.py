@@ -1,5 +1,6 @@
 """What a handler is given, and what it is."""
 
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -39,19 +40,19 @@ Later: TypeAlias = Callable[[], Awaitable[T]]
 """The waiting half of a request. It is cancelled if the client hangs up, so it must change nothing."""
 
 
-class Awaited:
+class Awaited:  # Not an ABC, which would slow the `isinstance` on every reply.
     """As `Later`, but polled. That spares the commonest request a task switch and a cancel scope."""
 
     __slots__ = ("deadline",)
     deadline: float
 
+    @abstractmethod
     def poll(self, wake: Callable[[], object]) -> Message | None:
         """The response, as it always is from the `deadline` on. Until then, `wake` is called when to ask again."""
-        raise NotImplementedError
 
+    @abstractmethod
     def close(self) -> None:
         """Ends the calls to `wake`."""
-        raise NotImplementedError
 
 
 Outcome: TypeAlias = Message | Later[Message] | Awaited | None

@@ -22,7 +22,7 @@ _KEEPING_UP_MS = 400
 
 
 class Dispatcher:
-    """Workers are served in the order in which they asked. Within a lane, the oldest job goes first."""
+    """Workers are served in the order in which they asked. Within a lane, `_precedence` picks the jobs."""
 
     def __init__(
         self,
