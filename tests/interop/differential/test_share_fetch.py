@@ -50,6 +50,8 @@ def test_a_fetch_acknowledges_and_takes_more(both, group):
 @every_version(ShareFetchRequest)
 def test_a_fetch_waits_for_a_job_unless_it_wants_none(both, group):
     session = holding(group)
+    # Kafka answers at once with nothing if a write lands during its first look at an offset, so that look comes first.
+    assert session.take(**BRIEFLY) == []
     sent = session.both.send(session.fetching())
     group.put(1)
     assert acquired(session.both.receive(sent)) == [(3, 3, 1)]
