@@ -68,7 +68,7 @@ class Inventory:
                 )
                 stored = Listed({})
             self._listed = Listed.of(stored.as_set()).partitions
-            self._entries = [cbor.map_entry(*each) for each in self._listed.items()]
+            self._entries = sorted(cbor.map_entry(*each) for each in self._listed.items())
         return self._listed
 
     def _store(self, changed: dict[Uuid, list[int]]) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from logbroker.partition.folder import FORMAT_VERSION, DataFolder, PartitionId
 from logbroker.partition.inventory import Inventory, Listed
-from logbroker.partition.sealed import read_sealed
+from logbroker.partition.sealed import read_sealed, write_sealed
 from logbroker.wire import cbor
 from tests.support.disk import SimulatedDisk
 
@@ -71,6 +71,13 @@ async def test_a_change_that_failed_is_not_stored_by_the_next(listing):
     listing.add([partition(3)])
     assert partition(2) not in listing.inventory
     assert listing.stored().as_set() == {partition(1), partition(3)}
+
+
+async def test_a_stored_id_of_another_length_costs_no_topic_its_entry(listing):
+    kept = {partition(0), partition(3 << 120), PartitionId(b"\x02", 0)}
+    write_sealed(listing.disk, ROOT / "inventory", Listed.of(kept | {partition(1)}), FORMAT_VERSION)
+    listing.inventory.discard([partition(1)])
+    assert listing.stored().as_set() == kept
 
 
 async def test_one_more_topic_encodes_no_other(listing):
