@@ -12,6 +12,7 @@ from logbroker.coordinators.queues import jobs as rules
 from logbroker.coordinators.queues.jobs import Arrival, Jobs
 from logbroker.coordinators.queues.policy import Policy
 from logbroker.coordinators.queues.runs import State
+from logbroker.coordinators.queues.source import Source
 from logbroker.wire import jobs as names
 from logbroker.wire import queue_calls as calls
 from logbroker.wire.batch import build_batch
@@ -44,6 +45,25 @@ async def test_a_full_queue_reads_on_once_jobs_are_settled_and_loses_none(world)
             while more := await each.values(500):
                 done += more
     assert sorted(done) == sorted(values)
+
+
+@alone
+async def test_a_reply_waits_for_reading_ahead_only_if_jobs_are_running_low(world):
+    reads, read_on = set(), Source.read_on
+
+    async def noted(source, now_ms):
+        reads.add((source.jobs.runs.counts[State.FRESH] < 500, source.is_storing))
+        await read_on(source, now_ms)
+
+    await create(world)
+    await put(world, *[b"job"] * 9000)
+    async with worker(world) as each:
+        await each.values(1)
+        with patch.object(Source, "read_on", noted):
+            for count in (400, 400, 400, 400, 2800, 400):
+                assert await each.values(count)
+    assert reads >= {(False, False), (True, True)}
+    assert (False, True) not in reads
 
 
 def test_jobs_that_are_alike_cannot_outgrow_the_ledger_when_they_fail_one_by_one():

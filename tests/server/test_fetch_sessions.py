@@ -1,7 +1,7 @@
 """What a fetch session costs, and that it misses nothing. Its replies are compared with Kafka's in `differential/`."""
 
 import random
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 import trio.testing
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from logbroker.replication import fetching
 from logbroker.server.fetch_sessions import slot
-from logbroker.wire.errors import ErrorCode
+from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.topics import DeleteTopicsRequest
 from tests.support.local import batch_of, connect, eventually, fetch_request, values_in
 
@@ -99,6 +99,16 @@ async def test_a_new_session_replaces_the_connections_last(consumer, replica):
     for _ in range(3):
         await Session(consumer).fetch({0: 0})
     assert len(replica.watchers) == 1
+
+
+def test_a_session_is_not_resumed_for_another_user():
+    held, session = slot.SessionSlot(slot.SessionRoom(Mock())), Mock(size=0)
+    held.offer(session, fetch_request("t", {}), "first", by_id=False)
+    request = replace(fetch_request("t", {}), session_id=held.id, session_epoch=1)
+    with pytest.raises(KafkaError) as refused:
+        held.resume(request, "second", by_id=False)
+    assert refused.value.code == ErrorCode.FETCH_SESSION_ID_NOT_FOUND
+    assert held.resume(request, "first", by_id=False) is session
 
 
 @pytest.mark.parametrize("at_once", [True, False])
