@@ -49,10 +49,12 @@ class Awaited:  # Not an ABC, which would slow the `isinstance` on every reply.
     @abstractmethod
     def poll(self, wake: Callable[[], object]) -> Message | None:
         """The response, as it always is from the `deadline` on. Until then, `wake` is called when to ask again."""
+        raise NotImplementedError
 
     @abstractmethod
     def close(self) -> None:
         """Ends the calls to `wake`."""
+        raise NotImplementedError
 
 
 Outcome: TypeAlias = Message | Later[Message] | Awaited | None
