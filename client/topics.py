@@ -25,6 +25,7 @@ from logbroker.wire.messages.topics import (
     DeleteTopicsRequest,
 )
 from logbroker.wire.schema import Request, ResponseT
+from logbroker.wire.topic_names import INTERNAL_TOPICS, only_readable
 
 Setting: TypeAlias = str | int | float | bool
 
@@ -75,6 +76,8 @@ async def await_topic(cluster: Cluster, name: str, at_least: int = 1, create: bo
             if (count := len(cluster.topic(name).partitions)) >= at_least:
                 return count
         except BrokerError as error:
+            if create and error.code in MISSING_TOPIC and name in INTERNAL_TOPICS:  # A writer cannot have it made.
+                raise BrokerError(ErrorCode.INVALID_TOPIC_EXCEPTION, only_readable(name)) from None
             if error.code not in MISSING_TOPIC or trio.current_time() > patience_ends:
                 raise
         raise UnavailableError(f"topic {name} is not ready")

@@ -29,7 +29,6 @@ from logbroker.backup.settling import Settler
 from logbroker.client.background import plain_nursery
 from logbroker.coordinators.records import LastValues
 from logbroker.metadata.ids import new_uuid
-from logbroker.metadata.model import GROUPS_TOPIC, TRANSACTIONS_TOPIC
 from logbroker.metadata.sqlite import STORE_FILE
 from logbroker.metadata.store import StoreError
 from logbroker.partition.disk import Disk, LocalDisk, make_folders
@@ -40,6 +39,7 @@ from logbroker.partition.storage import Storage, WantedLog
 from logbroker.replication.log_settings import log_settings
 from logbroker.wire.batch import read_header
 from logbroker.wire.errors import KafkaError
+from logbroker.wire.topic_names import GROUPS_TOPIC, TRANSACTIONS_TOPIC
 
 _OPEN_FILES = 64
 _LOGS_AT_ONCE = 256

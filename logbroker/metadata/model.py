@@ -8,13 +8,10 @@ import msgspec
 
 from logbroker.wire import acls, scram
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import INTERNAL_TOPICS
 
 MODEL_VERSION = 1
 NOBODY = -1
-GROUPS_TOPIC = "__consumer_offsets"
-QUEUES_TOPIC = "__share_group_state"
-TRANSACTIONS_TOPIC = "__transaction_state"
-INTERNAL_TOPICS = frozenset({GROUPS_TOPIC, QUEUES_TOPIC, TRANSACTIONS_TOPIC})
 
 
 class Broker(msgspec.Struct, frozen=True):

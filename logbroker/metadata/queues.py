@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from logbroker.metadata import topics
 from logbroker.metadata.cluster import Cluster, Edit
 from logbroker.metadata.ids import new_uuid
-from logbroker.metadata.model import INTERNAL_TOPICS, Queue, Topic, queue_key
+from logbroker.metadata.model import Queue, Topic, queue_key
 from logbroker.metadata.queue_settings import DEAD_LETTER, QUEUE_SETTINGS, START
 from logbroker.metadata.setting import look_up
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import INTERNAL_TOPICS
 
 MAX_QUEUES = 10_000
 MAX_TOPICS = 100

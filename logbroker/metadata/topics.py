@@ -12,7 +12,7 @@ from logbroker.metadata.placement import Load, Placer
 from logbroker.metadata.settings import MAX_TOPIC_PARTITIONS
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
-from logbroker.wire.topic_names import name_fault
+from logbroker.wire.topic_names import name_fault, only_readable
 
 MAX_TOPICS = 20_000
 MAX_CLUSTER_PARTITIONS = 100_000
@@ -37,9 +37,7 @@ def check_name(name: str) -> None:
 
 def refuse_internal(topic: Topic) -> None:
     if topic.internal:
-        raise KafkaError(
-            ErrorCode.INVALID_TOPIC_EXCEPTION, f"{topic.name} is the broker's own; clients may only read it"
-        )
+        raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, only_readable(topic.name))
 
 
 def place(cluster: Cluster, count: int, copies: int | None = None, growing: Topic | None = None) -> Placement:

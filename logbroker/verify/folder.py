@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from logbroker.metadata.model import QUEUES_TOPIC
 from logbroker.partition.disk import Disk
 from logbroker.partition.folder import REPAIR_NOTE, REPAIR_PLAN, UNFINISHED_RESTORE, PartitionId, partition_folder
 from logbroker.partition.scanning import Damage
@@ -18,6 +17,7 @@ from logbroker.verify.rebuilding import Rebuilder
 from logbroker.verify.survey import Survey, Surveyor, opened
 from logbroker.verify.top_files import TopFiles
 from logbroker.wire.cbor import NewerFormat
+from logbroker.wire.topic_names import QUEUES_TOPIC
 
 
 def is_data_folder(root: Path) -> bool:

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import cbor2
 
-from logbroker.metadata.model import GROUPS_TOPIC, QUEUES_TOPIC, TRANSACTIONS_TOPIC, Topic
+from logbroker.metadata.model import Topic
 from logbroker.wire.batch import BatchHeader, read_records
 from logbroker.wire.errors import KafkaError
+from logbroker.wire.topic_names import GROUPS_TOPIC, QUEUES_TOPIC, TRANSACTIONS_TOPIC
 
 _MAX_NAMES = 20
 _MEANINGS = {

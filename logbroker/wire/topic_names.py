@@ -1,9 +1,17 @@
-"""Kafka's rule for a topic's name."""
+"""Kafka's rule for a topic's name, and the names that brokers keep for themselves."""
 
 import re
 
 MAX_TOPIC_CHARS = 249
 TOPIC_PATTERN = rf"[A-Za-z0-9._-]{{1,{MAX_TOPIC_CHARS}}}"
+GROUPS_TOPIC = "__consumer_offsets"
+QUEUES_TOPIC = "__share_group_state"
+TRANSACTIONS_TOPIC = "__transaction_state"
+INTERNAL_TOPICS = frozenset({GROUPS_TOPIC, QUEUES_TOPIC, TRANSACTIONS_TOPIC})
+
+
+def only_readable(name: str) -> str:
+    return f"{name} is the broker's own; clients may only read it"
 
 
 def name_fault(name: str) -> str | None:

@@ -2,13 +2,13 @@
 
 from msgspec import inspect
 
-from logbroker.metadata.model import QUEUES_TOPIC
 from logbroker.server import table
 from logbroker.server.handlers.own import OWN_ROUTES
 from logbroker.wire import cbor
 from logbroker.wire.messages.cluster import ApiVersionsRequest, DescribeClusterRequest
 from logbroker.wire.messages.logins import SaslAuthenticateRequest, SaslHandshakeRequest
 from logbroker.wire.own import BODY_VERSION, OwnRequest, read_body
+from logbroker.wire.topic_names import QUEUES_TOPIC
 from tests.access import samples
 
 BEFORE_LOGIN = {ApiVersionsRequest, SaslHandshakeRequest, SaslAuthenticateRequest, "peer.hello", "peer.prove"}

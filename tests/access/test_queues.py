@@ -4,7 +4,6 @@ import pytest
 import trio
 
 from logbroker import DeniedError, Reject
-from logbroker.metadata.model import INTERNAL_TOPICS, QUEUES_TOPIC
 from logbroker.wire import queue_calls as calls
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.figures import MeasureBroker
@@ -14,6 +13,7 @@ from logbroker.wire.messages.consumer_groups import ConsumerGroupDescribeRequest
 from logbroker.wire.messages.share_fetch import ShareFetchRequest, SharePartition, ShareTopic
 from logbroker.wire.messages.share_groups import ShareGroupHeartbeatRequest
 from logbroker.wire.messages.share_offsets import AlterShareGroupOffsetsRequest
+from logbroker.wire.topic_names import INTERNAL_TOPICS, QUEUES_TOPIC
 from tests.access.samples import codes_in
 from tests.access.steps import put, read
 from tests.support.local import batch_of

@@ -1,10 +1,10 @@
 import pytest
 
 from logbroker import BrokerError
-from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.metadata.placement import Load
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.groups import FindCoordinatorRequest
+from logbroker.wire.topic_names import GROUPS_TOPIC
 from tests.admin.steps import BROKER, TOPIC, ask, configure, in_step, layout, lose, reassign, shown
 from tests.replication.stories import create, store
 from tests.simulation.world import simulated

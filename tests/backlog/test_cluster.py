@@ -5,10 +5,10 @@ from contextlib import suppress
 import pytest
 import trio
 
-from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.server.admission.backlog.peer_calls import Compare
 from logbroker.wire import queue_calls as calls
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.topic_names import GROUPS_TOPIC
 from tests.backlog.steps import (
     FINAL,
     POLICY,

@@ -17,9 +17,9 @@ from logbroker.backup.pieces import read_piece
 from logbroker.coordinators.queues import ledger
 from logbroker.coordinators.records import LastValues
 from logbroker.coordinators.transactions.pauses import Pauses
-from logbroker.metadata.model import QUEUES_TOPIC
 from logbroker.server.admin import cuts
 from logbroker.wire.backup_calls import CutLogs, ReadCut
+from logbroker.wire.topic_names import QUEUES_TOPIC
 from tests.backup.steps import LoopDisk, back_up, contents, read, restored, values, write
 from tests.replication import stories
 from tests.simulation.world import START_MS, simulate

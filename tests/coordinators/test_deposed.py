@@ -8,11 +8,11 @@ import trio
 from logbroker.client.client import cluster_of
 from logbroker.coordinators.groups import coordinator
 from logbroker.coordinators.transactions import service
-from logbroker.metadata.model import GROUPS_TOPIC, TRANSACTIONS_TOPIC
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.messages.offsets import OffsetFetchRequest
 from logbroker.wire.messages.transaction_admin import DescribeTransactionsRequest
 from logbroker.wire.messages.transactions import END_BUMPING_SINCE, EndTxnRequest
+from logbroker.wire.topic_names import GROUPS_TOPIC, TRANSACTIONS_TOPIC
 from tests.simulation.world import simulated
 
 

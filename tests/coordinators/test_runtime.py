@@ -13,7 +13,7 @@ import trio.testing
 from logbroker.coordinators import shard, state_log
 from logbroker.coordinators.groups.group import Group
 from logbroker.coordinators.runtime import partition_for
-from logbroker.metadata.model import GROUPS_TOPIC, partition_key
+from logbroker.metadata.model import partition_key
 from logbroker.replication import rules
 from logbroker.wire.batch import build_batch
 from logbroker.wire.errors import ErrorCode as E
@@ -28,6 +28,7 @@ from logbroker.wire.messages.groups import (
 )
 from logbroker.wire.messages.offsets import OffsetCommitRequest, OffsetFetchRequest
 from logbroker.wire.messages.topics import DeleteTopicsRequest
+from logbroker.wire.topic_names import GROUPS_TOPIC
 from tests.support.disk import SimulatedDisk
 from tests.support.local import connect, eventually, local_broker
 

@@ -32,6 +32,7 @@ from logbroker.wire.batch import TRANSACTIONAL, build_batch, crc_matches, read_h
 from logbroker.wire.compression import Codec
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.markers import Marker
+from logbroker.wire.topic_names import INTERNAL_TOPICS
 from tests.fuzz.stage import Stage
 from tests.fuzz.varying import Varier
 from tests.support.disk import Inode, SimulatedDisk
@@ -83,7 +84,7 @@ def seeds():
     inputs += [["folder", {name: data}] for name, data in _files_in(disk, DATA).items() if name != "lock"]
     inputs += [["metadata", {key: entry.value}] for key, entry in {k[:4]: (k, e) for k, e in entries.items()}.values()]
     stored = {}
-    for topic in model.INTERNAL_TOPICS:
+    for topic in INTERNAL_TOPICS:
         for batch in split_batches(b"".join(stage.world[1].segments(topic).values())):
             stored |= {cbor2.loads(key)[1]: (key, value) for _, _, key, value, _ in read_records(*batch) if value}
     inputs += [["record", {"key": key, "value": value}] for key, value in stored.values()]

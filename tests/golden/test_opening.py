@@ -24,6 +24,7 @@ from logbroker.wire.compression import Codec
 from logbroker.wire.messages.share_groups import ShareGroupDescribeRequest
 from logbroker.wire.messages.transaction_admin import DescribeTransactionsRequest
 from logbroker.wire.messages.transactions import EndTxnRequest
+from logbroker.wire.topic_names import GROUPS_TOPIC, QUEUES_TOPIC, TRANSACTIONS_TOPIC
 from tests.client.steps import replayed, values_of
 from tests.golden.contents import AWAY, PASSWORD, as_admin, idempotent_batch
 from tests.support.local import local_broker
@@ -112,9 +113,9 @@ def test_this_version_has_stored_every_kind_of_state(tmp_path):
     passing = {"brokers", "deleted"}  # A node that has stopped cleanly has neither.
     assert {key.partition("/")[0] for key in entries} | passing == set(model.KINDS)
     for topic, kinds in {
-        model.GROUPS_TOPIC: groups.KINDS,
-        model.QUEUES_TOPIC: ledger.KINDS,
-        model.TRANSACTIONS_TOPIC: transactions.KINDS,
+        GROUPS_TOPIC: groups.KINDS,
+        QUEUES_TOPIC: ledger.KINDS,
+        TRANSACTIONS_TOPIC: transactions.KINDS,
     }.items():
         topic_id = cbor2.loads(entries[model.topic_key(topic)])[1]["id"]
         segments = sorted(data.glob(f"partitions/{topic_id.hex()}-*/*.log"))

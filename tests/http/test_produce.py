@@ -166,5 +166,5 @@ def test_a_closed_topic_is_a_503_with_its_reason(web, lb, name):
 
 
 def test_internal_topics_and_bad_names_are_refused(web):
-    for topic in ("__consumer_offsets", "a%2Fb", "%3Cb%3E%00", "x" * 300):
+    for topic in ("__consumer_offsets", "__transaction_state", "a%2Fb", "%3Cb%3E%00", "x" * 300):
         assert error_of(web.post(f"/v1/topics/{topic}/records", json={"value": 1})) == (400, "bad_request"), topic

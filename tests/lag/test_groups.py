@@ -6,9 +6,9 @@ import trio
 from logbroker import BrokerError
 from logbroker.coordinators.lag.peer_calls import FindReaders
 from logbroker.coordinators.runtime import partition_for
-from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.lag_calls import MeasureLag
+from logbroker.wire.topic_names import GROUPS_TOPIC
 from tests.lag.steps import about, fill, lag_of, settled_lag
 from tests.simulation.world import simulated
 

@@ -5,12 +5,12 @@ from itertools import pairwise
 import pytest
 import trio
 
-from logbroker.metadata.model import QUEUES_TOPIC
 from logbroker.wire import jobs as names
 from logbroker.wire import queue_calls as calls
 from logbroker.wire.batch import build_batch
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.jobs import Verdict
+from logbroker.wire.topic_names import QUEUES_TOPIC
 from tests.queues.steps import admin, counts, create, dead_letters, put, worker
 from tests.simulation.world import simulated
 

@@ -5,9 +5,10 @@ from functools import partial
 import pytest
 import trio
 
-from logbroker.metadata.model import GROUPS_TOPIC, NOBODY
+from logbroker.metadata.model import NOBODY
 from logbroker.wire.errors import ErrorCode
 from logbroker.wire.messages.topics import DeleteRecordsRequest
+from logbroker.wire.topic_names import GROUPS_TOPIC
 from tests.replication.stories import create, next_leader, produce, readable, store, until_identical
 from tests.simulation.world import simulated
 from tests.support.local import batch_of, produce_request

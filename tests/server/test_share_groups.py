@@ -4,7 +4,6 @@ import pytest
 import trio
 
 from logbroker.coordinators.runtime import partition_for
-from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.server.handlers.share_sessions import MAX_SESSION_PARTITIONS
 from logbroker.server.handlers.share_verdicts import MAX_VERDICTS
 from logbroker.wire import queue_calls as calls
@@ -18,6 +17,7 @@ from logbroker.wire.messages.share_fetch import AcknowledgementBatch, ShareFetch
 from logbroker.wire.messages.share_groups import ShareGroupDescribeRequest, ShareGroupHeartbeatRequest
 from logbroker.wire.messages.share_offsets import AlterShareGroupOffsetsRequest as Alter
 from logbroker.wire.messages.share_offsets import DescribeShareGroupOffsetsRequest as Offsets
+from logbroker.wire.topic_names import GROUPS_TOPIC
 from tests.queues.steps import admin, counts, create, put, worker
 from tests.replication.stories import next_leader
 from tests.simulation.world import simulated

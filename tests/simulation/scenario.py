@@ -9,9 +9,9 @@ import trio
 from msgspec.structs import replace
 
 from logbroker.client.errors import BrokerError
-from logbroker.metadata.model import INTERNAL_TOPICS
 from logbroker.wire.batch import split_batches
 from logbroker.wire.errors import ErrorCode
+from logbroker.wire.topic_names import INTERNAL_TOPICS
 from tests.simulation.copies import Copies
 from tests.simulation.faults import Faults, change_state
 from tests.simulation.queue_workload import QueueWorkload

@@ -16,10 +16,11 @@ from logbroker.coordinators.machine import Turn
 from logbroker.coordinators.replies import Reply
 from logbroker.coordinators.runtime import Runtime, Service, partition_for
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import GROUPS_TOPIC, topic_key
+from logbroker.metadata.model import topic_key
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
 from logbroker.wire.markers import Marker
+from logbroker.wire.topic_names import GROUPS_TOPIC
 
 PARTITIONS = 16
 

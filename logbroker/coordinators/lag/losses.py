@@ -4,9 +4,9 @@ import trio
 
 from logbroker.coordinators.lag.peer_calls import NoteTrims
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.replication.switchboard import Switchboard
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import GROUPS_TOPIC
 
 _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 2

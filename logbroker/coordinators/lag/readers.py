@@ -10,10 +10,10 @@ from logbroker.coordinators.lag.trail import motion
 from logbroker.coordinators.machine import Turn
 from logbroker.coordinators.runtime import Runtime
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.replication.replicas import Replicas
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import GROUPS_TOPIC
 
 
 class GroupReaders:

@@ -25,12 +25,13 @@ from logbroker.coordinators.lag.verdict import Standing
 from logbroker.coordinators.queues.service import Queues
 from logbroker.coordinators.runtime import partition_for
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import GROUPS_TOPIC, NOBODY, QUEUES_TOPIC, Topic
+from logbroker.metadata.model import NOBODY, Topic
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.lag_calls import CountBehind, Lag, MeasureLag
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import GROUPS_TOPIC, QUEUES_TOPIC
 
 _COORDINATOR_PATIENCE_S = 3
 _ASK_AGAIN_S = 0.25

@@ -11,10 +11,10 @@ from logbroker.coordinators.queues.pace import Pace
 from logbroker.coordinators.queues.peer_calls import Claim, Erase, Permit, Write
 from logbroker.coordinators.runtime import Runtime, Service
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import QUEUES_TOPIC
 from logbroker.replication.replicas import Replicas
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import QUEUES_TOPIC
 
 PARTITIONS = 8
 _SWEEP_EVERY_S = 60

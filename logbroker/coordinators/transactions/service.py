@@ -22,11 +22,11 @@ from logbroker.coordinators.transactions.transaction import (
 )
 from logbroker.metadata.cluster import Cluster
 from logbroker.metadata.ids import ProducerIdSource
-from logbroker.metadata.model import TRANSACTIONS_TOPIC
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
 from logbroker.wire.batch import NO_PRODUCER
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.topic_names import TRANSACTIONS_TOPIC
 
 logger = logging.getLogger(__name__)
 

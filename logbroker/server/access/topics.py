@@ -1,10 +1,11 @@
 """Finding a topic for a caller. One who is denied a name cannot tell whether a topic has it."""
 
-from logbroker.metadata.model import QUEUES_TOPIC, Topic
+from logbroker.metadata.model import Topic
 from logbroker.server.call import Call
 from logbroker.wire.acls import CLUSTER_NAME, Operation, Resource
 from logbroker.wire.errors import KafkaError
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import QUEUES_TOPIC
 
 
 def topic_named(call: Call, operation: Operation, name: str) -> Topic:

@@ -18,6 +18,7 @@ from logbroker.replication.replicas import Replicas
 from logbroker.wire.backup_calls import MAX_PAUSE_S, Edge, Metadata, Stage, Stretch, Tip
 from logbroker.wire.batch import COMPACTED, read_header
 from logbroker.wire.errors import ErrorCode, KafkaError
+from logbroker.wire.topic_names import TRANSACTIONS_TOPIC
 
 MAX_CUTS = 16
 IDLE_S = 60
@@ -163,7 +164,7 @@ class Cuts:
 
 
 def _stage_of(topic: Topic) -> Stage:
-    return "transactions" if topic.name == model.TRANSACTIONS_TOPIC else "positions" if topic.internal else "records"
+    return "transactions" if topic.name == TRANSACTIONS_TOPIC else "positions" if topic.internal else "records"
 
 
 def _hold(cut: _Cut, topic: Topic, leader: Leader) -> Edge:

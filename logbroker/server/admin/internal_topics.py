@@ -6,11 +6,11 @@ import trio
 
 from logbroker.metadata import members
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import INTERNAL_TOPICS
 from logbroker.metadata.placement import Placer
 from logbroker.server.admin import moves
 from logbroker.wire.admin_calls import Move
 from logbroker.wire.errors import KafkaError
+from logbroker.wire.topic_names import INTERNAL_TOPICS
 
 logger = logging.getLogger(__name__)
 

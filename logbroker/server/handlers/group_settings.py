@@ -5,7 +5,7 @@ from functools import partial
 
 from logbroker.coordinators.groups.names import IsConsumerGroup
 from logbroker.metadata import queues
-from logbroker.metadata.model import GROUPS_TOPIC, Queue
+from logbroker.metadata.model import Queue
 from logbroker.metadata.queue_settings import DEAD_LETTER
 from logbroker.metadata.setting import Layers
 from logbroker.server.access import rules
@@ -14,6 +14,7 @@ from logbroker.server.call import Call, Later, OwnRoute, responding
 from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.own import OwnResponse
 from logbroker.wire.schema import NO_UUID
+from logbroker.wire.topic_names import GROUPS_TOPIC
 
 
 def layers_of(call: Call, name: str) -> Layers:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from logbroker.metadata import settings, topics
-from logbroker.metadata.model import INTERNAL_TOPICS, NOBODY, Topic
+from logbroker.metadata.model import NOBODY, Topic
 from logbroker.server.access import rules
 from logbroker.server.access.operations import operations_on, operations_on_cluster
 from logbroker.server.access.topics import may_describe, require_creation, topic_with_id
@@ -14,6 +14,7 @@ from logbroker.wire.errors import ErrorCode, KafkaError
 from logbroker.wire.messages.cluster import MetadataRequest, MetadataResponse
 from logbroker.wire.messages.topics import DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse
 from logbroker.wire.schema import NO_OPERATIONS, NO_UUID
+from logbroker.wire.topic_names import INTERNAL_TOPICS
 
 _TOPIC_IDS_SINCE_VERSION = 12
 _MAX_PAGE_PARTITIONS = 2000

@@ -11,7 +11,7 @@ from logbroker.coordinators.groups.names import check_open_to_consumers
 from logbroker.coordinators.groups.offsets import Partition
 from logbroker.coordinators.groups.stored import Committed
 from logbroker.coordinators.machine import Turn
-from logbroker.metadata.model import TRANSACTIONS_TOPIC, Topic
+from logbroker.metadata.model import Topic
 from logbroker.server.access import rules
 from logbroker.server.access.groups import ask_groups
 from logbroker.server.access.topics import denial_by_id, may_describe
@@ -29,6 +29,7 @@ from logbroker.wire.messages.offsets import (
     OffsetFetchResponse,
 )
 from logbroker.wire.schema import NO_UUID, Uuid
+from logbroker.wire.topic_names import TRANSACTIONS_TOPIC
 
 _BY_ID_SINCE = 10
 _NOT_COMMITTED = Committed(offset=-1, committed_ms=0)

@@ -10,7 +10,6 @@ from logbroker.coordinators.runtime import partition_for
 from logbroker.coordinators.transactions.markers import make_lasting
 from logbroker.coordinators.transactions.stored import Standing, State
 from logbroker.coordinators.transactions.transaction import Transaction
-from logbroker.metadata.model import GROUPS_TOPIC
 from logbroker.metadata.topics import check_name
 from logbroker.partition.log import Log
 from logbroker.server.access import rules
@@ -29,6 +28,7 @@ from logbroker.wire.messages.transaction_admin import (
     WriteTxnMarkersRequest,
     WriteTxnMarkersResponse,
 )
+from logbroker.wire.topic_names import GROUPS_TOPIC
 
 _KAFKAS_STATES = {*State, "PrepareEpochFence", "Dead"}
 _ABORT_TIMEOUT_S = 20

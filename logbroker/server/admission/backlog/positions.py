@@ -5,11 +5,12 @@ from collections.abc import Collection
 from logbroker.coordinators.groups.peer_calls import FindBookmarks
 from logbroker.coordinators.runtime import partition_for
 from logbroker.metadata.cluster import Cluster
-from logbroker.metadata.model import GROUPS_TOPIC, NOBODY
+from logbroker.metadata.model import NOBODY
 from logbroker.replication.replicas import Replicas
 from logbroker.replication.switchboard import Switchboard
 from logbroker.server.admission.backlog.peer_calls import PEER_TIMEOUT_S, FindPositions, Positions
 from logbroker.wire.schema import Uuid
+from logbroker.wire.topic_names import GROUPS_TOPIC
 
 _TIMEOUT_S = PEER_TIMEOUT_S / 2
 """A leader that was asked by another must still have time to answer."""
