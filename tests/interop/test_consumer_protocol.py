@@ -68,6 +68,7 @@ def test_a_group_rolls_to_the_new_protocol_and_back(classic, modern, bootstrap, 
         for protocol, assignor in ("consumer", modern), ("classic", classic):
             for client in CLIENTS:
                 group.leave(members[client])
+                group.settle()  # An upgrade refuses the joins that are waiting, and franz-go then gives up its share.
                 members[client] = group.join(client, assignor, protocol=protocol)
                 group.settle()
 
